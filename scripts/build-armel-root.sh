@@ -4,6 +4,7 @@
 #
 #     sudo scripts/build-armel-root.sh FOLDER
 #
+# DEBIAN_MIRROR, a URL or a line of sources.list, takes the place of Debian's own servers.
 # Needs a Debian or Ubuntu PC with: mmdebstrap arch-test qemu-user-static debian-archive-keyring python3-pip
 set -eu
 
@@ -25,7 +26,7 @@ install_debian() {
         --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
         --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
         --customize-hook="chroot \"\$1\" python3 -m venv --system-site-packages --without-pip $VENV" \
-        trixie "$root"
+        trixie "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"}
 }
 
 # The wheels are gathered out here, so that the root needs no network.
