@@ -45,6 +45,7 @@ class Client(aiomqtt.Client):
         super().__init__(*args, **kwargs)
         self._failures: dict[int, aiomqtt.MqttError] = {}
         self._unsent: dict[int, int] = {}  # bytes, by message id
+        self._aborted = False
         self._client.disable_logger()
 
     def deliver_to(self, handler: Callable[[str, bytes, bool], None]) -> None:
@@ -76,12 +77,19 @@ class Client(aiomqtt.Client):
 
     def abort(self) -> None:
         """Drop the connection with no goodbye, so that the broker sends the will."""
+        self._aborted = True
         self._client._sock_close()
         for mid, waiter in self._pending_publishes.items():
             self._failures[mid] = aiomqtt.MqttError("the connection was lost")
             waiter.set()
         if self._disconnected.done() and not self._disconnected.cancelled():
             self._disconnected.exception()  # or asyncio logs it as never retrieved
+
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        if self._aborted:  # the thread that connects outlives a cancellation
+            sock.close()
+            raise ConnectionAbortedError
+        super()._on_socket_open(client, userdata, sock)
 
     def _on_publish(self, _: Any, __: Any, mid: int, reason: Any, properties: Any) -> None:
         self._unsent.pop(mid, None)

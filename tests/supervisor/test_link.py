@@ -5,6 +5,7 @@ import contextlib
 import signal
 import socket
 import subprocess
+import threading
 
 import pytest
 
@@ -38,6 +39,28 @@ async def test_retained_messages_are_sent_again_to_a_broker_that_forgot(broker):
         await asyncio.to_thread(broker.restart)
         again = await asyncio.to_thread(broker.listen().wait, "edge/d1/status")
     assert (again["state"], again["seq"]) == ("online", first["seq"] + 1)
+
+
+async def test_a_link_that_was_stopped_while_connecting_never_logs_in(monkeypatch):
+    """It would take the client id from the link that a reload has made since."""
+    asked, answer, look_up = threading.Event(), threading.Event(), socket.getaddrinfo
+
+    def slowly(*arguments):
+        asked.set()
+        answer.wait(PATIENCE)
+        return look_up(*arguments)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slowly)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        link = Link(Mqtt(url=f"mqtt://127.0.0.1:{server.getsockname()[1]}"), "d1")
+        task = asyncio.create_task(link.run({"state": "offline"}))
+        await asyncio.to_thread(asked.wait, PATIENCE)
+        task.cancel()
+        await asyncio.wait([task])
+        answer.set()
+        connection, _ = await asyncio.to_thread(server.accept)
+        with connection:
+            assert await asyncio.to_thread(connection.recv, 100) == b""
 
 
 async def test_a_frozen_broker_makes_results_drop_and_not_pile_up(broker):
