@@ -51,7 +51,7 @@ class VideoPicture:
             return
         small, small_planes = _local.small_frame(width, height, scaled_format)
         for plane, scaled in zip(_planes(self.frame), small_planes, strict=True):
-            cv2.resize(plane, (scaled.shape[1], scaled.shape[0]), dst=scaled)
+            _scale(plane, scaled)
         out[:] = self._to_bgr(small)[:height, :width]
 
     def bgr(self) -> Array:
@@ -64,6 +64,16 @@ class VideoPicture:
         converter = _local.converter(frame.width, frame.height, frame.format.name, matrix, full)
         colours = {} if frame.format.is_rgb else _colour_options(matrix, full)
         return converter.reformat(frame, format="bgr24", **colours, **_ONE_THREAD).to_ndarray()
+
+
+def _scale(plane: Array, out: Array) -> None:
+    height, width, _ = out.shape
+    step = len(plane) // height
+    if step % 2 and plane.shape == (height * step, width * step, 1):
+        # As from 1080p to 640 px: each bilinear sample falls exactly on a pixel.
+        out[:] = plane[step // 2 :: step, step // 2 :: step]
+    else:
+        cv2.resize(plane, (width, height), dst=out)
 
 
 @cache

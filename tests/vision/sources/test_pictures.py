@@ -51,6 +51,17 @@ def test_scaling_planes_matches_scaling_colours(stored, size):
     assert error.max() < (32 if OLD_PYAV and stored == "yuv420p10le" else 16)
 
 
+@pytest.mark.parametrize("times", [2, 3, 4, 5])
+def test_scaling_by_a_whole_number_is_bilinear(times):
+    noise = np.random.default_rng(2).integers(16, 236, (18 * times, 32 * times), np.uint8)
+
+    def grey(luma):
+        planes = np.vstack([luma, np.full_like(luma[::2], 128)])
+        return as_picture(av.VideoFrame.from_ndarray(planes, format="yuv420p"))
+
+    assert (scaled(grey(noise), 32, 18) == grey(cv2.resize(noise, (32, 18))).bgr()).all()
+
+
 def test_odd_and_grey_frames():
     for stored, size in [("yuv420p", (321, 181)), ("yuv420p", (1, 1)), ("gray", (33, 17))]:
         frame = av.VideoFrame.from_ndarray(np.full((*size[::-1], 3), 99, np.uint8), format="bgr24")
