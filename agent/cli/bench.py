@@ -70,3 +70,6 @@ def _print(title: str, timing: "Timing") -> None:
     print(f"CPU       {timing.cpu_percent:9.0f} % of {timing.cores * 100} %")
     print(f"memory    {timing.pss_bytes / memory.MB:9.0f} MB (PSS); the daemon adds its supervisor")
     print(f"\nThe bottleneck is {ADVICE[timing.bottleneck]}.")
+    if timing.fitting_imgsz:
+        imgsz = "{},{}".format(*timing.fitting_imgsz)
+        print(f"These frames leave part of the input blank; export with imgsz={imgsz} for speed.")

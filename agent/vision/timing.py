@@ -1,6 +1,7 @@
 """Measuring where a model's frames spend their time on this board."""
 
 import contextlib
+import math
 import os
 import statistics
 import time
@@ -11,11 +12,14 @@ from agent import memory, messages
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.vision.batch import outcomes
+from agent.vision.frames import Picture
 from agent.vision.model import Model
 from agent.vision.render import render
 from backends import host
+from decoders.geometry import place
 
 WARM_UP_FRAMES = 5
+STRIDE = 32  # the sides of most networks' inputs are multiples of this
 BUSY = 0.8  # the share of their time for which the slots work, unless frames come too slowly
 
 
@@ -31,6 +35,7 @@ class Timing:
     cores: int
     pss_bytes: int
     buffer_bytes: int
+    fitting_imgsz: tuple[int, int] | None  # an input with less border, that sees as much
 
     @property
     def bottleneck(self) -> str:
@@ -67,8 +72,17 @@ def measure(model: Model, source: Source, seconds: float) -> Timing:
                     cores=host.usable_cores(),
                     pss_bytes=memory.usage(os.getpid()).pss,
                     buffer_bytes=model.buffer_bytes,
+                    fitting_imgsz=_fitting_imgsz(model, outcome.frame.picture),
                 )
     raise SourceError(problems[0] if problems else "the source ended before the time was up")
+
+
+def _fitting_imgsz(model: Model, picture: Picture) -> tuple[int, int] | None:
+    spec, resize = model.lanes[0].input_spec, model.facts["resize"].value
+    full_height, full_width = spec.shape[:2] if spec.axes == "hwc" else spec.shape[1:]
+    at = place((picture.height, picture.width), (full_height, full_width), resize)
+    height, width = (math.ceil(side / STRIDE) * STRIDE for side in (at.height, at.width))
+    return (height, width) if height * width < 0.9 * full_height * full_width else None
 
 
 def _share(part: float, whole: float) -> float:
