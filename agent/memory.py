@@ -1,6 +1,7 @@
 """How much memory a process holds, and giving it back."""
 
 import ctypes
+import mmap
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -14,18 +15,26 @@ class Usage(NamedTuple):
     pss: int  # shared pages are split between their users, so these add up
 
 
+def resident(pid: int) -> int:
+    """RSS, which is never less than PSS and takes the kernel a hundredth of the time to tell."""
+    try:
+        return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    except OSError:  # there is no /proc, or the process has gone
+        import psutil
+
+        try:
+            return int(psutil.Process(pid).memory_info().rss)
+        except psutil.Error:
+            return 0
+
+
 def usage(pid: int) -> Usage:
     """Zero for a process that has gone."""
     try:
         text = Path(f"/proc/{pid}/smaps_rollup").read_text()
         rss, pss = (int(size) * 1024 for size in re.findall(r"^[RP]ss: +(\d+)", text, re.M))
     except (OSError, ValueError):  # kernels before 4.14, as on many cameras, only tell RSS cheaply
-        import psutil
-
-        try:
-            rss = pss = psutil.Process(pid).memory_info().rss
-        except psutil.Error:
-            rss = pss = 0
+        rss = pss = resident(pid)
     return Usage(rss, pss)
 
 

@@ -128,6 +128,8 @@ class Keeper:
             await asyncio.sleep(MEMORY_CHECK_SECONDS)
             if worker.pid is None or self.loading:
                 continue
+            if memory.resident(worker.pid) + memory.resident(os.getpid()) <= self.budget:
+                continue
             if (excess := memory.usage(worker.pid).pss - self.room()) > 0:
                 used, budget = (self.budget + excess) // memory.MB, self.budget // memory.MB
                 raise WorkerLostError(f"memory grew to {used} MB, over the budget of {budget} MB")
