@@ -108,17 +108,21 @@ class Pipeline:
     def _run(self, model: Model, lane: Lane, in_use: threading.Lock) -> None:
         try:
             while frame := self._feeds.take(self._stop):
-                stream, outcome = self._streams[frame.source], Outcome(frame, model)
-                if self._is_wanted(stream, frame):
-                    with in_use, self._guard():
-                        self._infer(lane, outcome, stream.thresholds)
-                with stream.exit.turn(frame.turn):
-                    self._observe(stream, outcome)
-                    self._sink.frame(outcome)
+                self._process(Outcome(frame, model), lane, in_use)
+                del frame  # or each waiting lane would hold megabytes of pixels
         except Exception as error:
             self._sink.failure(error)
             for stream in self._streams.values():
                 stream.abandon()
+
+    def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock) -> None:
+        frame, stream = outcome.frame, self._streams[outcome.frame.source]
+        if self._is_wanted(stream, frame):
+            with in_use, self._guard():
+                self._infer(lane, outcome, stream.thresholds)
+        with stream.exit.turn(frame.turn):
+            self._observe(stream, outcome)
+            self._sink.frame(outcome)
 
     @staticmethod
     def _is_wanted(stream: Stream, frame: Frame) -> bool:
