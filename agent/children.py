@@ -14,7 +14,6 @@ def command(module: str, *arguments: str) -> list[str]:
         "import sys",
         "sys.path = [folder for folder in sys.path if folder]",
         f"import agent.children; agent.children.die_with({os.getpid()})",
-        "import agent.logs",  # before anything else loads structlog
         f"import {module}; {module}.main()",
     )
     return [sys.executable, "-c", "; ".join(steps), *arguments]

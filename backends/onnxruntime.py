@@ -15,7 +15,7 @@ from backends.shapes import only_input, picture_spec, without_batch
 CPU = "CPUExecutionProvider"
 # Only providers that start quickly and keep full precision are chosen unasked.
 AUTOMATIC_PROVIDERS = ("CUDAExecutionProvider", "ROCMExecutionProvider", CPU)
-INPUT_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(uint8)": "uint8"}
+NUMBER_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(uint8)": "uint8"}
 
 
 def probe() -> str | None:
@@ -51,7 +51,7 @@ class Session:
                 tuning.register_custom_ops_library(library)
             session = runtime.InferenceSession(str(file), tuning, providers)
             self.input = input_spec(session, {**self.metadata, **options.metadata})
-            examples = _example_outputs(session, self.input)
+            examples = _declared_outputs(session) or _example_outputs(session, self.input)
         except BackendError:
             raise
         except Exception as error:  # its errors share no base class
@@ -117,9 +117,19 @@ def _providers(runtime: Any, wanted: str | None) -> list[str]:
 def input_spec(session: Any, metadata: dict[str, Any]) -> Spec:
     name = only_input([node.name for node in session.get_inputs()])
     (node,) = session.get_inputs()
-    if node.type not in INPUT_TYPES:
+    if node.type not in NUMBER_TYPES:
         raise BackendError(f"input {name} is a {node.type}, not float32, float16 or uint8")
-    return picture_spec(name, node.shape, INPUT_TYPES[node.type], metadata)
+    return picture_spec(name, node.shape, NUMBER_TYPES[node.type], metadata)
+
+
+def _declared_outputs(session: Any) -> dict[str, Array] | None:
+    """None unless the graph has no dynamic size at either end."""
+    outputs = session.get_outputs()
+    for node in (*session.get_inputs(), *outputs):
+        fixed = node.shape and all(isinstance(size, int) and size > 0 for size in node.shape)
+        if not fixed or node.type not in NUMBER_TYPES:
+            return None
+    return {node.name: np.empty(node.shape, NUMBER_TYPES[node.type]) for node in outputs}
 
 
 def _example_outputs(session: Any, input: Spec) -> dict[str, Array]:

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from agent import ipc, logs, memory
+from agent import ipc, memory
 from agent.config.settings import Settings
 from agent.supervisor.daemon import Daemon
 from agent.supervisor.worker import WorkerLostError
@@ -125,7 +125,6 @@ async def _run(folder, devices, settings):
 
 
 if __name__ == "__main__":
-    logs.configure()
     for target, double in BOARD.items():
         mock.patch(target, double).start()
     file = Path(sys.argv[1])

@@ -132,7 +132,7 @@ def _likely_head(evidence: Evidence, table: Table) -> str | None:
         or not evidence.is_bounded(tensor.part(4))
     ):
         return "dense"
-    if typical := np.median(scores[:, 1:].max(1)):
+    if typical := _typical(scores[:, 1:].max(1)):
         return "yolox" if typical > 0.02 else "dense"
     return {tensor.channels - 4: "dense", tensor.channels - 5: "yolox"}.get(
         evidence.label_count or -1
@@ -157,13 +157,20 @@ def _has_offsets(evidence: Evidence, table: Table) -> bool:
 def _count_extras(evidence: Evidence, values: Tensor) -> int | None:
     """How many channels follow the class scores, going by where probabilities end."""
     sample = evidence.sample(values)
-    if (np.median(sample, 0) < -1).all():  # logits throughout
+    typical = _typical(sample)
+    if (typical < -1).all():  # logits throughout
         return 0
     # Keypoints and angles are no quieter on the background than on an object.
-    loud = (np.abs(np.median(sample, 0)) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)
+    loud = (np.abs(typical) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)
     if evidence.label_count == values.channels or loud.all() or not loud.any():
         return 0
     return values.channels - int(loud.argmax())
+
+
+def _typical(sample: Array) -> Array:
+    """The median over cells. NumPy's own first loads its masked arrays."""
+    middle: Array = np.partition(sample, len(sample) // 2, 0)[len(sample) // 2]
+    return middle
 
 
 def _cells(evidence: Evidence, table: Table) -> Array:

@@ -9,12 +9,14 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from agent import logs
 from tests.support.broker import Broker
 from tests.support.daemon import Daemon
 from tests.support.needs import skip_or_fail
 
 KIT = Path(__file__).resolve().parents[2] / "shared" / "kit"
 
+logs.load()  # or its first use would undo a test's `capture_logs`
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 

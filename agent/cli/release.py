@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import structlog
-
 from agent.errors import AgentError, ModelError, SettingsError
 from agent.ipc import Candidate
+from agent.logs import log
 from agent.models import bundle
 from agent.models.directory import (
     VERSION_DIGITS,
@@ -22,8 +21,6 @@ from agent.models.directory import (
 )
 from agent.models.metadata import Metadata, read_beside
 from agent.models.order import MAX_TITLE, BundleRef, check_title
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)

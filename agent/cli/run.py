@@ -36,11 +36,9 @@ def run(
     ] = False,
 ) -> None:
     """Run the daemon."""
-    from agent.supervisor.worker import Starter
-
-    start_worker = Starter()
     from agent.config.load import load_settings
     from agent.supervisor.service import Service
+    from agent.supervisor.worker import start_worker
 
     flags = {
         "model": model,

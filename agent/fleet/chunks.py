@@ -9,18 +9,15 @@ import re
 from datetime import datetime, timezone
 from pathlib import Path
 
-import structlog
-
 from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.fleet import payloads, retained
 from agent.fleet.outcomes import has_verdict
+from agent.logs import log
 from agent.messages import CHUNK_BYTES, ModelState, Topics, chunk_topic
 from agent.models.order import MAX_BUNDLE_BYTES, BundleRef, OrderError, claimed
 
 POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_length())]
-
-log = structlog.get_logger()
 
 
 class Shelf:

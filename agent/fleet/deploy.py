@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import structlog
 from pydantic import ValidationError
 
 from agent import mqtt
@@ -14,9 +13,8 @@ from agent.fleet.courier import Courier, Request
 from agent.fleet.devices import Device, is_device_id
 from agent.fleet.outcomes import Outcome, has_verdict
 from agent.fleet.roster import Roster
+from agent.logs import log
 from agent.models.order import BundleRef, OrderError, claimed
-
-log = structlog.get_logger()
 
 
 def choose(roster: Roster, group: str | None) -> list[Device]:

@@ -4,16 +4,14 @@ import asyncio
 import hashlib
 
 import aiohttp
-import structlog
 
 from agent import compat
 from agent.config.urls import Url
 from agent.errors import AgentError
+from agent.logs import log
 from agent.models.download import get
 
 SECONDS = 15
-
-log = structlog.get_logger()
 
 
 async def check(url: str, size: int, sha256: str, advice: str) -> None:

@@ -5,14 +5,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import structlog
-
 from agent.fleet.courier import Courier, Request
 from agent.fleet.devices import Device
 from agent.fleet.outcomes import FAILURES, UNDER_WAY, Outcome
+from agent.logs import log
 from agent.models.order import BundleRef
-
-log = structlog.get_logger()
 
 
 @dataclass(frozen=True)

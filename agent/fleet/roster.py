@@ -7,11 +7,11 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import aiomqtt
-import structlog
 
 from agent import compat, messages, mqtt
 from agent.config.broker import Mqtt
 from agent.fleet.devices import MAX_DEVICES, Device
+from agent.logs import log
 from agent.messages import Topics
 from agent.tasks import backoff
 
@@ -25,7 +25,6 @@ RETURN_SECONDS = 20  # twice a device's longest wait between attempts to connect
 FEW_DEVICES = 4  # so many are followed by exact topics alone
 DEVICES_A_FETCH = 12
 
-log = structlog.get_logger()
 
 Listener = Callable[[str, str, bytes], None]  # a message's device, rest of the topic, and payload
 

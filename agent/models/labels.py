@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from agent.errors import ModelError
+from agent.logs import log
 from agent.textfiles import read_text
 
 MAX_LABELS = 65_536
@@ -30,8 +29,6 @@ COCO_LABELS = tuple(
 
 _NUMBERED = re.compile(r"(\d{1,5})(?:\s*[:,;=)]\s*|\s*[.-]\s+|\s+)(\S.*)", re.ASCII)
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
-
-log = structlog.get_logger()
 
 
 class Labels(tuple[str, ...]):

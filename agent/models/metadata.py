@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import structlog
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from agent.errors import ModelError
+from agent.logs import log
 from agent.models import darknet, huggingface, labels
 from agent.textfiles import TextFileError, read_yaml
 
@@ -30,8 +30,6 @@ EXPORTERS_KEYS = (
     *("description", "author", "date", "version", "license", "docs", "stride", "batch"),
     *("kpt_names", "hailo_arch", "path", "train", "val", "test"),
 )
-
-log = structlog.get_logger()
 
 
 def _literal(value: Any) -> Any:
@@ -104,7 +102,6 @@ class Keys(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         protected_namespaces=(),
-        defer_build=True,
     )
 
     name: Text | None = None

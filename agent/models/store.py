@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agent import disk
 from agent.errors import ModelError
+from agent.models import bundle
 from agent.models.directory import contents_digest
 from agent.models.record import Record, Stored
 
@@ -41,16 +42,13 @@ class Store:
         return self._models / key
 
     def is_whole(self, model: Stored) -> bool:
-        with contextlib.suppress(ModelError, OSError):
-            return self._digest(self.folder(model.key)) == model.contents
-        return False
+        return self._holds(model.key, model.contents)
 
     def copy(self, files: Mapping[str, Path]) -> str:
         """Take in local files, by their names in the copy. Returns the key."""
         key = contents_digest(files)
-        with contextlib.suppress(ModelError, OSError):
-            if self._digest(self.folder(key)) == key:
-                return key
+        if self._holds(key, key):
+            return key
         with self._drafting() as draft:
             disk.check_space(draft, sum(f.stat().st_size for f in files.values()), "a copy")
             for name, file in files.items():
@@ -76,8 +74,6 @@ class Store:
 
     def unpack(self, archive: Path, key: str) -> str:
         """Returns the digest of its contents."""
-        from agent.models import bundle
-
         with self._drafting() as draft:
             bundle.unpack(archive, draft)
             contents = self._digest(draft)
@@ -88,6 +84,11 @@ class Store:
         for folder in self._models.glob("*"):
             if folder not in keep:
                 disk.remove(folder)
+
+    def _holds(self, key: str, contents: str) -> bool:
+        with contextlib.suppress(ModelError, OSError):
+            return self._digest(self.folder(key)) == contents
+        return False
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Path]:

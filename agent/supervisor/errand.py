@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from agent.config.settings import Updates
 from agent.errors import AgentError, ModelError
+from agent.logs import log
 from agent.messages import OrderState
 from agent.models.order import BundleRef, Order
 from agent.models.record import Job, Stored
@@ -23,8 +22,6 @@ MAX_REASON_LENGTH = 1000
 PROGRESS_STEPS = 20  # each costs a message
 
 Show = Callable[[Job, float | None], None]  # with the progress of a download
-
-log = structlog.get_logger()
 
 
 class Errand:
@@ -79,7 +76,7 @@ class Errand:
     async def _install(self, bundle: BundleRef, min_fps: float | None) -> None:
         releases = self._releases
         named = {"name": bundle.name, "version": bundle.version}
-        held = await self._held(bundle.sha256)
+        held = await releases.whole_copy(bundle.sha256)
         archive = None if held else await self._fetch(bundle)
         self._show(self._advance("checking"), None)
         async with releases.turn:
@@ -104,17 +101,6 @@ class Errand:
             else:
                 model = await self._local.take_in()
                 await self._try(model, self._settings.probation, order.min_fps, previous=None)
-
-    async def _held(self, key: str) -> Stored | None:
-        releases = self._releases
-        for model in (releases.record.active, releases.record.previous):
-            if (
-                model
-                and model.key == key
-                and await releases.on_disk(releases.store.is_whole, model)
-            ):
-                return model
-        return None
 
     async def _fetch(self, bundle: BundleRef) -> Path:
         def show_progress(share: float) -> None:

@@ -5,19 +5,17 @@ import contextlib
 import math
 import time
 
-import structlog
 from pydantic_core import from_json
 
 from agent import __version__, ipc, messages
 from agent.config.settings import Settings
+from agent.logs import log
 from agent.supervisor import entities
 from agent.supervisor.link import Link
 from agent.supervisor.serving import Serving
 
 FEW_LABELS = 12  # of a model with more, a label gets its sensor when it is first seen
 LOOK_SECONDS = 1
-
-log = structlog.get_logger()
 
 
 class HomeAssistant:

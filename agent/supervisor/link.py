@@ -9,11 +9,11 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
 import aiomqtt
-import structlog
 from paho.mqtt.client import topic_matches_sub
 
 from agent import compat, messages, mqtt
 from agent.config.broker import Mqtt
+from agent.logs import log
 from agent.supervisor import clock
 from agent.tasks import Signal, backoff, first_of
 
@@ -22,8 +22,6 @@ GOODBYE_SECONDS = 1
 
 Handler = Callable[[str, bytes, bool], None]  # topic, payload, whether it was retained
 Fields = Mapping[str, Any]
-
-log = structlog.get_logger()
 
 
 class Link:

@@ -3,10 +3,9 @@
 import asyncio
 from pathlib import Path
 
-import structlog
-
 from agent.config.settings import Settings
 from agent.errors import AgentError, ModelError
+from agent.logs import log
 from agent.models import pull
 from agent.models.directory import find_candidates, is_code, is_server, text_digest
 from agent.models.files import model_files
@@ -21,8 +20,6 @@ from backends.hailo.board import default_model
 
 LOOK_SECONDS = 1
 SETTLED_LOOKS = 2
-
-log = structlog.get_logger()
 
 
 class LocalModel:
@@ -90,9 +87,9 @@ class LocalModel:
     async def _take(self, fingerprint: str) -> None:
         """Never returns."""
         self._status.clear("local model")
-        if self._is_held():
+        if held := self._is_held():
             self._releases.line_up()
-        if self._is_held() and await self._trials.recovered():
+        if held and await self._trials.recovered():
             await self._try_beside(fingerprint)
         else:
             await self._serve_unproven()
@@ -111,7 +108,7 @@ class LocalModel:
             await releases.prune()
         await self._lineup.changed.until(lambda: self._trials.is_serving(release))
         async with releases.turn:
-            await releases.release(model)
+            await releases.release(model)  # pruning forgot it, as it was not yet recorded
             await releases.promote(model)
             await releases.prune()
 

@@ -65,6 +65,13 @@ class Releases:
         self._known[model] = await self.on_disk(self._examine, model)
         return self._known[model]
 
+    async def whole_copy(self, key: str) -> Stored | None:
+        """The model that is held under this key, unless its files are damaged."""
+        for model in self._held():
+            if model.key == key and await self.on_disk(self.store.is_whole, model):
+                return model
+        return None
+
     def line_up(self, unproven: Release | None = None) -> None:
         """`unproven` goes first without being recorded, as no model can be set against it."""
         self._unproven = unproven

@@ -9,17 +9,14 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import structlog
-
 from agent import __version__, disk
 from agent.config.settings import Settings
 from agent.errors import AgentError, SettingsError
+from agent.logs import log
 from agent.supervisor import systemd
 from agent.supervisor.daemon import Daemon
 from agent.supervisor.keeper import StartWorker
 from agent.tasks import first_of
-
-log = structlog.get_logger()
 
 
 class Service:

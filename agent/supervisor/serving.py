@@ -5,10 +5,9 @@ import time
 from collections import deque
 from typing import cast
 
-import structlog
-
 from agent import ipc, messages
 from agent.config.settings import Settings
+from agent.logs import log
 from agent.supervisor import builds
 from agent.supervisor.keeper import Keeper
 from agent.supervisor.lineup import Lineup, Release
@@ -20,8 +19,6 @@ from backends.table import BACKENDS
 STRIKES, STRIKE_SECONDS = 3, 600  # a candidate that loses so many workers is set aside
 
 Choice = tuple[Release, ipc.Candidate]
-
-log = structlog.get_logger()
 
 
 class Serving:

@@ -5,18 +5,15 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
-import structlog
-
 from agent import __version__, messages
 from agent.config import defaults
 from agent.config.settings import Settings
 from agent.ipc import SourceState
+from agent.logs import log
 from agent.supervisor.link import Link
 from agent.tasks import Signal
 
 MAX_MESSAGE_LENGTH = 600
-
-log = structlog.get_logger()
 
 
 class Status:

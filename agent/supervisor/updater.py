@@ -3,10 +3,9 @@
 import hashlib
 import json
 
-import structlog
-
 from agent import messages
 from agent.config.settings import Settings
+from agent.logs import log
 from agent.models.order import Order, OrderError
 from agent.models.record import Job
 from agent.supervisor.errand import Errand
@@ -17,8 +16,6 @@ from agent.supervisor.releases import Releases
 from agent.supervisor.status import Status
 from agent.supervisor.trial import Trials
 from agent.tasks import Signal, first_of
-
-log = structlog.get_logger()
 
 
 class Updater:

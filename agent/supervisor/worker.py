@@ -2,15 +2,13 @@
 
 import asyncio
 import contextlib
-import os
 import pickle
 import signal
-import socket
 import subprocess
-import sys
 from typing import Protocol
 
-from agent import children, ipc
+from agent import ipc
+from agent.supervisor import launch
 
 EXIT_SECONDS = 1.0  # to leave by itself, and again to die once killed
 
@@ -72,32 +70,9 @@ class WorkerProcess:
         return None
 
 
-class Starter:
-    """Makes workers. The first is begun at once, to load its libraries while we load ours."""
-
-    def __init__(self) -> None:
-        self._begun = []
-        with contextlib.suppress(WorkerLostError):
-            self._begun.append(_begin())
-
-    async def __call__(self) -> WorkerProcess:
-        process, channel = self._begun.pop() if self._begun else _begin()
-        return WorkerProcess(process, *await asyncio.open_connection(sock=channel))
-
-
-def _begin() -> tuple[subprocess.Popen[bytes], socket.socket]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        try:
-            process = subprocess.Popen(
-                children.command("agent.vision.worker", str(theirs.fileno())),
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,  # vendors' libraries print
-                env={k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"},
-                start_new_session=True,  # Ctrl-C is for the supervisor to act on
-            )
-        except OSError as error:
-            ours.close()
-            raise WorkerLostError(f"cannot start the worker: {error.strerror}") from error
-    return process, ours
+async def start_worker() -> WorkerProcess:
+    try:
+        process, channel = launch.worker()
+    except OSError as error:
+        raise WorkerLostError(f"cannot start the worker: {error.strerror}") from error
+    return WorkerProcess(process, *await asyncio.open_connection(sock=channel))

@@ -6,12 +6,11 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-import structlog
-
 from agent.config import defaults
 from agent.errors import ModelError
 from agent.ipc import Candidate
 from agent.isolate import isolated
+from agent.logs import log
 from agent.models.directory import find_candidates
 from agent.vision.builder import build
 from agent.vision.model import Model
@@ -20,8 +19,6 @@ from backends.table import BACKENDS, import_backend
 
 DEFAULT_CONF = 0.25
 REHEARSAL_SECONDS = 120
-
-log = structlog.get_logger()
 
 
 class AbsentError(ModelError):

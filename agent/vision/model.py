@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import structlog
 
 from agent.errors import ModelError
 from agent.ipc import Candidate, ModelInfo
+from agent.logs import log
 from agent.models.directory import VERSION_DIGITS, check_content
 from agent.models.labels import Labels
 from agent.models.metadata import Metadata, read_beside, validate
@@ -35,8 +36,6 @@ from decoders.results import Result, Thresholds
 Guard = Callable[[], contextlib.AbstractContextManager[Any]]
 
 UNCOUNTED_CLASSES = 256  # numbered labels for a head that does not show how many it has
-
-log = structlog.get_logger()
 
 
 class Lane:
@@ -97,13 +96,8 @@ class Model:
     def _set_up(self, session: Session, candidate: Candidate, guard: Guard) -> None:
         values = self.metadata.values
         self.warm_up_picture: Picture = _warm_up_picture()
-        first = session.slots[0]
-        Preparer(session.input, first.input, self._preparation({}))(self.warm_up_picture)
-        started = time.monotonic()
-        with guard():
-            trial = first.run()
-        self.warm_up_seconds = time.monotonic() - started
-        decoder, self.facts = recognise(session.input, session.outputs, trial, values)
+        trials = self._warm_up(session, guard)
+        decoder, self.facts = recognise(session.input, session.outputs, trials[0], values)
         how = self._preparation(decoder.preparation)
         self.facts |= _preparation_facts(session.input, how, values)
         self.labels: Sequence[str] = self._labels(decoder)
@@ -118,13 +112,20 @@ class Model:
 
         self.lanes = [Lane(session, slot, how, decoder) for slot in session.slots]
         self.buffer_bytes = 0
-        for lane in self.lanes:
-            placement = lane.prepare(self.warm_up_picture)
-            with guard():
-                outputs = trial if lane.slot is first else lane.run()
-            lane.decode(outputs, placement, Thresholds())
+        for lane, outputs in zip(self.lanes, trials, strict=True):
+            lane.decode(outputs, lane.prepare(self.warm_up_picture), Thresholds())
             tensors = lane.slot.input, *outputs
             self.buffer_bytes += lane.prepare.buffer_bytes + sum(t.nbytes for t in tensors)
+
+    def _warm_up(self, session: Session, guard: Guard) -> list[Sequence[Array]]:
+        """All slots at once, as they will work, so that the memory they need is known now."""
+        for slot in session.slots:
+            Preparer(session.input, slot.input, self._preparation({}))(self.warm_up_picture)
+        started = time.monotonic()
+        with guard(), ThreadPoolExecutor(len(session.slots)) as threads:
+            trials = list(threads.map(lambda slot: slot.run(), session.slots))
+        self.warm_up_seconds = time.monotonic() - started
+        return trials
 
     def _preparation(self, defaults: Mapping[str, Any]) -> Preparation:
         keys = [field.name for field in dataclasses.fields(Preparation)]

@@ -4,10 +4,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import structlog
-
 from agent import ipc
 from agent.config.sources import Source
+from agent.logs import log
 from agent.messages import MAX_BODY_BYTES
 from agent.vision import snapshots
 from agent.vision.pipeline import Outcome
@@ -15,8 +14,6 @@ from agent.vision.render import count_labels, render
 from agent.vision.streams import TrackIds
 from backends.contract import BackendError
 from decoders.results import Detections, Result
-
-log = structlog.get_logger()
 
 
 @dataclass

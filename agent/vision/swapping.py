@@ -5,10 +5,9 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-import structlog
-
 from agent import ipc, memory
 from agent.errors import ModelError
+from agent.logs import log
 from agent.vision import loading
 from agent.vision.demands import check_labels, loosest_thresholds
 from agent.vision.model import Model
@@ -18,8 +17,6 @@ from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
 from backends.table import BACKENDS
 
 SLOWEST_FRAME = 20  # times the warm-up run, before a slow model counts as hung
-
-log = structlog.get_logger()
 
 
 class Swapper:
@@ -51,7 +48,8 @@ class Swapper:
             except Exception as error:
                 log.exception("loading failed", model=name)
                 refusal = ipc.Refused("failed", f"{name}: {type(error).__name__}: {error}")
-            _release_memory()
+            if refusal.kind != "absent":
+                _release_memory()
         self._send(refusal)
 
     def unload(self) -> None:

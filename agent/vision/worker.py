@@ -11,9 +11,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
-import structlog
-
-from agent import ipc, logs, memory
+from agent import ipc, memory
+from agent.logs import log
 from agent.vision.pipeline import Pipeline
 from agent.vision.pulse import Pulse
 from agent.vision.reporter import Reporter
@@ -21,8 +20,6 @@ from agent.vision.streams import TrackIds
 from agent.vision.swapping import Swapper
 from backends.contract import Accelerator
 from backends.table import BACKENDS, import_backend
-
-log = structlog.get_logger()
 
 
 class Channel:
@@ -102,7 +99,6 @@ class Worker:
 
 
 def main() -> None:
-    logs.configure()
     memory.tune_allocator()
     channel = Channel(int(sys.argv[1]))
     if setup := channel.receive():

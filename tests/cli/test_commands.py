@@ -8,7 +8,7 @@ import cv2
 import pytest
 import yaml
 
-from agent.cli import COMMANDS
+from agent.cli.app import COMMANDS
 from agent.config.sources import Source
 from agent.vision.batch import outcomes
 from agent.vision.loading import load_best
@@ -96,6 +96,14 @@ def test_bench_times_each_stage(edge_agent, model):
     assert report["stages_ms"].keys() == {"prepare", "infer", "decode", "track", "render"}
     assert report["bottleneck"] in {"source", *report["stages_ms"]}
     assert report["frames"] > 0 and report["pss_bytes"] > report["buffer_bytes"] > 0
+
+
+def test_bench_names_an_input_size_that_fits_the_frames(edge_agent, model, tmp_path):
+    for height, advice in [(60, True), (128, False)]:
+        cv2.imwrite(str(tmp_path / "frame.png"), colour_picture(size=128)[:height])
+        run = edge_agent("bench", model, tmp_path / "frame.png", "--seconds", 0.1)
+        assert "The bottleneck is" in run.stdout
+        assert ("imgsz=32,64" in run.stdout, "imgsz" in run.stdout) == (advice, advice)
 
 
 def test_the_demo_shows_detections_and_fails_with_none(edge_agent, model):

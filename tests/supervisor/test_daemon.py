@@ -36,6 +36,7 @@ def test_results_status_and_telemetry_arrive_and_a_stop_leaves_offline(daemon):
     assert {"prepare", "infer", "decode"} <= telemetry["latency_ms"].keys()
     libraries = {part.path for part in psutil.Process(daemon.process.pid).memory_maps()}
     assert not [path for path in libraries if "numpy" in path or "cv2" in path]
+    assert not [part for part in daemon.worker().memory_maps() if "_asyncio" in part.path]
 
     wait_for((daemon.state_dir / "models.json").exists)
     daemon.ask("ping")

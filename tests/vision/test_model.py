@@ -72,6 +72,14 @@ def test_a_dynamic_size_is_the_metadatas(file):
     assert found(file) == FOUND
 
 
+@pytest.mark.parametrize("size", [64, None])
+def test_an_output_size_that_is_declared_wrongly_is_not_believed(file, size):
+    model = onnx.load(colour_detector(file, size=size, imgsz=[64, 64]))
+    model.graph.output[0].type.tensor_type.shape.dim[2].dim_value = 8400
+    onnx.save(model, file)
+    assert found(file) == FOUND
+
+
 def test_inputs_that_cannot_be_fed_are_refused_by_name(file):
     with pytest.raises(ModelError, match="input images has a fixed batch of 2"):
         found(colour_detector(file, batch=2))

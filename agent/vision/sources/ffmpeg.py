@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import av
-import structlog
 from av.container import InputContainer
 from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from agent.config.sources import Source
 from agent.errors import SourceError
+from agent.logs import log
 from agent.vision.frames import Picture
 from agent.vision.sources.planes import as_picture
 from agent.vision.sources.shots import MAX_PIXELS, Damage, check_size
@@ -27,7 +27,6 @@ ONE_THREAD_UP_TO = 2048 * 1152  # pixels. Each further thread holds frames back,
 MAX_THREADS = 4
 LIMITS = {"max_pixels": str(MAX_PIXELS)}
 
-log = structlog.get_logger()
 av.logging.set_level(None)  # FFmpeg's own messages quote URLs
 
 

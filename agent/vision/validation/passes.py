@@ -7,18 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import structlog
 from rich.console import Console
 from rich.progress import track
 
 from agent.errors import ModelError, SourceError
 from agent.ipc import ModelInfo
+from agent.logs import log
 from agent.vision.loading import load_best
 from agent.vision.model import Lane
 from agent.vision.sources import read_picture
 from decoders.results import Detections, Thresholds
-
-log = structlog.get_logger()
 
 
 class Subject(NamedTuple):

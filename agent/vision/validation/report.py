@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import structlog
 
 from agent.ipc import ModelInfo
+from agent.logs import log
 from agent.models.directory import find_candidates
 from agent.vision.validation.classes import match_classes
 from agent.vision.validation.coco import read_coco
@@ -22,8 +22,6 @@ SURE = 0.25  # with no labels, what the reference finds above this score stands 
 # Of mAP50-95. Agreement falls faster than accuracy does, as any box that moves is then wrong.
 TOLERANCE, TOLERANCE_WITHOUT_LABELS = 0.02, 0.2
 MAX_NAMES_SHOWN = 10
-
-log = structlog.get_logger()
 
 
 class Measured(NamedTuple):

@@ -1,0 +1,68 @@
+"""The table of commands, and how their errors are shown."""
+
+import importlib
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from agent import __version__, logs
+from agent.errors import AgentError
+from backends.contract import BackendError
+
+# A command is the function of that name, in the module of that name.
+COMMANDS = (
+    "run",
+    "predict",
+    "demo",
+    "doctor",
+    "bench",
+    "val",
+    "deploy",
+    "fleet",
+    "dashboard",
+    "schema",
+    "install",
+    "uninstall",
+)
+MODEL_COMMANDS = ("inspect", "pull", "pack", "keygen")
+
+
+def main() -> None:
+    logs.load()  # now, as it hides rich for a moment, which another thread might want
+    try:
+        _build_app(sys.argv[1:3])()
+    except (AgentError, BackendError) as error:
+        print(f"edge-agent: {error}", file=sys.stderr)
+        sys.exit(error.exit_code if isinstance(error, AgentError) else 1)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _build_app(words: list[str]) -> typer.Typer:
+    """Import only the command that was asked for, as each import costs time and memory."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    model = typer.Typer(no_args_is_help=True, help="Inspect, fetch, pack and sign models.")
+    app.add_typer(model, name="model")
+    every: dict[tuple[str, ...], typer.Typer] = {(name,): app for name in COMMANDS}
+    every |= {("model", name): model for name in MODEL_COMMANDS}
+    chosen = {path: group for path, group in every.items() if list(path) == words[: len(path)]}
+    for path, group in (chosen or every).items():
+        group.command()(getattr(importlib.import_module(f"agent.cli.{path[-1]}"), path[-1]))
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Camera to model to MQTT, for boards that nobody can walk to."""
