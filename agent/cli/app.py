@@ -1,6 +1,7 @@
 """The table of commands, and how their errors are shown."""
 
 import importlib
+import io
 import os
 import sys
 from typing import Annotated
@@ -31,6 +32,8 @@ MODEL_COMMANDS = ("inspect", "pull", "pack", "keygen")
 
 def main() -> None:
     logs.load()  # now, as it hides rich for a moment, which another thread might want
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     try:
         _build_app(sys.argv[1:3])()
     except (AgentError, BackendError) as error:

@@ -106,6 +106,13 @@ def test_bench_names_an_input_size_that_fits_the_frames(edge_agent, model, tmp_p
         assert ("imgsz=32,64" in run.stdout, "imgsz" in run.stdout) == (advice, advice)
 
 
+def test_a_name_that_the_locale_cannot_show_is_escaped(edge_agent, model):
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    run = edge_agent("model", "inspect", colour_detector(model, name="Straße"), env=ascii_only)
+    assert (run.returncode, run.stderr) == (0, "")
+    assert r"Stra\xdfe" in run.stdout
+
+
 def test_the_demo_shows_detections_and_fails_with_none(edge_agent, model):
     run = edge_agent("demo", "--seconds", 2)
     assert run.returncode == 0, run.stderr
