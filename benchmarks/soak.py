@@ -40,8 +40,9 @@ def frames():
                 sizes.append(private_megabytes(daemon.process))
         first, last = _medians(sizes[:15]), _medians(sizes[-15:])
         print(f"{done:,} frames in {time.time() - began:.0f} s")
-        for name, a, b in zip(["supervisor", "worker"], first, last, strict=True):
-            print(f"{name}: {a:.2f} MB, then {b:.2f} MB")
+        for column, name in enumerate(["supervisor", "worker"]):
+            course = " ".join(f"{row[column]:.2f}" for row in sizes[:: len(sizes) // 10])
+            print(f"{name}: {first[column]:.2f} MB, then {last[column]:.2f} MB, by way of {course}")
         return sum(last) - sum(first) < MAX_GROWTH and report["restarts"] == 0
 
 
