@@ -28,9 +28,10 @@ class Broker:
         base = [f"user {getpass.getuser()}", f"listener {self.port} 127.0.0.1"]
         file = self.folder / "mosquitto.conf"
         file.write_text("\n".join([*base, "allow_anonymous true", *config, ""]))
-        with (self.folder / "mosquitto.log").open("a") as log:
-            self.process = subprocess.Popen([self.program, "-c", file], stdout=log, stderr=log)
-        wait_for(lambda: is_listening(self.port))
+        log = self.folder / "mosquitto.log"
+        with log.open("a") as out:
+            self.process = subprocess.Popen([self.program, "-c", file], stdout=out, stderr=out)
+        wait_for(lambda: is_listening(self.port), explain=lambda: log.read_text()[-2000:])
 
     def stop(self):
         self.process.terminate()

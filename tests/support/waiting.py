@@ -1,5 +1,7 @@
 """Waiting on conditions, and on ports."""
 
+import contextlib
+import random
 import socket
 import time
 
@@ -17,9 +19,12 @@ def wait_for(condition, timeout=PATIENCE, explain=str):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below those that the kernel gives to clients, which would take it while a server is down."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 32_768)
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 def is_listening(port):
