@@ -9,6 +9,8 @@ from typing import NamedTuple
 MB = 1_000_000
 M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_ARENA_MAX = -3, -1, -8
 
+_libc = ctypes.CDLL(None)  # each one makes a class, which only a full collection frees
+
 
 class Usage(NamedTuple):
     rss: int
@@ -40,12 +42,12 @@ def usage(pid: int) -> Usage:
 
 def tune_allocator() -> None:
     """Left alone, glibc raises its thresholds after each large free, and the heap fragments."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    if mallopt := getattr(_libc, "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, 1 << 20)
         mallopt(M_TRIM_THRESHOLD, 4 << 20)
         mallopt(M_ARENA_MAX, 2)
 
 
 def give_back() -> None:
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if malloc_trim := getattr(_libc, "malloc_trim", None):
         malloc_trim(0)

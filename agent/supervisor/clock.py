@@ -3,10 +3,10 @@
 import ctypes
 
 TIME_ERROR = 5
+_Timex = ctypes.c_char * 512  # a `struct timex` of zeros only reads
 _adjtimex = getattr(ctypes.CDLL(None), "adjtimex", None)
 
 
 def is_synced() -> bool:
     """False only if the kernel says that no time service has set the clock."""
-    request = ctypes.create_string_buffer(512)  # a `struct timex` of zeros only reads
-    return _adjtimex is None or _adjtimex(request) != TIME_ERROR
+    return _adjtimex is None or _adjtimex(_Timex()) != TIME_ERROR
