@@ -15,7 +15,7 @@ from benchmarks import trials
 from benchmarks.rig import KIT, clip
 from tests.doubles.hailo import board as hailo
 
-ROUNDS = 3
+ROUNDS = 5
 DETECTOR = KIT / "models/yolov8n/yolov8n.onnx"
 SEGMENTER = KIT / "models/yolo11n-seg/yolo11n-seg.onnx"
 PICTURES = sorted((KIT / "coco/images").rglob("*.jpg"))
@@ -25,14 +25,17 @@ def spread(values):
     return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
 
 
-def row(measure, ours, theirs, target, at_least=False):
+def row(measure, ours, theirs, target=None, at_least=False):
     """Each round gives one ratio. With nothing to compare against, the target is absolute."""
     ratios = [a / b for a, b in zip(ours, theirs, strict=True)] if theirs else ours
-    ratio = statistics.median(ratios)
-    met = ratio >= target if at_least else ratio <= target
     cells = [measure, spread(ours), *([spread(theirs), spread(ratios)] if theirs else ["", ""])]
-    cells += [f"{'≥' if at_least else '≤'} {target:g}", "met" if met else "**missed**"]
+    cells += verdict(statistics.median(ratios), target, at_least) if target else ["", ""]
     print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def verdict(ratio, target, at_least):
+    met = ratio >= target if at_least else ratio <= target
+    return [f"{'≥' if at_least else '≤'} {target:g}", "met" if met else "**missed**"]
 
 
 def rounds(*runs):
@@ -55,12 +58,14 @@ def decoding(folder):
 def rates(folder):
     video = clip(folder, 1920, 1080)
     for model in (DETECTOR, SEGMENTER):
-        ours, host_ms, peer = rounds(
-            lambda model=model: trials.ours(model, video),
+        host_ms, ours, peer, limit = rounds(
             lambda model=model: trials.our_host_ms(model, video),
+            lambda model=model: trials.ours(model, video),
             lambda model=model: trials.peer(model, video),
+            lambda model=model: trials.limit(model, host.usable_cores()),
         )
         row(f"Frames a second, 1080p, {model.stem}", of(ours, "fps"), of(peer, "fps"), 1.3, True)
+        row("The limit, which decodes no video, against that peer", limit, of(peer, "fps"))
         both = [ms + run.supervisor_ms for ms, run in zip(host_ms, ours, strict=True)]
         row(f"Host CPU a frame, {model.stem}, ms", both, of(peer, "host_ms"), 0.4)
         if model == DETECTOR:
