@@ -11,7 +11,6 @@ from typing import Any
 from backends import calls
 from backends.contract import BackendError, Finding, Options
 from backends.shapes import only_input, picture_spec
-from backends.triton_clients import GRPC, GrpcClient, HttpClient
 
 # A Path keeps one of the two slashes. There is no room for a password, which messages would show.
 URL = re.compile(r"(https?|grpc)://?([\w.:\[\]-]+)/([\w.-]+)/?", re.ASCII)
@@ -24,10 +23,14 @@ def probe() -> str | None:
 
 
 def diagnose() -> list[Finding]:
+    from backends.triton_clients import GRPC
+
     return [Finding("clients", True, f"HTTP; {GRPC.probe() or 'gRPC'}")]
 
 
 def open(file: Path, options: Options) -> calls.Session:
+    from backends.triton_clients import GrpcClient, HttpClient  # every board probes this module
+
     scheme, address, model = _parse(file)
     connect = GrpcClient if scheme == "grpc" else HttpClient
     timeout = options.settings.get("timeout", 10.0)

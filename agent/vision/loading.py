@@ -9,7 +9,6 @@ from typing import Any
 from agent.config import defaults
 from agent.errors import ModelError
 from agent.ipc import Candidate
-from agent.isolate import isolated
 from agent.logs import log
 from agent.models.directory import find_candidates
 from agent.vision.builder import build
@@ -79,6 +78,7 @@ def load_best(
 
 def _rehearse(candidate: Candidate, options: Options, pinned: bool) -> None:
     """Load it in a fork first, so that a crash or a hang leaves the next candidate its turn."""
+    from agent.isolate import isolated
 
     def attempt() -> tuple[()]:
         with suppress(Exception):  # the real load will raise it again

@@ -45,6 +45,15 @@ def test_probing_imports_no_runtime(tmp_path):
     subprocess.run([sys.executable, "-c", code], env={"PYTHONPATH": str(tmp_path)}, check=True)
 
 
+def test_probing_loads_no_network_library():
+    code = (
+        "import sys; from backends.table import BACKENDS, import_backend\n"
+        "for name in BACKENDS: import_backend(name).probe()\n"
+        "assert not {'ssl', 'http.client'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_what_a_runtime_prints_from_c_stays_out_of_the_results():
     code = (
         "import ctypes; from backends.library import chatter_to_stderr\n"
