@@ -47,6 +47,7 @@ class Telemetry:
         self._postman = postman
         self._settings, self._link, self._status = settings, link, status
         self._keeper, self._serving, self._results = keeper, serving, results
+        self._cores = host.usable_cores()
         self._started = time.monotonic()
         self._before = self._totals()
         self._latest: messages.Telemetry | None = None
@@ -88,7 +89,7 @@ class Telemetry:
             "restarts": self._keeper.restarts,
             "memory": self._memory(),
             "cpu": {
-                "cores": host.usable_cores(),
+                "cores": self._cores,
                 "percent": round(100 * used / seconds, 1),
                 "system_percent": psutil.cpu_percent(),
                 **power,
