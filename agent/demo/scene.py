@@ -85,8 +85,8 @@ class Scene:
         """Frame n shows time n / fps. A whole number of periods loops without a seam."""
         with av.open(str(path), "w") as file:
             stream = file.add_stream("mpeg4", rate=fps, options={"qmin": "3", "qmax": "3"})
-            stream.width, stream.height = self.size
-            stream.codec_context.gop_size = fps
+            encoder = stream.codec_context
+            (encoder.width, encoder.height), encoder.gop_size = self.size, fps
             for index in range(round(seconds * fps)):
                 frame = av.VideoFrame.from_ndarray(self.picture(index / fps), format="bgr24")
                 file.mux(stream.encode(frame))

@@ -45,7 +45,8 @@ class Album:
                 codec = "libx264" if "libx264" in av.codecs_available else "mpeg4"
                 rate = Fraction(frame_rate(source) or CAMERA_RATE).limit_denominator(1001)
                 stream = self._video.add_stream(codec, rate=rate, options={"preset": "veryfast"})
-                stream.height, stream.width = (side + side % 2 for side in canvas.shape[:2])
+                encoder = stream.codec_context
+                encoder.height, encoder.width = (side + side % 2 for side in canvas.shape[:2])
             picture = av.VideoFrame.from_ndarray(canvas, format="bgr24")
             self._video.mux(self._video.streams[0].encode(picture))
 

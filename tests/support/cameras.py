@@ -49,9 +49,10 @@ def write_video(path, pictures, rate=10, codec="libx264", pixels="yuv420p", time
     """`times` are in seconds. A key frame comes every 10 frames unless `g` says otherwise."""
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate, options={"g": "10", **options})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.thread_count = pixels, 1
-        tick = stream.codec_context.time_base = Fraction(1, 1000 if times else rate)
+        encoder = stream.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt, encoder.thread_count = pixels, 1
+        tick = encoder.time_base = Fraction(1, 1000 if times else rate)
         for index, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(picture, format="bgr24")
             frame.pts, frame.time_base = round(times[index] * 1000) if times else index, tick

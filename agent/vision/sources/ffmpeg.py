@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import av
 from av.container import InputContainer
@@ -26,6 +26,8 @@ else:
 ONE_THREAD_UP_TO = 2048 * 1152  # pixels. Each further thread holds frames back, and their memory.
 MAX_THREADS = 4
 LIMITS = {"max_pixels": str(MAX_PIXELS)}
+# Before 19, PyAV refuses a video whose tags are not UTF-8, unless told otherwise.
+ANY_TAGS: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 av.logging.set_level(None)  # FFmpeg's own messages quote URLs
 
@@ -43,12 +45,7 @@ def explained(what: str, advice: Mapping[type[Exception], str]) -> Iterator[None
 def open_video(
     location: str, what: str, timeout: float | None, options: Mapping[str, str]
 ) -> tuple[InputContainer, VideoStream]:
-    container = av.open(
-        location,
-        options={**LIMITS, **options},
-        timeout=timeout,
-        metadata_errors="ignore",
-    )
+    container = av.open(location, options={**LIMITS, **options}, timeout=timeout, **ANY_TAGS)
     try:
         stream = container.streams.best("video")
         if not isinstance(stream, VideoStream):

@@ -68,7 +68,8 @@ class Recording:
         self._container, self.stream, self._source, self.what = container, stream, source, what
         avi = container.format.name == "avi"
         # A bare stream stores no times, and an AVI none for frames that are shown out of order.
-        self._timed = stream.start_time is not None and not (avi and stream.has_b_frames)
+        reordered = stream.codec_context.has_b_frames
+        self._timed = stream.start_time is not None and not (avi and reordered)
         rate = (self._timed and stream.average_rate) or stream.guessed_rate
         self.step = 1 / float(rate or DEFAULT_RATE)
         self._tick = float(stream.time_base or 1 / av.time_base)

@@ -127,6 +127,14 @@ def test_hardware_decoding_that_is_not_there_falls_back(watch, clip, hwaccel, mo
     assert hwaccel != "wishful" or "no `wishful` for h264" in log.calls[0].kwargs["reason"]
 
 
+def test_tags_that_are_not_utf8_do_no_harm(watch, clip, tmp_path):
+    content = clip.read_bytes()
+    assert b"Lavf" in content and b"VideoHandler" in content
+    latin = content.replace(b"Lavf", b"Caf\xe9").replace(b"VideoHandler", b"Vid\xe9oHandler")
+    (tmp_path / "latin.mp4").write_bytes(latin)
+    assert len(watch(tmp_path / "latin.mp4", pace=False, retry=False).drain()) == 30
+
+
 def test_counts_and_rates_follow_max_fps(clip, tmp_path):
     for settings, expected in [
         ({}, (30, 10)),
