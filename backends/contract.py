@@ -43,6 +43,12 @@ class Spec(NamedTuple):
     zero: float = 0.0
     name: str = ""  # only for people to read
 
+    @property
+    def picture_size(self) -> tuple[int, int]:
+        """An input's height and width."""
+        height, width = self.shape[:2] if self.axes == "hwc" else self.shape[1:]
+        return height, width
+
 
 @dataclass(frozen=True)
 class Options:

@@ -45,9 +45,7 @@ class Evidence:
 
     @property
     def size(self) -> tuple[int, int]:
-        """The input's height and width."""
-        height, width = self.input.shape[:2] if self.input.axes == "hwc" else self.input.shape[1:]
-        return height, width
+        return self.input.picture_size
 
     @property
     def label_count(self) -> int | None:

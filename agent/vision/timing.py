@@ -78,11 +78,10 @@ def measure(model: Model, source: Source, seconds: float) -> Timing:
 
 
 def _fitting_imgsz(model: Model, picture: Picture) -> tuple[int, int] | None:
-    spec, resize = model.lanes[0].input_spec, model.facts["resize"].value
-    full_height, full_width = spec.shape[:2] if spec.axes == "hwc" else spec.shape[1:]
-    at = place((picture.height, picture.width), (full_height, full_width), resize)
+    full = model.lanes[0].input_spec.picture_size
+    at = place((picture.height, picture.width), full, model.facts["resize"].value)
     height, width = (math.ceil(side / STRIDE) * STRIDE for side in (at.height, at.width))
-    return (height, width) if height * width < 0.9 * full_height * full_width else None
+    return (height, width) if height * width < 0.9 * math.prod(full) else None
 
 
 def _share(part: float, whole: float) -> float:
