@@ -1,7 +1,6 @@
 """How much memory a process holds, and giving it back."""
 
 import ctypes
-import mmap
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -18,16 +17,13 @@ class Usage(NamedTuple):
 
 
 def resident(pid: int) -> int:
-    """RSS, which is never less than PSS and takes the kernel a hundredth of the time to tell."""
-    try:
-        return int(Path(f"/proc/{pid}/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-    except OSError:  # there is no /proc, or the process has gone
-        import psutil
+    """RSS, which is never less than PSS and is much quicker to read."""
+    import psutil
 
-        try:
-            return int(psutil.Process(pid).memory_info().rss)
-        except psutil.Error:
-            return 0
+    try:
+        return int(psutil.Process(pid).memory_info().rss)
+    except psutil.Error:
+        return 0
 
 
 def usage(pid: int) -> Usage:
