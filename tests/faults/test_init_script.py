@@ -1,6 +1,5 @@
 """The BusyBox init script leaves nothing running once it has stopped."""
 
-import contextlib
 import os
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import psutil
 import pytest
 
 from agent.installer.system import shipped
-from tests.support.waiting import wait_for
+from tests.support.waiting import is_gone, wait_for
 
 pytestmark = pytest.mark.faults
 
@@ -31,14 +30,10 @@ def test_a_logger_that_is_stuck_is_stopped_too(tmp_path):
         env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         subprocess.run([tmp_path / "S99edge-agent", action], env=env, check=True)
 
-    def is_alive(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.status() != psutil.STATUS_ZOMBIE
-
     service("start")
     wait_for((tmp_path / "run/daemon.pid").exists)
     keeper = psutil.Process(int((tmp_path / "run/keeper.pid").read_text()))
     family = [keeper, *keeper.children()]
     assert len(family) == 3
     service("stop")
-    wait_for(lambda: not any(map(is_alive, family)), timeout=5)
+    wait_for(lambda: all(map(is_gone, family)), timeout=5)

@@ -13,14 +13,7 @@ import pytest
 from tests.support.cameras import RtspCamera, write_video
 from tests.support.models import colour_detector, colour_picture
 from tests.support.orders import files_under
-from tests.support.waiting import free_port, wait_for
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+from tests.support.waiting import free_port, is_gone, wait_for
 
 
 def test_results_status_and_telemetry_arrive_and_a_stop_leaves_offline(daemon):

@@ -1,9 +1,11 @@
-"""Waiting on conditions, and on ports."""
+"""Waiting on conditions, processes and ports."""
 
 import contextlib
 import random
 import socket
 import time
+
+import psutil
 
 PATIENCE = 60  # seconds: only a failing test waits this long
 RECOVERY = 15  # seconds from the end of a fault, as the operations page promises
@@ -16,6 +18,13 @@ def wait_for(condition, timeout=PATIENCE, explain=str):
         assert time.monotonic() < deadline, f"still waiting after {timeout} s. {explain()}"
         time.sleep(0.02)
     return value
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def free_port():
