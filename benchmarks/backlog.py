@@ -7,7 +7,7 @@ import json
 import time
 from itertools import pairwise
 
-from agent.supervisor.outbox import Letter, Outbox
+from agent.supervisor.publishing.outbox import Letter, Outbox
 from benchmarks.rig import Reading, rig
 from tests.support.waiting import wait_for
 

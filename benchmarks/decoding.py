@@ -19,10 +19,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from agent.models.directory import find_candidates
-from agent.vision.frames import BgrPicture
-from agent.vision.model import Model
-from agent.vision.render import render
+from agent.models.discovery import find_candidates
+from agent.vision.inference.model import Model
+from agent.vision.pipeline.result_json import render
+from agent.vision.sources.frames import BgrPicture
 from backends.contract import Options, Spec
 from decoders.heads import recognise
 from decoders.results import Thresholds

@@ -15,25 +15,26 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from agent import ipc, memory
+from agent import ipc
 from agent.config.settings import Settings
 from agent.supervisor.daemon import Daemon
-from agent.supervisor.worker import WorkerLostError
+from agent.supervisor.worker.process import WorkerLostError
+from agent.system import memory
 
 ROOT = Path(__file__).resolve().parents[1]
 FRAME_SECONDS = 5
 STARTS_A_SECOND = 100
 STAGES = {"prepare": 0.002, "infer": 0.011, "decode": 0.001}
 BOARD = {  # or each device would measure the process that holds them all
-    "agent.memory.usage": lambda pid: memory.Usage(150_000_000, 120_000_000),
+    "agent.system.memory.usage": lambda pid: memory.Usage(150_000_000, 120_000_000),
     "backends.host.temperatures": lambda: {"cpu": round(random.uniform(44, 62), 1)},
     "backends.host.usable_cores": lambda: 4,
     "psutil.cpu_percent": lambda: 25.0,
     "psutil.virtual_memory": lambda: SimpleNamespace(total=4_000_000_000, available=3_000_000_000),
-    "agent.supervisor.board.power_flags": dict,
-    "agent.supervisor.telemetry._cpu_seconds": lambda pid: time.monotonic(),
-    "agent.supervisor.keeper.MEMORY_CHECK_SECONDS": 60,
-    "agent.supervisor.local_model.LOOK_SECONDS": 60,
+    "agent.supervisor.monitoring.sensors.power_flags": dict,
+    "agent.supervisor.monitoring.telemetry._cpu_seconds": lambda pid: time.monotonic(),
+    "agent.supervisor.worker.watchdog.MEMORY_CHECK_SECONDS": 60,
+    "agent.supervisor.updates.local_files.LOOK_SECONDS": 60,
 }
 
 

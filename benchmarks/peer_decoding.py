@@ -21,7 +21,7 @@ from types import SimpleNamespace
 import cv2
 import numpy as np
 
-from agent.vision.frames import BgrPicture
+from agent.vision.sources.frames import BgrPicture
 from benchmarks.decoding import calibrate, milliseconds, quantise, record
 from decoders.heads import recognise
 from decoders.results import Thresholds

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
-from agent import memory
+from agent.system import memory
 from tests.support.broker import Broker
 from tests.support.daemon import Daemon
 

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 from statistics import median, quantiles
 
-from agent.vision.loading import load_best
-from agent.vision.sources import read_picture
+from agent.vision.inference.loading import load_best
+from agent.vision.sources.inputs.images import read_picture
 from tests.runtimes.workshop import KIT, edge_agent, export, venv
 
 BASELINE = "onnxruntime"

@@ -14,9 +14,9 @@ import numpy as np
 import psutil
 
 from agent.config.sources import Motion, Source
-from agent.vision.analyst import Analyst
-from agent.vision.frames import BgrPicture, Frame
-from agent.vision.motion import MotionGate
+from agent.vision.pipeline.motion_gate import MotionGate
+from agent.vision.sources.frames import BgrPicture, Frame
+from agent.vision.tracking.scene import Analyst
 from decoders.results import Detections, Thresholds
 
 KIT = Path(__file__).resolve().parents[2] / "shared" / "kit"
@@ -87,7 +87,7 @@ def memory(total=1_000_000):
 
 def gate():
 
-    from agent.vision.loading import load_best
+    from agent.vision.inference.loading import load_best
 
     model = load_best(KIT / "models" / "yolov8n", conf=0.1)
     plain, gated = analyst_for(RULES, model.labels), analyst_for(RULES, model.labels)

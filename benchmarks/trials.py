@@ -13,9 +13,9 @@ import numpy as np
 
 from agent import ipc, messages
 from agent.config.sources import Source
-from agent.vision.batch import outcomes
-from agent.vision.loading import load_best
-from agent.vision.render import render
+from agent.vision.inference.loading import load_best
+from agent.vision.pipeline.offline import outcomes
+from agent.vision.pipeline.result_json import render
 from backends.onnxruntime import import_runtime
 from benchmarks.rig import Reading, delay, results, rig
 from decoders.results import Thresholds

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from agent import memory
-from agent.supervisor import clock
+from agent.supervisor.broker import clock
+from agent.system import memory
 
 
 @pytest.mark.parametrize("chore", [memory.give_back, clock.is_synced])

@@ -7,7 +7,7 @@ import sys
 def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # finding them reads every package
     if sys.argv[1:2] == ["run"]:
-        from agent.supervisor import launch
+        from agent.supervisor.worker import launch
 
         launch.head_start()
     from agent.cli import app

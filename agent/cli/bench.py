@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agent import memory
 from agent.cli import options
+from agent.system import memory
 from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
-    from agent.vision.timing import Timing
+    from agent.vision.evaluation.benchmark import Timing
 
 ADVICE = {
     "source": "reading and decoding frames; try a smaller stream, or `hwaccel`",
@@ -37,9 +37,9 @@ def bench(
     as_json: options.Json = False,
 ) -> None:
     """Measure the time of each stage, and the memory, on this board."""
-    from agent.cli.subjects import choose_sources, load_for
     from agent.config.load import load_settings
-    from agent.vision.timing import measure
+    from agent.vision.evaluation.benchmark import measure
+    from agent.vision.pipeline.offline import choose_sources, load_for
 
     memory.tune_allocator()
     settings = load_settings(config, {"model": model, "backend": backend})

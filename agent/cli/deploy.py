@@ -20,9 +20,9 @@ from agent.errors import AgentError, SettingsError
 if TYPE_CHECKING:
     from agent.cli.release import Release
     from agent.config.broker import Mqtt
-    from agent.fleet.courier import Request
-    from agent.fleet.rollout import Share
-    from agent.models.minisign import SecretKey
+    from agent.fleet.deploy.rollout import Share
+    from agent.fleet.deploy.sender import Request
+    from agent.signing.minisign import SecretKey
 
 T = TypeVar("T")
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -75,10 +75,10 @@ def deploy(
     """Send a model to devices, and follow each to its verdict."""
     from agent.cli.release import Recipe, prepare
     from agent.config.load import load_settings
-    from agent.fleet.courier import Request
-    from agent.fleet.rollout import Share, parse_stages
-    from agent.models.minisign import SecretKey
-    from agent.models.order import MAX_FPS, check_url
+    from agent.fleet.deploy.rollout import Share, parse_stages
+    from agent.fleet.deploy.sender import Request
+    from agent.signing.minisign import SecretKey
+    from agent.signing.orders import MAX_FPS, check_url
 
     staged = stages is not None or max_failures is not None
     mistakes = {
@@ -127,25 +127,25 @@ def deploy(
 
 
 async def _show_plan(job: Job) -> None:
-    from agent.cli import verdicts
-    from agent.fleet.deploy import choose
-    from agent.fleet.rollout import make_plan
-    from agent.fleet.roster import follow
+    from agent.cli import deploy_output
+    from agent.fleet.deploy.all_at_once import choose
+    from agent.fleet.deploy.rollout import make_plan
+    from agent.fleet.watcher import follow
 
     async with follow(job.mqtt, job.names) as roster:
         backends = job.release.backends if job.release else None
         devices = choose(roster, job.group)
         plan = make_plan(devices, job.request, backends, job.stages, job.max_failures)
-    verdicts.print_plan(plan, job.request, job.stages is not None, job.as_json)
+    deploy_output.print_plan(plan, job.request, job.stages is not None, job.as_json)
 
 
 async def _carry_out(job: Job, key: "SecretKey") -> None:
-    from agent.cli import verdicts
-    from agent.fleet.chunks import Shelf
-    from agent.fleet.courier import Courier
-    from agent.fleet.deploy import choose, deliver, succeeded, tidy_up
-    from agent.fleet.rollout import Rollout, make_plan
-    from agent.fleet.roster import follow
+    from agent.cli import deploy_output
+    from agent.fleet.deploy.all_at_once import choose, deliver, succeeded, tidy_up
+    from agent.fleet.deploy.chunks import Shelf
+    from agent.fleet.deploy.rollout import Rollout, make_plan
+    from agent.fleet.deploy.sender import Courier
+    from agent.fleet.watcher import follow
 
     request, release, stopped = job.request, job.release, None
     shelf = None
@@ -153,26 +153,26 @@ async def _carry_out(job: Job, key: "SecretKey") -> None:
         shelf = Shelf(job.mqtt, release.ref, release.archive)
     async with follow(job.mqtt, job.names) as roster:
         devices = choose(roster, job.group)
-        courier = Courier(roster, key, job.timeout, shelf, verdicts.Progress(len(devices)))
+        courier = Courier(roster, key, job.timeout, shelf, deploy_output.Progress(len(devices)))
         if job.stages and release:
             plan = make_plan(devices, request, release.backends, job.stages, job.max_failures)
             stopped = await Rollout(courier, request, plan).run()
         else:
             await deliver(courier, [device.name for device in devices], request)
-        verdicts.print_outcomes(courier.outcomes, job.as_json)
+        deploy_output.print_outcomes(courier.outcomes, job.as_json)
         await tidy_up(roster)
     if stopped:
         raise AgentError(f"the rollout stopped: {stopped}")
     if not succeeded(courier.outcomes):
-        raise AgentError(f"not done: {verdicts.tally(courier.outcomes)}")
+        raise AgentError(f"not done: {deploy_output.tally(courier.outcomes)}")
 
 
 def _check_hosting(url: str | None, release: "Release", file: Path) -> None:
-    from agent.fleet import hosting
+    from agent.fleet.deploy import url_check
 
     if url:
         advice = f"upload {file} there and run this again, or add --no-check"
-        asyncio.run(hosting.check(url, release.ref.size, release.ref.sha256, advice))
+        asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))
 
 
 def _names(flags: list[str], file: Path | None) -> list[str] | None:

@@ -33,7 +33,7 @@ def doctor(
     """Show what this board can run and, for each thing that it cannot, the cause and the fix."""
     from agent.config.load import load_settings
     from agent.doctor.report import Report
-    from agent.models.directory import find_candidates
+    from agent.models.discovery import find_candidates
 
     if pictures and not self_test:
         raise typer.BadParameter("--picture needs --self-test MODEL")

@@ -15,8 +15,8 @@ from agent.errors import SettingsError
 
 if TYPE_CHECKING:
     from agent.config.broker import Mqtt
-    from agent.fleet.roster import Roster
     from agent.fleet.summary import Row
+    from agent.fleet.watcher import Roster
 
 REFRESH_SECONDS = 1
 
@@ -57,7 +57,7 @@ def fleet(
 
 
 def _forget(mqtt: "Mqtt", names: list[str]) -> None:
-    from agent.fleet.forgetting import forget
+    from agent.fleet.forget import forget
 
     for name in names:
         if not re.fullmatch(r"[^/+#\0\ud800-\udfff]{1,128}", name):
@@ -69,7 +69,7 @@ def _forget(mqtt: "Mqtt", names: list[str]) -> None:
 
 async def _list(mqtt: "Mqtt", names: list[str] | None, group: str | None, as_json: bool) -> None:
     from agent.fleet import pings
-    from agent.fleet.roster import follow
+    from agent.fleet.watcher import follow
 
     async with follow(mqtt, names) as roster:
         await pings.ping(roster, pings.unheard(roster, group))
@@ -86,7 +86,7 @@ async def _watch(mqtt: "Mqtt", names: list[str] | None, group: str | None, as_js
     from rich.text import Text
 
     from agent.fleet import pings, table
-    from agent.fleet.roster import follow
+    from agent.fleet.watcher import follow
 
     console, shown = Console(), None
     async with follow(mqtt, names) as roster, contextlib.AsyncExitStack() as stack:

@@ -11,7 +11,7 @@ import typer
 from agent.cli import options
 
 if TYPE_CHECKING:
-    from agent.vision.model import Model
+    from agent.vision.inference.model import Model
 
 SHOWN_LABELS = 6
 
@@ -22,7 +22,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's tensors, head, labels and preprocessing, and how each is known."""
-    from agent.vision.loading import load_best
+    from agent.vision.inference.loading import load_best
 
     model = load_best(path, backend or "auto")
     try:

@@ -20,7 +20,7 @@ def keygen(
     ] = False,
 ) -> None:
     """Make a key pair for signing orders, in minisign's format."""
-    from agent.models.minisign import SecretKey
+    from agent.signing.minisign import SecretKey
 
     secret, public = Path(f"{prefix}.key"), Path(f"{prefix}.pub")
     for file in (secret, public):

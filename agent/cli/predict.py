@@ -19,10 +19,10 @@ from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
     from agent.config.sources import Source
-    from agent.vision.album import Album
-    from agent.vision.frames import Frame
-    from agent.vision.model import Lane, Model
-    from agent.vision.pipeline import Outcome
+    from agent.vision.drawing.save import Album
+    from agent.vision.inference.model import Lane, Model
+    from agent.vision.pipeline.runner import Outcome
+    from agent.vision.sources.frames import Frame
 
 
 def predict(
@@ -43,9 +43,9 @@ def predict(
     ] = None,
 ) -> None:
     """Run a model with no broker, and print one result for each frame as JSON Lines."""
-    from agent.cli.subjects import choose_sources, load_for
     from agent.config.load import load_settings
-    from agent.vision.album import Album
+    from agent.vision.drawing.save import Album
+    from agent.vision.pipeline.offline import choose_sources, load_for
 
     flags = {"model": model, "backend": backend, "detect.conf": conf, "detect.iou": iou}
     settings = load_settings(config, flags)
@@ -72,8 +72,8 @@ class _Run:
 
     def work_through(self, sources: Sequence[tuple[str, "Source"]]) -> None:
         """A source that fails does not stop the others."""
-        from agent.vision.batch import outcomes
-        from agent.vision.sources import count_frames
+        from agent.vision.pipeline.offline import outcomes
+        from agent.vision.sources.open import count_frames
 
         # Results that scroll past on the terminal are progress enough.
         counts = [count_frames(s) for _, s in sources if sys.stderr.isatty()]
@@ -97,7 +97,7 @@ class _Run:
                         self._album.end_source()
 
     def _print(self, outcome: "Outcome") -> None:
-        from agent.vision.render import render
+        from agent.vision.pipeline.result_json import render
 
         assert outcome.result is not None  # the motion gate is off
         frame, model = outcome.frame, dataclasses.asdict(self._model.info)
@@ -112,7 +112,7 @@ class _Run:
         self._out.flush()
 
     def _save_tensors(self, frame: "Frame", lane: "Lane", outputs: Sequence[Any]) -> None:
-        from agent.vision.dump import dump
+        from agent.vision.evaluation.tensor_dump import dump
 
         assert self._dump
         origin = f"-{Path(frame.file).stem}" if frame.file else ""

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from agent.catalog import CATALOG
 from agent.cli.progress import progress_bar
+from agent.config.catalog import CATALOG
 
 
 def pull(

@@ -11,7 +11,7 @@ from agent.errors import AgentError, ModelError, SettingsError
 from agent.ipc import Candidate
 from agent.logs import log
 from agent.models import bundle
-from agent.models.directory import (
+from agent.models.discovery import (
     VERSION_DIGITS,
     check_content,
     find_candidates,
@@ -19,8 +19,8 @@ from agent.models.directory import (
     is_server,
     sha256,
 )
-from agent.models.metadata import Metadata, read_beside
-from agent.models.order import MAX_TITLE, BundleRef, check_title
+from agent.models.metadata.merge import Metadata, read_beside
+from agent.signing.orders import MAX_TITLE, BundleRef, check_title
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,8 @@ def _pack(model: Path, archive: Path, recipe: Recipe, answers: Path, lenient: bo
 
 
 def _record(candidates: list[Candidate], recipe: Recipe, answers: Path, poses: bool) -> None:
-    from agent.vision.known_answers.recording import record
-    from agent.vision.vetting import loaded_here
+    from agent.vision.evaluation.known_answers.recording import record
+    from agent.vision.inference.load_check import loaded_here
 
     sources = find_candidates(recipe.reference) if recipe.reference else candidates
     # The plainest export is nearest to what was trained, so it comes first.
@@ -113,8 +113,8 @@ def _record(candidates: list[Candidate], recipe: Recipe, answers: Path, poses: b
 
 def _vet(candidates: list[Candidate], answers: Path | None, lenient: bool) -> Metadata:
     """Refuse what is broken. Returns what the first file that loads says of itself."""
-    from agent.vision.known_answers import MismatchError, verify
-    from agent.vision.vetting import loaded_here
+    from agent.vision.evaluation.known_answers import MismatchError, verify
+    from agent.vision.inference.load_check import loaded_here
 
     for candidate in candidates:
         check_content(candidate.file)

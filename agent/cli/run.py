@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from agent import memory
 from agent.cli import options
+from agent.system import memory
 
 
 def run(
@@ -38,7 +38,7 @@ def run(
     """Run the daemon."""
     from agent.config.load import load_settings
     from agent.supervisor.service import Service
-    from agent.supervisor.worker import start_worker
+    from agent.supervisor.worker.process import start_worker
 
     flags = {
         "model": model,

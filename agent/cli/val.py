@@ -11,7 +11,7 @@ from agent.cli import options
 from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
-    from agent.vision.validation.report import Measured, Report
+    from agent.vision.evaluation.accuracy.report import Measured, Report
 
 
 def _share(help: str) -> Any:
@@ -43,8 +43,8 @@ def val(
 ) -> None:
     """Measure a model's box mAP on this board, or what it lost against another."""
     from agent.config.load import load_settings
-    from agent.vision.validation.passes import Subject
-    from agent.vision.validation.report import read_dataset, validate
+    from agent.vision.evaluation.accuracy.passes import Subject
+    from agent.vision.evaluation.accuracy.report import read_dataset, validate
 
     settings = load_settings(config, {"backend": backend})
     subject = Subject(model, settings.backend, settings.backend_options)

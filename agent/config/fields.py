@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from agent.textfiles import TextFileError, read_text
+from agent.config.textfiles import TextFileError, read_text
 
 
 class Section(BaseModel):

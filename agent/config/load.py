@@ -10,8 +10,8 @@ from pydantic import ValidationError
 from agent.config.fields import FileText
 from agent.config.settings import Settings
 from agent.config.sources import Source
+from agent.config.textfiles import TextFileError, read_yaml
 from agent.errors import SettingsError
-from agent.textfiles import TextFileError, read_yaml
 
 ENVIRONMENT_PREFIX = "EDGE_AGENT_"
 MAX_REPORTED = 5

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator
 
-from agent.catalog import CATALOG
 from agent.config import defaults
 from agent.config.broker import Mqtt
+from agent.config.catalog import CATALOG
 from agent.config.fields import Located, Name, Seconds, Section, as_list, locate, unknown
 from agent.config.sources import Detect, Source
 from agent.config.urls import is_url

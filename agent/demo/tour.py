@@ -10,14 +10,15 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
-from agent import children, mqtt
+from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.demo import DETECTOR
 from agent.demo.broker import embedded_broker
 from agent.demo.viewer import Viewer
 from agent.errors import AgentError
 from agent.fleet import dashboard
-from agent.models.minisign import SecretKey
+from agent.signing.minisign import SecretKey
+from agent.system import child_process
 from agent.tasks import first_of
 
 LINE = {"middle": {"points": [[0.5, 0], [0.5, 1]], "classes": ["car", "bus"]}}
@@ -101,7 +102,7 @@ class Tour:
         """`edge-agent` with the demo's settings, and none of the user's own."""
         with (self._folder / log).open("w") as file:
             process = await asyncio.create_subprocess_exec(
-                *children.command("agent.cli", *words, "--config", str(self._config)),
+                *child_process.command("agent.cli", *words, "--config", str(self._config)),
                 env={k: v for k, v in os.environ.items() if not k.startswith("EDGE_AGENT_")},
                 stdin=subprocess.DEVNULL,
                 stdout=file,

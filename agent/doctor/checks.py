@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent import __version__
-from agent.catalog import CATALOG
 from agent.config.broker import Mqtt
+from agent.config.catalog import CATALOG
 from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.errors import ModelError
 from agent.ipc import Candidate, SourceState
-from agent.isolate import failed
+from agent.system.isolate import failed
 from backends import host
 from backends.contract import BackendError, Finding, NotBuiltError, Options
 
 if TYPE_CHECKING:
-    from agent.vision.model import Model
+    from agent.vision.inference.model import Model
 
 MIN_FREE_BYTES = 100_000_000  # room for a model's download and for waiting events
 
@@ -43,7 +43,7 @@ def system() -> Iterator[Finding]:
 
 
 def source(name: str, settings: Source) -> Iterator[Finding]:
-    from agent.vision.sources import Feeds
+    from agent.vision.sources.manager import Feeds
 
     states: list[SourceState] = []
     feeds = Feeds({name: settings}, lambda _, state: states.append(state), retry=False)
@@ -118,7 +118,7 @@ def loads(candidates: Sequence[Candidate], settings: Settings) -> Iterator[Findi
 
 def load_first(candidates: Sequence[Candidate], settings: Settings) -> "Model":
     """One backend may have several files, such as one for each chip. Any that loads will do."""
-    from agent.vision.model import Model
+    from agent.vision.inference.model import Model
 
     failures: list[ModelError | BackendError] = []
     for candidate in candidates:

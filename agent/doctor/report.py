@@ -10,8 +10,8 @@ from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
 from agent.errors import ModelError
 from agent.ipc import Candidate
-from agent.isolate import failed, isolated
-from agent.models.directory import find_candidates
+from agent.models.discovery import find_candidates
+from agent.system.isolate import failed, isolated
 from backends.contract import Finding
 from backends.table import BACKENDS, import_backend
 

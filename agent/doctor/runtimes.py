@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
 
-from agent.isolate import isolated
+from agent.system.isolate import isolated
 from backends.contract import Accelerator, Finding
 from backends.table import BACKENDS, import_backend
 

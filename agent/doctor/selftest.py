@@ -13,10 +13,10 @@ import numpy as np
 from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
 from agent.ipc import Candidate
-from agent.vision import builder
-from agent.vision.frames import BgrPicture, Picture
-from agent.vision.model import Lane
-from agent.vision.sources import read_picture
+from agent.vision.inference import loading
+from agent.vision.inference.model import Lane
+from agent.vision.sources.frames import BgrPicture, Picture
+from agent.vision.sources.inputs.images import read_picture
 from backends.contract import Array, Finding, NotBuiltError, Spec
 from decoders.results import Result, Thresholds
 
@@ -31,7 +31,7 @@ def build(candidates: Sequence[Candidate], settings: Settings) -> Iterator[Findi
         checks.load_first(candidates, settings).close()
     except NotBuiltError:
         source = next(c for c in candidates if c.file.suffix.lower() == ".onnx")
-        builder.build(source, checks.options_for(backend, settings))
+        loading.build(source, checks.options_for(backend, settings))
         yield Finding("build", True, f"{source.file.name}, in {time.monotonic() - started:.0f} s")
 
 

@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
-from agent.fleet import payloads
+from agent.fleet import parse
 from agent.messages import ModelState, Status, Telemetry
-from agent.models.order import Order, OrderError, claimed
-from agent.textfiles import TextFileError, read_text
+from agent.signing.orders import Order, OrderError, claimed
 
 MAX_DEVICES = 20_000
 STATES = ("online", "degraded", "offline")
@@ -48,7 +48,7 @@ class Device:
     def take(self, kind: str, payload: bytes) -> bool:
         """An empty payload clears a retained topic. Returns False for junk and other topics."""
         if kind == "status":
-            status = payloads.read(Status, payload)
+            status = parse.read(Status, payload)
             if payload and not (status and status["state"] in STATES):
                 return False
             was_there = self.status is not None and self.status["state"] != "offline"
@@ -57,7 +57,7 @@ class Device:
                 self.telemetry = None
                 self.left_at = time.monotonic() if was_there else self.left_at
         elif kind == "model/state":
-            state = payloads.read(ModelState, payload)
+            state = parse.read(ModelState, payload)
             if payload and not state:
                 return False
             self.model_state = state
@@ -66,7 +66,7 @@ class Device:
             with contextlib.suppress(OrderError):
                 self.order = claimed(payload)
         elif kind == "telemetry":
-            telemetry = payloads.read(Telemetry, payload)
+            telemetry = parse.read(Telemetry, payload)
             if not (telemetry and any(telemetry.values())):
                 return False
             self.telemetry = telemetry

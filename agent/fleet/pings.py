@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from agent.fleet.devices import Device
-from agent.fleet.roster import Roster
+from agent.fleet.watcher import Roster
 
 BATCH = 20
 RATE = 1000  # pings a second

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 from agent import mqtt
-from agent.fleet.roster import QUIET_SECONDS, subscribe, unsubscribe
+from agent.fleet.watcher import QUIET_SECONDS, subscribe, unsubscribe
 
 FILTERS_AT_ONCE = 40  # AWS IoT Core allows a client 50 subscriptions
 PAUSE_SECONDS = 0.05

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from agent import messages
 from agent.config.settings import Settings
-from agent.models.order import Order
+from agent.signing.orders import Order
 
 # What the settings also take in place of a value, by the validator that expands it.
 SHORT_FORMS = {

@@ -5,11 +5,11 @@
 
 from pathlib import Path
 
-from agent import disk
 from agent.config.load import load_settings
 from agent.errors import SettingsError
 from agent.installer import busybox, systemd
 from agent.installer.system import SETTINGS, STATE, System, shipped
+from agent.system import disk
 
 __all__ = ["System", "install", "systemd", "uninstall"]
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent import disk
 from agent.errors import AgentError
+from agent.system import disk
 
 SETTINGS = Path("etc/edge-agent/settings.yaml")
 STATE = Path("var/lib/edge-agent")

@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
 
-from agent.disk import check_space
 from agent.errors import AgentError
-from agent.models.directory import (
+from agent.models.discovery import (
     MAX_DEPTH,
     MAX_FILES,
     VERSION_DIGITS,
     contents_digest,
     is_code,
     list_files,
+    model_files,
 )
-from agent.models.files import model_files
-from agent.models.order import MAX_BUNDLE_BYTES, check_title
+from agent.signing.orders import MAX_BUNDLE_BYTES, check_title
+from agent.system.disk import check_space
 
 SCHEMA = 1
 MANIFEST = ".bundle.json"

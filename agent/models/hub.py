@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from agent.errors import ModelError
-from agent.models.directory import backends_for, check_content, is_code
-from agent.models.files import METADATA, matches
+from agent.models.discovery import METADATA, backends_for, check_content, is_code, matches
 from backends.contract import BackendError
 from backends.library import Library, how_to_install
 

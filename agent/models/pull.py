@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
-from agent import disk
-from agent.catalog import CATALOG
+from agent.config.catalog import CATALOG
 from agent.config.fields import unknown
 from agent.errors import ModelError
-from agent.models.directory import sha256
+from agent.models.discovery import sha256
 from agent.models.download import DownloadError, InterruptedDownloadError, download
-from agent.models.labels import COCO_LABELS
+from agent.models.metadata.labels import COCO_LABELS
+from agent.system import disk
 
 MIRROR = "EDGE_AGENT_MODEL_MIRROR"  # a URL of a folder that holds the catalog's files
 

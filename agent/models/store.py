@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from agent import disk
 from agent.errors import ModelError
 from agent.models import bundle
-from agent.models.directory import contents_digest
+from agent.models.discovery import contents_digest
 from agent.models.record import Record, Stored
+from agent.system import disk
 
 
 class Store:

@@ -5,21 +5,21 @@ from functools import partial
 from typing import Any
 
 from agent.config.settings import Settings
-from agent.supervisor.commands import Commands
-from agent.supervisor.events import Events
-from agent.supervisor.keeper import Keeper, StartWorker
-from agent.supervisor.lineup import Lineup
-from agent.supervisor.link import Link
-from agent.supervisor.local_model import LocalModel
-from agent.supervisor.postman import Postman
-from agent.supervisor.releases import Releases
-from agent.supervisor.results import Results
-from agent.supervisor.serving import Serving
-from agent.supervisor.status import Status
-from agent.supervisor.telemetry import Telemetry
-from agent.supervisor.trial import Trials
-from agent.supervisor.twins import TwinWatch
-from agent.supervisor.updater import Updater
+from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.duplicate_id import TwinWatch
+from agent.supervisor.broker.status import Status
+from agent.supervisor.monitoring.commands import Commands
+from agent.supervisor.monitoring.telemetry import Telemetry
+from agent.supervisor.publishing.detections import Results
+from agent.supervisor.publishing.events import Events
+from agent.supervisor.publishing.outbox_sender import Postman
+from agent.supervisor.serving.driver import Serving
+from agent.supervisor.serving.installed import Releases
+from agent.supervisor.serving.lineup import Lineup
+from agent.supervisor.serving.trial import Trials
+from agent.supervisor.updates.local_files import LocalModel
+from agent.supervisor.updates.receiver import Updater
+from agent.supervisor.worker.watchdog import Keeper, StartWorker
 from agent.tasks import first_of
 
 
@@ -60,13 +60,13 @@ class Daemon:
             Commands(settings, link, keeper, telemetry).run,
         ]
         if settings.home_assistant.enabled:
-            from agent.supervisor.home_assistant import HomeAssistant
+            from agent.supervisor.home_assistant.discovery import HomeAssistant
 
             home = HomeAssistant(settings, link, serving)
             events.on_seen.append(home.see)
             self._jobs.append(home.run)
         if settings.metrics.port:
-            from agent.supervisor.metrics import Metrics
+            from agent.supervisor.monitoring.prometheus import Metrics
 
             metrics = Metrics(link, status, telemetry, results, events)
             self._jobs.append(partial(metrics.serve, settings.metrics))

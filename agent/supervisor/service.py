@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from agent import __version__, disk
+from agent import __version__
 from agent.config.settings import Settings
 from agent.errors import AgentError, SettingsError
 from agent.logs import log
-from agent.supervisor import systemd
 from agent.supervisor.daemon import Daemon
-from agent.supervisor.keeper import StartWorker
+from agent.supervisor.monitoring import systemd
+from agent.supervisor.worker.watchdog import StartWorker
+from agent.system import disk
 from agent.tasks import first_of
 
 

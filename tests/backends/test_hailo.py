@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from agent.vision.frames import BgrPicture
-from agent.vision.loading import load_best
+from agent.vision.inference.loading import load_best
+from agent.vision.sources.frames import BgrPicture
 from backends import hailo
 from backends.contract import BackendError, NoRoomError, Options
 from backends.hailo import hef, nms

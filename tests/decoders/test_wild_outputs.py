@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from agent.messages import MAX_BODY_BYTES
-from agent.models.labels import Labels
-from agent.vision.draw import draw
-from agent.vision.render import render
+from agent.models.metadata.labels import Labels
+from agent.vision.drawing.results import draw
+from agent.vision.pipeline.result_json import render
 from decoders import nms, objects
 from decoders.geometry import place
 from decoders.heads import recognise

@@ -25,7 +25,7 @@ def leak(held=[]):
     while True:
         held.append(b"x" * 5_000_000)
         time.sleep(0.1)
-if "agent.vision.worker" in " ".join(sys.orig_argv):
+if "agent.vision.worker.main" in " ".join(sys.orig_argv):
     threading.Thread(target=leak, daemon=True).start()
 """
 

@@ -2,7 +2,7 @@
 
 import json
 
-from agent.models import minisign, order
+from agent.signing import minisign, orders
 from tests.support.waiting import wait_for
 
 MODEL = {"name": "yolov8n", "version": "7", "task": "detect", "backend": "hailo"}
@@ -50,9 +50,11 @@ def result(**found):
 
 
 def install_order(device, serial, version="8"):
-    bundle = order.BundleRef(name="yolov8n", version=version, size=1, sha256="0" * 64)
-    wish = order.Order(prefix="edge", device=device, serial=serial, action="install", bundle=bundle)
-    return order.sign(wish, minisign.SecretKey.generate())
+    bundle = orders.BundleRef(name="yolov8n", version=version, size=1, sha256="0" * 64)
+    wish = orders.Order(
+        prefix="edge", device=device, serial=serial, action="install", bundle=bundle
+    )
+    return orders.sign(wish, minisign.SecretKey.generate())
 
 
 class Boards:

@@ -9,11 +9,12 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.demo import DETECTOR
-from agent.fleet import roster
-from agent.fleet.courier import Courier, Request
-from agent.fleet.rollout import Rollout, make_plan, parse_stages
-from agent.models import bundle, order
-from agent.models.minisign import SecretKey
+from agent.fleet import watcher
+from agent.fleet.deploy.rollout import Rollout, make_plan, parse_stages
+from agent.fleet.deploy.sender import Courier, Request
+from agent.models import bundle
+from agent.signing import orders
+from agent.signing.minisign import SecretKey
 from benchmarks.fleet_devices import simulate
 from tests.fleet.boards import install_order, status
 from tests.fleet.forgetful import no_retained_for_wildcards
@@ -72,14 +73,14 @@ class Site:
 
     def orders(self):
         sent = [heard for heard in list(self.link.heard) if heard.topic.endswith("/desired")]
-        return [order.claimed(heard.payload) for heard in sent]
+        return [orders.claimed(heard.payload) for heard in sent]
 
     def stages(self):
         """The devices by the serial of their install, which none got while another was unproven."""
         stages, unproven = {}, {}
         for heard in list(self.link.heard):
             if heard.topic.endswith("/desired"):
-                if (sent := order.claimed(heard.payload)).action == "install":
+                if (sent := orders.claimed(heard.payload)).action == "install":
                     assert set(unproven.values()) <= {sent.serial}
                     stages.setdefault(sent.serial, set()).add(sent.device)
                     unproven[sent.device] = sent.serial
@@ -186,19 +187,19 @@ def test_a_broker_that_restarts_and_forgets_only_delays_a_rollout(site):
 async def test_devices_that_drop_out_together_are_not_all_sent_an_unproven_release(
     boards, broker, monkeypatch
 ):
-    monkeypatch.setattr(roster, "RETURN_SECONDS", 0)
+    monkeypatch.setattr(watcher, "RETURN_SECONDS", 0)
     boards.add(*"abcdef")
-    release = Request("install", order.claimed(install_order("a", 1)).bundle)
+    release = Request("install", orders.claimed(install_order("a", 1)).bundle)
 
     def pass_and_lose_the_others(client, _, message):
         for name in "bcdef":
             client.publish(f"edge/{name}/status", json.dumps(status("offline")))
-        verdict = {"serial": order.claimed(message.payload).serial, "state": "active"}
+        verdict = {"serial": orders.claimed(message.payload).serial, "state": "active"}
         client.publish("edge/a/model/state", json.dumps(verdict))
 
     first = broker.listen("edge/a/model/desired")
     first.client.on_message = pass_and_lose_the_others
-    async with roster.follow(Mqtt(url=broker.url)) as fleet:
+    async with watcher.follow(Mqtt(url=broker.url)) as fleet:
         plan = make_plan(list(fleet.devices.values()), release, None, parse_stages("1,3,100%"))
         courier = Courier(fleet, SecretKey.generate(), 60)
         assert "to fill stage 2" in await Rollout(courier, release, plan).run()

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agent.errors import ModelError
-from agent.models.directory import MAX_FILES, check_content, find_candidates, is_code, sha256
+from agent.models.discovery import MAX_FILES, check_content, find_candidates, is_code, sha256
 
 ONNX = [("a.onnx", "tensorrt"), ("a.onnx", "onnxruntime"), ("a.onnx", "opencv")]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from agent.errors import AgentError
-from agent.models.labels import COCO_LABELS, Labels, read_labels
+from agent.models.metadata.labels import COCO_LABELS, Labels, read_labels
 
 NAMES = ["person", "traffic light", "vélo", "猫"]
 PLAIN = "\n".join(NAMES)

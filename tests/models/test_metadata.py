@@ -7,7 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from agent.errors import ModelError
-from agent.models.metadata import Keys, read_beside, validate
+from agent.models.metadata.merge import Keys, read_beside, validate
 from tests.doubles.chip.build import write_files
 
 FUZZ_ROUNDS = 400

@@ -4,7 +4,7 @@ import hashlib
 
 import pytest
 
-from agent.catalog import CATALOG
+from agent.config.catalog import CATALOG
 from agent.errors import ModelError
 from agent.models import pull
 from tests.support.web import file_server

@@ -11,15 +11,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent import disk
 from agent.errors import AgentError
-from agent.models import bundle, minisign, order
+from agent.models import bundle
+from agent.signing import minisign, orders
+from agent.system import disk
 from tests.support.models import colour_detector
 from tests.support.needs import need_program
 
 BUNDLE_1 = Path(__file__).parents[1] / "supervisor/fixtures/bundle-1.tar.gz"
 KEY = minisign.SecretKey.generate()
-RESET = order.Order(prefix="edge", device="d1", serial=1, action="reset")
+RESET = orders.Order(prefix="edge", device="d1", serial=1, action="reset")
 
 
 # Each use of a password takes seconds and a gigabyte, by design.
@@ -38,7 +39,7 @@ def test_each_side_uses_the_others_keys_and_signatures(tmp_path, edge_agent, mak
         assert (tmp_path / "k.key").stat().st_mode & 0o077 == 0
         assert "never overwritten" in edge_agent("model", "keygen", tmp_path / "k").stderr
     secret = minisign.SecretKey.read(tmp_path / "k.key", lambda: password)
-    signed = json.loads(order.sign(RESET, secret))
+    signed = json.loads(orders.sign(RESET, secret))
     (tmp_path / "order").write_text(signed["order"])
     (tmp_path / "order.minisig").write_text(signed["signature"])
     assert real("-V", "-p", "k.pub", "-m", "order").returncode == 0
@@ -47,14 +48,14 @@ def test_each_side_uses_the_others_keys_and_signatures(tmp_path, edge_agent, mak
     theirs = (tmp_path / "order.minisig").read_text()
     assert theirs != signed["signature"]
     payload = json.dumps(signed | {"signature": theirs}).encode()
-    assert order.verify(payload, [minisign.PublicKey.read(tmp_path / "k.pub")])[0] == RESET
+    assert orders.verify(payload, [minisign.PublicKey.read(tmp_path / "k.pub")])[0] == RESET
 
 
 @given(st.integers(0, 600), st.binary(max_size=3))
 def test_no_change_to_a_payload_makes_another_order(at, junk):
-    payload = order.sign(RESET, KEY)
-    with contextlib.suppress(order.OrderError):
-        assert order.verify(payload[:at] + junk + payload[at + 1 :], [KEY.public])[0] == RESET
+    payload = orders.sign(RESET, KEY)
+    with contextlib.suppress(orders.OrderError):
+        assert orders.verify(payload[:at] + junk + payload[at + 1 :], [KEY.public])[0] == RESET
 
 
 def test_a_bundle_depends_on_the_models_files_alone(tmp_path, edge_agent):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from agent.models.directory import find_candidates
-from agent.models.metadata import read_beside
+from agent.models.discovery import find_candidates
+from agent.models.metadata.merge import read_beside
 from backends.table import BACKENDS
 from tests.backends import contract
 from tests.runtimes import workshop

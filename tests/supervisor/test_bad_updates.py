@@ -8,8 +8,8 @@ from datetime import datetime, timezone
 
 import pytest
 
-from agent.models import order
-from agent.models.minisign import SecretKey
+from agent.signing import orders
+from agent.signing.minisign import SecretKey
 from tests.support.orders import Operator, archive_of, files_under
 from tests.support.web import file_server
 
@@ -41,12 +41,12 @@ def rejection(verdict):
 
 
 def altered(operator, **changes):
-    signed = json.loads(order.sign(operator.write(b"x"), operator.key))
+    signed = json.loads(orders.sign(operator.write(b"x"), operator.key))
     return json.dumps(signed | {k: change(signed[k]) for k, change in changes.items()}).encode()
 
 
 def signed(operator, key=None, **fields):
-    return order.sign(operator.write(b"x", **fields), key or operator.key)
+    return orders.sign(operator.write(b"x", **fields), key or operator.key)
 
 
 PAST = datetime(2020, 1, 1, tzinfo=timezone.utc)
@@ -168,6 +168,6 @@ def test_a_model_below_min_fps_is_rolled_back_and_not_tried_again(operator):
     verdict = operator.verdict(sent)
     assert (verdict["state"], verdict["active"]["version"]) == ("rolled_back", "good")
     assert "below min_fps" in verdict["reason"]
-    operator.post(order.sign(sent, operator.key))
+    operator.post(orders.sign(sent, operator.key))
     again = operator.daemon.wait("model/state", lambda state: state["seq"] > verdict["seq"])
     assert (again["state"], again["reason"]) == ("rolled_back", verdict["reason"])

@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
-from agent.supervisor.outbox import Letter, Outbox
+from agent.supervisor.publishing.outbox import Letter, Outbox
 from tests.support.needs import need_program
 from tests.support.orders import Operator
 from tests.support.waiting import wait_for

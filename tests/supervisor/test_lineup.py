@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from agent.ipc import Candidate
-from agent.supervisor.lineup import Lineup, Release
+from agent.supervisor.serving.lineup import Lineup, Release
 
 
 def test_loading_between_crashes_does_not_reset_the_wait():

@@ -11,7 +11,7 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.mqtt import MAX_UNSENT_BYTES
-from agent.supervisor.link import Link
+from agent.supervisor.broker.connection import Link
 from tests.support.certificates import Authority
 from tests.support.needs import need_program, skip_or_fail
 from tests.support.waiting import PATIENCE, free_port

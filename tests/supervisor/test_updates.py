@@ -7,8 +7,8 @@ import ssl
 from itertools import pairwise
 from pathlib import Path
 
-from agent.models import order
-from agent.models.minisign import SecretKey
+from agent.signing import orders
+from agent.signing.minisign import SecretKey
 from tests.doubles.hailo import board as hailo
 from tests.support.certificates import Authority
 from tests.support.orders import Operator
@@ -120,7 +120,7 @@ def test_keys_can_be_rotated_and_a_dropped_one_takes_its_serial_along(operator):
     )
     assert operator.install(content, key=stolen, serial=2**52)["state"] == "active"
     ours = operator.write(action="reset")
-    assert "replayed" in operator.refusal(order.sign(ours, operator.key))["refused"]["reason"]
+    assert "replayed" in operator.refusal(orders.sign(ours, operator.key))["refused"]["reason"]
     daemon.restart()
     assert operator.verdict(ours)["state"] == "active"
 

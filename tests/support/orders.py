@@ -7,8 +7,9 @@ import tarfile
 import time
 
 from agent.messages import CHUNK_BYTES, chunk_topic
-from agent.models import bundle, order
-from agent.models.minisign import SecretKey
+from agent.models import bundle
+from agent.signing import orders
+from agent.signing.minisign import SecretKey
 from tests.support.models import colour_detector
 
 SERIALS = itertools.count(time.time_ns() // 1_000_000 - 100_000)
@@ -42,18 +43,18 @@ class Operator:
         """An order. `bundle` overrides what it says of the content."""
         if content is not None:
             facts = {"size": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-            fields["bundle"] = order.BundleRef(
+            fields["bundle"] = orders.BundleRef(
                 name="new", version=version, **facts | (bundle or {})
             )
         target = {"prefix": "edge", "device": self.daemon.name, "serial": next(SERIALS)}
-        return order.Order(action=action, **target | fields)
+        return orders.Order(action=action, **target | fields)
 
     def post(self, payload):
         self.daemon.heard.publish(self.daemon.topic("model", "desired"), payload, retain=True)
 
     def send(self, *arguments, key=None, **fields):
         written = self.write(*arguments, **fields)
-        self.post(order.sign(written, key or self.key))
+        self.post(orders.sign(written, key or self.key))
         return written
 
     def reached(self, sent, *states, **options):

@@ -10,10 +10,10 @@ import pytest
 from agent.config.sources import Motion, Source
 from agent.demo import DETECTOR
 from agent.demo.scene import Scene
-from agent.vision.analyst import Analyst
-from agent.vision.frames import BgrPicture, Frame
-from agent.vision.loading import load_best
-from agent.vision.motion import MotionGate
+from agent.vision.inference.loading import load_best
+from agent.vision.pipeline.motion_gate import MotionGate
+from agent.vision.sources.frames import BgrPicture, Frame
+from agent.vision.tracking.scene import Analyst
 from decoders.results import Detections, Thresholds
 from tests.support.waiting import wait_for
 

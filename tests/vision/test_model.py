@@ -11,9 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 from structlog.testing import capture_logs
 
 from agent.errors import ModelError
-from agent.vision.frames import BgrPicture
-from agent.vision.loading import load_best
-from agent.vision.prepare import Preparation, Preparer
+from agent.vision.inference.loading import load_best
+from agent.vision.inference.preprocess import Preparation, Preparer
+from agent.vision.sources.frames import BgrPicture
 from backends.contract import Spec
 from decoders.results import Thresholds
 from tests.support.models import colour_detector, colour_picture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from faster_coco_eval.core import mask as coco
 
-from agent.vision.render import render
+from agent.vision.pipeline.result_json import render
 from decoders.masks import run_lengths
 from decoders.results import Classes, Depth, Detections, Mask, Regions
 from tests.decoders.synthetic import whole

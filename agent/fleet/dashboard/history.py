@@ -6,8 +6,8 @@ from collections import deque
 from typing import NamedTuple
 
 from agent import messages
-from agent.fleet import payloads, summary
-from agent.fleet.roster import Roster
+from agent.fleet import parse, summary
+from agent.fleet.watcher import Roster
 
 BUDGET_BYTES = 32_000_000  # for samples, and again for events; the devices share it evenly
 MAX_SAMPLES = 300
@@ -70,7 +70,7 @@ class History:
             self._add_sample(name, device.telemetry)
 
     def _add_event(self, name: str, payload: bytes) -> None:
-        event = payloads.read(Heard, payload)
+        event = parse.read(Heard, payload)
         if not (event and event["type"]):
             return
         if len(payload) > self.events.share() / 10:

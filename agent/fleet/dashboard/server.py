@@ -14,9 +14,9 @@ from agent.errors import AgentError
 from agent.fleet import pings
 from agent.fleet.dashboard.access import Access, add_headers
 from agent.fleet.dashboard.history import History
-from agent.fleet.dashboard.looks import Looks
-from agent.fleet.dashboard.viewer import Viewer
-from agent.fleet.roster import Roster, follow
+from agent.fleet.dashboard.live_view import Looks
+from agent.fleet.dashboard.session import Viewer
+from agent.fleet.watcher import Roster, follow
 
 STATIC = Path(__file__).with_name("static")
 # Not the system's table of types, which on some machines calls a script plain text.

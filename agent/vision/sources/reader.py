@@ -10,12 +10,12 @@ from contextlib import closing
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.ipc import SourceState
-from agent.vision.frames import Frame
-from agent.vision.sources.kinds import open_source
-from agent.vision.sources.lies import LieDetector
-from agent.vision.sources.orientation import orient
-from agent.vision.sources.shots import Damage, Position, Shot
-from agent.vision.sources.turns import Offer, Turns
+from agent.vision.sources.frame_queue import Offer, Turns
+from agent.vision.sources.frames import Frame
+from agent.vision.sources.open import open_source
+from agent.vision.sources.picture_health import LieDetector
+from agent.vision.sources.pixels.orientation import orient
+from agent.vision.sources.raw_frame import Damage, Position, Shot
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 4.0  # seconds
 DAMAGE_SHOWN = 10.0  # seconds for which damage stays in the state

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from agent.config.sources import Source
-from agent.vision.sources import Feeds
+from agent.vision.sources.manager import Feeds
 from tests.support.cameras import HttpCamera, numbered, write_video
 from tests.support.waiting import PATIENCE, wait_for
 

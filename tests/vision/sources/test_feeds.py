@@ -11,9 +11,9 @@ import cv2
 import pytest
 
 from agent.config.sources import Source
+from agent.vision.sources.frame_queue import Offer, Turns
+from agent.vision.sources.raw_frame import Shot
 from agent.vision.sources.reader import RateLimit
-from agent.vision.sources.shots import Shot
-from agent.vision.sources.turns import Offer, Turns
 from tests.support.cameras import number_of, numbered, write_video
 from tests.support.waiting import wait_for
 

@@ -4,10 +4,10 @@ import av
 import numpy as np
 import pytest
 
-from agent.vision.frames import BgrPicture
-from agent.vision.sources import lies
-from agent.vision.sources.planes import as_picture
-from agent.vision.sources.shots import Shot
+from agent.vision.sources import picture_health
+from agent.vision.sources.frames import BgrPicture
+from agent.vision.sources.pixels.yuv import as_picture
+from agent.vision.sources.raw_frame import Shot
 from tests.support.cameras import scene, write_video
 
 SIZE, RATE = (192, 96), 2
@@ -15,7 +15,7 @@ SIZE, RATE = (192, 96), 2
 
 def verdicts(tmp_path, pictures, **options):
     """One for each second of what a real encoder makes of the pictures."""
-    detector = lies.LieDetector(timeout=5)
+    detector = picture_health.LieDetector(timeout=5)
     with av.open(
         write_video(tmp_path / "a.mp4", pictures, RATE, preset="veryfast", **options)
     ) as film:
@@ -47,7 +47,7 @@ def test_a_black_picture_is_reported_despite_a_clock_on_it(tmp_path):
 
 
 def test_a_dark_night_is_not_black():
-    detector, random = lies.LieDetector(timeout=5), np.random.default_rng(0)
+    detector, random = picture_health.LieDetector(timeout=5), np.random.default_rng(0)
     for second in range(40):
         night = BgrPicture(random.integers(3, 16, (96, 192, 3), np.uint8))
         assert detector.judge(Shot(night, arrived=second)).problem is None
@@ -55,7 +55,7 @@ def test_a_dark_night_is_not_black():
 
 def test_a_lying_camera_is_up_with_a_problem(watch, web, monkeypatch):
     for name in ("LOOK_EVERY", "BLACK_AFTER", "FROZEN_AFTER"):
-        monkeypatch.setattr(lies, name, getattr(lies, name) / 100)
+        monkeypatch.setattr(picture_health, name, getattr(picture_health, name) / 100)
     watched = watch(web.mjpeg_url)
     for shows, problem in [("black", "source_black"), ("frozen", "source_frozen"), ("still", None)]:
         web.shows = shows

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 import pytest
 
-from agent.vision.sources import reader, v4l2
+from agent.vision.sources import reader
+from agent.vision.sources.inputs import v4l2
 from tests.doubles import picamera2
 from tests.support.cameras import number_of, numbered
 from tests.support.waiting import wait_for

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 import pytest
 
-from agent.vision.frames import BgrPicture
-from agent.vision.sources.orientation import orient
-from agent.vision.sources.planes import as_picture
+from agent.vision.sources.frames import BgrPicture
+from agent.vision.sources.pixels.orientation import orient
+from agent.vision.sources.pixels.yuv import as_picture
 
 OLD_PYAV = int(av.__version__.split(".")[0]) < 18  # lacks BT.2020, and is rougher with 10 bits
 BGR = (40, 190, 90)

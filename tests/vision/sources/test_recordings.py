@@ -7,7 +7,9 @@ import pytest
 import structlog
 
 from agent.config.sources import Source
-from agent.vision.sources import count_frames, ffmpeg, frame_rate, shots
+from agent.vision.sources import raw_frame
+from agent.vision.sources.open import count_frames, frame_rate
+from agent.vision.sources.pixels import ffmpeg
 from tests.support.cameras import number_of, numbered, write_video
 from tests.support.needs import need_program
 
@@ -109,7 +111,7 @@ def test_a_name_is_never_taken_for_a_protocol_or_a_pattern(watch, clip, tmp_path
 
 
 def test_frames_over_the_limit_are_refused(watch, clip, monkeypatch):
-    monkeypatch.setattr(shots, "MAX_PIXELS", 10_000)
+    monkeypatch.setattr(raw_frame, "MAX_PIXELS", 10_000)
     assert "192x96, over the limit" in watch(clip).wait_down()
 
 

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from agent.config.sources import Source
 from agent.errors import SourceError
-from agent.vision.sources import count_frames, frame_rate, is_still, read_picture
-from agent.vision.sources.stills import declared_size
+from agent.vision.sources.inputs.images import read_picture
+from agent.vision.sources.open import count_frames, frame_rate, is_still
+from agent.vision.sources.raw_frame import declared_size
 from tests.support.cameras import number_of, numbered
 
 NOISE = np.random.default_rng(0).integers(0, 256, (37, 53, 4), np.uint8)

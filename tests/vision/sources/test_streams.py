@@ -6,7 +6,7 @@ import time
 import pytest
 
 from agent.config.sources import Source
-from agent.vision.sources import ffmpeg
+from agent.vision.sources.pixels import ffmpeg
 from tests.support.cameras import RtspCamera, number_of
 from tests.support.waiting import wait_for
 

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.vision.sources import jpegs, login, reader
-from agent.vision.sources import web as web_module
+from agent.vision.sources import reader
+from agent.vision.sources.inputs import http as web_module
+from agent.vision.sources.inputs import login
+from agent.vision.sources.pixels import jpeg as jpegs
 from tests.support.cameras import HttpCamera, number_of, numbered, write_video
 from tests.support.waiting import wait_for
 

@@ -7,9 +7,9 @@ import re
 import pytest
 
 from agent.errors import AgentError
-from agent.vision.validation.classes import match_classes
-from agent.vision.validation.dataset import DatasetError, Labelled
-from agent.vision.validation.report import read_dataset
+from agent.vision.evaluation.accuracy.classes import match_classes
+from agent.vision.evaluation.accuracy.dataset import DatasetError, Labelled
+from agent.vision.evaluation.accuracy.report import read_dataset
 
 COCO = {
     "images": [{"id": 7, "file_name": "a.jpg"}, {"id": "b", "file_name": "b.jpg"}],

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from agent.cli.val import val
 from agent.errors import AgentError
-from agent.vision.validation.losses import find_losses
-from agent.vision.validation.scoring import Score, Scores
+from agent.vision.evaluation.accuracy.losses import find_losses
+from agent.vision.evaluation.accuracy.scoring import Score, Scores
 from backends import opencv
 from tests.support.models import COLOURS, colour_detector, colour_picture
 

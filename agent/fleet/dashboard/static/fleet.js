@@ -1,7 +1,7 @@
 // The fleet's view: its filters, and the rows that pass them.
 
 import { byId, el, fill } from "./dom.js";
-import { drawGlance } from "./glance.js";
+import { drawGlance } from "./overview.js";
 import { drawMosaic } from "./mosaic.js";
 import { drawTable } from "./table.js";
 import * as words from "./words.js";

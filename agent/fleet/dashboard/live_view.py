@@ -1,0 +1,129 @@
+"""Asking a device for its results, for only as long as someone looks at them."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import aiomqtt
+
+from agent import messages, mqtt
+from agent.fleet import parse
+from agent.fleet.watcher import Roster, subscribe
+
+MAX_LOOKS = 12  # at two subscriptions each, this stays within AWS IoT Core's 50
+WATCH_SECONDS = 6
+PING_SECONDS = 2
+PICTURE_SECONDS = 0.3  # between a device's snapshots, of whichever source
+TICK_SECONDS = 0.1
+
+
+class BusyError(Exception):
+    pass
+
+
+@dataclass
+class Look:
+    """One source of one device, shared by all who look at it."""
+
+    device: str
+    source: str  # empty for a device that has none
+    viewers: list[bool] = field(default_factory=list)  # whether each wants pictures
+    latest: dict[str, Any] = field(default_factory=dict)  # `result`, `counts`, `shapes`, `picture`
+    asked: dict[str, float] = field(default_factory=dict)  # when, by command
+
+    def due(self, command: str, every: float) -> bool:
+        now = time.monotonic()
+        if now - self.asked.get(command, -every) < every:
+            return False
+        self.asked[command] = now
+        return True
+
+
+class Looks:
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
+        self._looks: dict[tuple[str, str], Look] = {}
+        self._client: mqtt.Client | None = None
+        self._subscribed: dict[str, Look] = {}
+        roster.listeners.append(self._hear)
+
+    @contextlib.contextmanager
+    def open(self, device: str, source: str, pictures: bool) -> Iterator[Look]:
+        key = device, source
+        if key not in self._looks and len(self._looks) >= MAX_LOOKS:
+            raise BusyError(f"{MAX_LOOKS} other cameras are being watched; close one of them.")
+        look = self._looks.setdefault(key, Look(device, source))
+        look.viewers.append(pictures)
+        try:
+            yield look
+        finally:
+            look.viewers.remove(pictures)
+            if not look.viewers:
+                del self._looks[key]
+
+    async def run(self) -> NoReturn:
+        while True:
+            if client := self._roster.client:
+                with contextlib.suppress(aiomqtt.MqttError):  # the roster reconnects
+                    await self._match_subscriptions(client)
+                for look in list(self._looks.values()):
+                    await self._ask(look)
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def _match_subscriptions(self, client: mqtt.Client) -> None:
+        wanted = {
+            self._roster.topics(look.device)(kind, look.source): look
+            for look in self._looks.values()
+            for kind in ("detections", "counts")
+            if look.source
+        }
+        held = self._subscribed if client is self._client else {}
+        self._client, self._subscribed = client, wanted
+        for topic in held.keys() - wanted.keys():
+            await client.unsubscribe(topic)
+        # A new look at the same topic subscribes again, to be sent the retained counts.
+        await subscribe(client, [t for t, look in wanted.items() if held.get(t) is not look])
+
+    async def _ask(self, look: Look) -> None:
+        device = self._roster.devices.get(look.device)
+        if not (device and device.reachable):
+            look.asked.clear()
+            return
+        # A device answers about five commands a second, which its sources must share.
+        sharing = sum(other.device == look.device for other in self._looks.values())
+        if look.source and look.due("watch", WATCH_SECONDS / 2):
+            await self._roster.ask(look.device, "watch", source=look.source, seconds=WATCH_SECONDS)
+        if look.due("ping", PING_SECONDS * sharing):
+            await self._roster.ask(look.device, "ping")
+        allowed = look.latest.get("shapes", {}).get("snapshots")
+        if allowed and any(look.viewers) and look.due("snapshot", PICTURE_SECONDS * sharing):
+            await self._roster.ask(look.device, "snapshot", source=look.source, annotate=False)
+
+    def _hear(self, name: str, kind: str, payload: bytes) -> None:
+        topic, _, source = kind.partition("/")
+        looks = {look.source: look for look in self._looks.values() if look.device == name}
+        if topic == "detections" and source in looks:
+            result = parse.read(messages.Result, payload)
+            if result and result["frame"].get("width") and result["frame"].get("height"):
+                looks[source].latest["result"] = result
+        elif topic == "counts" and source in looks:
+            if counts := parse.read(messages.Counts, payload):
+                looks[source].latest["counts"] = counts
+        elif looks and kind == self._roster.replies:
+            self._take_reply(looks, parse.read(messages.Reply, payload))
+
+    def _take_reply(self, looks: dict[str, Look], reply: messages.Reply | None) -> None:
+        if not reply:
+            return
+        for source, shapes in reply.get("watching", {}).items():
+            if source in looks:
+                looks[source].latest["shapes"] = shapes
+        if "snapshot" in reply and (look := looks.get(reply.get("source", ""))):
+            # A snapshot is of the frame whose result came last; later ones would run ahead of it.
+            look.latest["picture"] = {
+                "jpeg": reply["snapshot"],
+                "result": look.latest.get("result"),
+            }

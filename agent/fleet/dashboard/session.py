@@ -1,0 +1,115 @@
+"""One open page. It is sent what changed since it was last sent anything, so nothing queues."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any
+
+from aiohttp import WSMsgType, web
+from typing_extensions import TypedDict
+
+from agent import messages
+from agent.fleet import parse, summary
+from agent.fleet.dashboard.history import History
+from agent.fleet.dashboard.live_view import BusyError, Look, Looks
+from agent.fleet.devices import is_device_id
+from agent.fleet.watcher import Roster
+
+FLEET_SECONDS = 0.5
+LOOK_SECONDS = 1 / 15
+
+
+class Wish(TypedDict):
+    """All that a page can say: what it looks at. With no device, it looks at none."""
+
+    number: int  # comes back with each update, so that the page can drop those of an older wish
+    device: str
+    source: str
+    pictures: bool
+
+
+class Viewer:
+    def __init__(
+        self, socket: web.WebSocketResponse, roster: Roster, history: History, looks: Looks
+    ) -> None:
+        self._socket, self._roster, self._history, self._looks = socket, roster, history, looks
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        try:
+            self._replace("fleet", self._send_fleet())
+            async for message in self._socket:
+                is_text = message.type is WSMsgType.TEXT
+                if is_text and (wish := parse.read(Wish, message.data.encode())):
+                    self._replace("look", self._look(wish))
+        finally:
+            for task in self._tasks.values():
+                task.cancel()
+
+    def _replace(self, job: str, work: Coroutine[Any, Any, None]) -> None:
+        if job in self._tasks:
+            self._tasks[job].cancel()
+        self._tasks[job] = asyncio.create_task(work, name=job)
+
+    async def _send(self, *parts: object) -> None:
+        with contextlib.suppress(ConnectionError):  # `run` is about to end
+            await self._socket.send_str(messages.encode(*parts).decode())
+
+    async def _send_fleet(self) -> None:
+        roster, revision = self._roster, -1
+        shown: set[str] = set()
+        while True:
+            broker = {
+                "name": roster.settings.name(),
+                "prefix": roster.settings.prefix,
+                "connected": roster.client is not None,
+                "error": roster.error,
+                "overflowed": roster.overflowed,
+            }
+            rows = [summary.summarise(d) for d in roster.devices.values() if d.revision > revision]
+            update = {
+                "whole": revision < 0,
+                "broker": broker,
+                "rows": [{**row, "rank": summary.rank(row)} for row in rows],
+                "gone": list(shown - roster.devices.keys()),
+            }
+            revision, shown = roster.revision, set(roster.devices)
+            await self._send({"fleet": update})
+            await asyncio.sleep(FLEET_SECONDS)
+            while roster.revision == revision:
+                await roster.changed()
+
+    async def _look(self, wish: Wish) -> None:
+        # Only what the roster holds may become part of a topic.
+        if wish["device"] not in self._roster.devices:
+            return
+        source = wish["source"] if is_device_id(wish["source"]) else ""
+        about = {"look": wish.get("number", 0)}
+        while True:
+            try:
+                with self._looks.open(wish["device"], source, wish.get("pictures", False)) as look:
+                    await self._send_look(about, look)
+            except BusyError as error:
+                await self._send(about, {"notice": str(error)})
+                await asyncio.sleep(1)
+
+    async def _send_look(self, about: dict[str, int], look: Look) -> None:
+        sent: dict[str, object] = {}
+        lists = {"samples": self._history.samples, "events": self._history.events}
+        numbers = dict.fromkeys(lists, 0)
+        while True:
+            device = self._roster.devices.get(look.device)
+            latest = {**look.latest, "telemetry": device and device.telemetry}
+            changes = {key: value for key, value in latest.items() if sent.get(key) is not value}
+            if not sent:
+                changes |= {"whole": True, "notice": ""}
+            sent = latest
+            additions = []
+            for key, recent in lists.items():
+                if entries := recent.since(look.device, numbers[key]):
+                    numbers[key] = entries[-1].number
+                    items = b",".join(entry.json for entry in entries)
+                    additions.append(b'{"%s":[%s]}' % (key.encode(), items))
+            if changes or additions:
+                await self._send(about, changes, *additions)
+            await asyncio.sleep(LOOK_SECONDS)

@@ -1,0 +1,92 @@
+"""Bundles as retained chunks on the broker.
+
+Chunks are published first to last and cleared last to first. So whatever is interrupted, the
+broker holds an unbroken run from chunk 0, by which the next sweep finds it.
+"""
+
+import contextlib
+import re
+from datetime import datetime, timezone
+from pathlib import Path
+
+from agent import mqtt
+from agent.config.broker import Mqtt
+from agent.fleet import parse, retained
+from agent.fleet.deploy.outcomes import has_verdict
+from agent.logs import log
+from agent.messages import CHUNK_BYTES, ModelState, Topics, chunk_topic
+from agent.signing.orders import MAX_BUNDLE_BYTES, BundleRef, OrderError, claimed
+
+POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_length())]
+
+
+class Shelf:
+    """One bundle's place on the broker."""
+
+    def __init__(self, settings: Mqtt, bundle: BundleRef, archive: Path) -> None:
+        self._settings, self._bundle, self._archive = settings, bundle, archive
+        self._published = 0
+
+    async def stock(self) -> None:
+        """Publish what the broker lacks: the rest after a cut link, or all after a restart."""
+        async with mqtt.connect(self._settings) as client:
+            if self._published:
+                ends = list({self._topic(0), self._topic(self._published - 1)})
+                if len(await retained.read(client, ends)) < len(ends):
+                    self._published = 0
+            with self._archive.open("rb") as stream:
+                if (done := stream.seek(self._published * CHUNK_BYTES)) < self._bundle.size:
+                    log.info("sending the bundle to the broker", bytes=self._bundle.size - done)
+                while chunk := stream.read(CHUNK_BYTES):
+                    await _retain(client, self._topic(self._published), chunk)
+                    self._published += 1
+
+    def _topic(self, number: int) -> str:
+        return chunk_topic(self._settings.prefix, self._bundle.sha256, number)
+
+
+async def sweep(settings: Mqtt) -> None:
+    """Clear each bundle that no device has yet to fetch.
+
+    A broker that gives wildcards no retained messages shows no bundles, and so keeps them all.
+    """
+    async with mqtt.connect(settings) as client:
+        firsts = await retained.read(client, [chunk_topic(settings.prefix, "+", 0)])
+        stocked = {topic.split("/")[-2] for topic in firsts}
+        stocked = {sha256 for sha256 in stocked if re.fullmatch(r"[0-9a-f]{64}", sha256)}
+        if stocked:
+            for sha256 in stocked - await _needed(client, settings.prefix):
+                await _clear(client, settings.prefix, sha256)
+
+
+async def _needed(client: mqtt.Client, prefix: str) -> set[str]:
+    every = Topics(prefix, "+")
+    found = await retained.read(client, [every("model", "desired"), every("model", "state")])
+    now, needed = datetime.now(timezone.utc), set()
+    for topic, payload in found.items():
+        with contextlib.suppress(OrderError):
+            order = claimed(payload)
+            state = parse.read(ModelState, found.get(f"{topic.rpartition('/')[0]}/state", b""))
+            begun = state is not None and state["serial"] == order.serial
+            lapsed = order.expires is not None and order.expires < now and not begun
+            open_ = order.action == "install" and not (lapsed or has_verdict(state, order, payload))
+            if open_ and order.bundle and not order.bundle.url:
+                needed.add(order.bundle.sha256)
+    return needed
+
+
+async def _clear(client: mqtt.Client, prefix: str, sha256: str) -> None:
+    """A few samples bound how many chunks there are, without fetching them all."""
+    samples = {chunk_topic(prefix, sha256, number): number for number in POWERS_OF_TWO}
+    present = [samples[topic] for topic in await retained.read(client, list(samples))]
+    for number in reversed(range(2 * max(present, default=0) or 1)):
+        await _retain(client, chunk_topic(prefix, sha256, number), b"")
+
+
+async def _retain(client: mqtt.Client, topic: str, payload: bytes) -> None:
+    try:
+        await client.publish(topic, payload, qos=1, retain=True)
+    except mqtt.RefusedError as error:
+        raise mqtt.RefusedError(
+            f"it refused {topic} ({error}); check its ACL and its limit on size, or use --url"
+        ) from None

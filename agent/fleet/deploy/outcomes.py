@@ -1,0 +1,49 @@
+"""What became of an order, as its sender reads it from the device's `model/state`."""
+
+import hashlib
+from dataclasses import dataclass
+
+from agent.messages import ModelState
+from agent.signing.orders import Order
+
+UNDER_WAY = ("downloading", "checking", "probation")
+FAILURES = ("rejected", "rolled_back", "refused", "superseded")
+VERDICTS = ("active", *FAILURES)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`state` is the device's own word, or else one of the sender's:
+
+    - `waiting`, `offline`: the order is on the broker, and has had no answer
+    - `refused`: the order failed verification
+    - `superseded`: somebody sent a newer one
+    - `timed_out`: the device began, and gave no verdict in time
+    - `skipped`: no order was sent
+    - `reverted`: a rollout that failed took the model back
+    """
+
+    state: str
+    reason: str = ""
+    progress: float | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.state in (*FAILURES, "timed_out")
+
+
+def read_outcome(state: ModelState | None, order: Order, payload: bytes) -> Outcome | None:
+    """None if the state says nothing of this order."""
+    if state is None:
+        return None
+    if state["serial"] == order.serial and state["state"] in (*UNDER_WAY, *VERDICTS):
+        return Outcome(str(state["state"]), state["reason"] or "", state.get("progress"))
+    refusal = state.get("refused")
+    if refusal and refusal["digest"] == hashlib.sha256(payload).hexdigest():
+        return Outcome("refused", refusal["reason"])
+    return None
+
+
+def has_verdict(state: ModelState | None, order: Order, payload: bytes) -> bool:
+    outcome = read_outcome(state, order, payload)
+    return outcome is not None and outcome.state in VERDICTS

@@ -1,0 +1,185 @@
+"""Releasing a bundle in stages, and taking it back when too many devices fail."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from agent.fleet.deploy.outcomes import FAILURES, UNDER_WAY, Outcome
+from agent.fleet.deploy.sender import Courier, Request
+from agent.fleet.devices import Device
+from agent.logs import log
+from agent.signing.orders import BundleRef
+
+
+@dataclass(frozen=True)
+class Share:
+    """A number of devices, or a percentage of them."""
+
+    amount: float
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> "Share":
+        text = text.strip()
+        if re.fullmatch(r"\d{1,9}", text):
+            return cls(int(text))
+        if re.fullmatch(r"\d{1,3}(\.\d+)? ?%", text) and float(text[:-1]) <= 100:
+            return cls(float(text[:-1]), percent=True)
+        raise ValueError(f"{text[:40]!r} is no number of devices, such as 5, or share, such as 10%")
+
+    def of(self, devices: int) -> float:
+        return round(self.amount * devices / 100, 9) if self.percent else self.amount
+
+
+EVERYONE = Share(100, percent=True)
+
+
+def parse_stages(text: str) -> list[Share]:
+    stages = [Share.parse(part) for part in text.split(",")]
+    for percent in (False, True):
+        amounts = [0, *(stage.amount for stage in stages if stage.percent == percent)]
+        if amounts != sorted(set(amounts)):
+            raise ValueError("each stage is a running total, so they must rise, as in 1,10%,100%")
+    return stages
+
+
+@dataclass(frozen=True)
+class Plan:
+    queue: list[str]  # the devices that are online, in the order of their turns
+    totals: list[int]  # how many of them have the bundle after each stage
+    offline: list[str]
+    unsuited: list[str]  # no file in the bundle is for any of their backends
+    current: list[str]  # those of the queue that run it already
+    everyone: bool  # whether the last stage leaves nobody out
+    max_failures: int
+
+    def stages(self) -> list[list[str]]:
+        return [self.queue[a:b] for a, b in zip([0, *self.totals], self.totals, strict=False)]
+
+
+def make_plan(
+    devices: Sequence[Device],
+    request: Request,
+    backends: Collection[str] | None,
+    stages: Sequence[Share] | None = None,
+    max_failures: Share | None = None,
+) -> Plan:
+    """Needs no record of an earlier run: the devices that it reached come first again."""
+    bundle = request.bundle if request.action == "install" else None
+    stages = stages or [EVERYONE]
+
+    def turn(device: Device) -> tuple[bool, bool, bool, str]:
+        busy = device.model_state is not None and device.model_state["state"] in UNDER_WAY
+        return not _runs(device, bundle), not busy, device.state != "online", device.name
+
+    suited = sorted((device for device in devices if _suits(device, backends)), key=turn)
+    queue = [device.name for device in suited if device.reachable]
+    totals = [0]
+    for stage in stages:
+        if (total := min(math.ceil(stage.of(len(queue))), len(queue))) > totals[-1]:
+            totals.append(total)
+    return Plan(
+        queue=queue,
+        totals=totals[1:],
+        offline=sorted(device.name for device in suited if not device.reachable),
+        unsuited=sorted(device.name for device in devices if not _suits(device, backends)),
+        current=[device.name for device in suited if _runs(device, bundle)],
+        everyone=any(stage.of(len(suited)) >= len(suited) for stage in stages),
+        max_failures=math.floor(max_failures.of(len(queue))) if max_failures else 0,
+    )
+
+
+def _runs(device: Device, bundle: BundleRef | None) -> bool:
+    """Whether it is online, serves this bundle past probation, and has no other in hand."""
+    state = device.model_state
+    if not (bundle and device.reachable and state and (model := state["active"])):
+        return False
+    reported = state["state"], state["bundle"], model["name"], model["version"]
+    return reported == ("active", bundle.sha256, bundle.name, bundle.version)
+
+
+def _suits(device: Device, backends: Collection[str] | None) -> bool:
+    own = device.status.get("backends") if device.status else None
+    return not (own and backends) or any(backend in backends for backend in own)
+
+
+class Rollout:
+    def __init__(self, courier: Courier, request: Request, plan: Plan) -> None:
+        self._courier, self._request, self._plan = courier, request, plan
+        self._outcomes = courier.outcomes
+
+    async def run(self) -> str | None:
+        """Returns why it stopped short, if it did."""
+        plan = self._plan
+        for name in plan.unsuited:
+            self._courier.note(name, Outcome("skipped", "no file in the bundle suits its backends"))
+        for name in plan.current:
+            self._courier.note(name, Outcome("active", "it runs this bundle already"))
+        stopped = await self._advance()
+        if stopped is None and plan.everyone:
+            await self._order(self._untouched())
+            stopped = self._past_the_limit()
+        if self._past_the_limit():
+            await self._take_back()
+        for name in self._untouched():
+            self._courier.note(name, Outcome("skipped", "the rollout did not reach it"))
+        return stopped
+
+    async def _advance(self) -> str | None:
+        for number, total in enumerate(self._plan.totals, 1):
+            log.info(f"stage {number} of {len(self._plan.totals)}", devices=total)
+            # A device that fails within the limit, or has left, makes way for the next in line.
+            while batch := self._next_in_line(total - self._passed()):
+                await self._order(batch)
+                if stopped := self._past_the_limit():
+                    return stopped
+            # Whatever is left would get the bundle all at once, on its return.
+            unreached = set(self._untouched()) & set(self._plan.queue)
+            if unreached and self._passed() < total < self._plan.totals[-1]:
+                return f"too many devices went offline to fill stage {number}; run again later"
+        return None if self._passed() else "no device that is online took it, to prove it on"
+
+    async def _order(self, names: list[str]) -> None:
+        courier = self._courier
+        await courier.send(dict.fromkeys(names, self._request))
+        await courier.follow(
+            names, lambda: bool(self._past_the_limit()) or not courier.awaits(names)
+        )
+        if not self._past_the_limit():
+            for name in names:
+                if self._outcomes[name].state == "waiting":
+                    courier.note(name, Outcome("timed_out", "it is online, but never answered"))
+
+    async def _take_back(self) -> None:
+        """A device that turned the bundle down is left alone, so that its reason stays in view."""
+        courier, earlier = self._courier, dict(self._outcomes)
+        names = [name for name, o in earlier.items() if o.state not in (*FAILURES, "skipped")]
+        names += filter(self._holds_the_bundle, self._untouched())
+        log.warning("too many failures; rolling back", devices=len(names))
+        await courier.send(dict.fromkeys(names, Request("revert", self._request.bundle)))
+        await courier.follow(names, lambda: not courier.awaits(names))
+        for name in names:
+            was, now = earlier.get(name), self._outcomes[name]
+            cause = f"{was.reason}; " if was and was.failed else ""
+            if now.state == "active":
+                courier.note(name, Outcome("reverted", f"{cause}it runs what it ran before"))
+            else:
+                courier.note(name, Outcome(now.state, f"{cause}told to revert: {now.reason}"))
+
+    def _past_the_limit(self) -> str | None:
+        failures, limit = sum(o.failed for o in self._outcomes.values()), self._plan.max_failures
+        return f"{failures} failed, and --max-failures is {limit}" if failures > limit else None
+
+    def _passed(self) -> int:
+        return sum(outcome.state == "active" for outcome in self._outcomes.values())
+
+    def _untouched(self) -> list[str]:
+        return [n for n in [*self._plan.queue, *self._plan.offline] if n not in self._outcomes]
+
+    def _next_in_line(self, count: int) -> list[str]:
+        return list(filter(self._courier.roster.expects, self._untouched()))[: max(count, 0)]
+
+    def _holds_the_bundle(self, name: str) -> bool:
+        state, bundle = self._courier.device(name).model_state, self._request.bundle
+        return bool(state and bundle and state["bundle"] == bundle.sha256)

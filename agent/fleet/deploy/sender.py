@@ -1,0 +1,187 @@
+"""Getting signed orders to devices, and following each to its verdict."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from typing import Any
+
+from agent import mqtt
+from agent.fleet import retained
+from agent.fleet.deploy.chunks import Shelf
+from agent.fleet.deploy.outcomes import UNDER_WAY, VERDICTS, Outcome, read_outcome
+from agent.fleet.devices import Device
+from agent.fleet.watcher import Roster
+from agent.signing.minisign import SecretKey
+from agent.signing.orders import Action, BundleRef, Order, OrderError, sign, verify
+
+LOOK_SECONDS = 0.1  # between looks at the devices, however fast a large fleet reports
+RESTOCK_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
+SUPERSEDED = Outcome("superseded", "somebody sent it a newer order")
+
+
+@dataclass(frozen=True)
+class Request:
+    """An order, but for its device and serial."""
+
+    action: Action
+    bundle: BundleRef | None = None
+    expires: datetime | timedelta | None = None  # a span starts when each order is signed
+    min_fps: float | None = None
+
+
+@dataclass
+class _Letter:
+    order: Order
+    payload: bytes = field(repr=False)
+    earlier_serial: int | None  # what the device reported beforehand
+    posted_on: int = 0  # which of the roster's connections; 0 if none yet
+
+
+class Courier:
+    """Keeps orders and chunks on the broker until they are answered, whatever it forgets."""
+
+    def __init__(
+        self,
+        roster: Roster,
+        key: SecretKey,
+        timeout: float,
+        shelf: Shelf | None = None,
+        report: Callable[[str, Outcome], None] = lambda name, outcome: None,
+    ) -> None:
+        self.roster, self.timeout = roster, timeout
+        self.outcomes: dict[str, Outcome] = {}
+        self._key, self._shelf, self._report = key, shelf, report
+        self._letters: dict[str, _Letter] = {}
+        self._serial = 0
+        self._stocked_on, self._stocked_at = 0, 0.0
+
+    def note(self, name: str, outcome: Outcome) -> None:
+        if self.outcomes.get(name) != outcome:
+            self.outcomes[name] = outcome
+            self._report(name, outcome)
+
+    async def send(self, requests: Mapping[str, Request]) -> None:
+        """Returns once the broker has them. An equal order under way is followed, not replaced."""
+        self._serial = max(self._serial + 1, time.time_ns() // 1_000_000)
+        busy = [name for name in requests if self._reported(name, "state") in UNDER_WAY]
+        standing = await self.standing_orders(busy)
+        for name, request in requests.items():
+            self._letters[name] = self._write(name, request, standing.get(name, b""))
+            self.outcomes.pop(name, None)
+        deadline = time.monotonic() + self.timeout
+        while failure := await self._try_to_post(list(requests)):
+            if time.monotonic() > deadline:
+                raise failure
+
+    async def follow(self, names: Sequence[str], enough: Callable[[], bool]) -> None:
+        """Until `enough`, or the timeout. A device that began and never finished has failed."""
+        deadline = time.monotonic() + self.timeout
+        while True:
+            for name in names:
+                self._look_at(name)
+            if enough():
+                return
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(LOOK_SECONDS)
+            await self._try_to_post([n for n in names if self.outcomes[n].state not in VERDICTS])
+        for name in names:
+            if (state := self.outcomes[name].state) in UNDER_WAY:
+                self.note(name, Outcome("timed_out", self._why_late(name, state)))
+
+    def awaits(self, names: Iterable[str]) -> bool:
+        """Whether any of them has begun, or is online and should."""
+        return any(self.outcomes[name].state in ("waiting", *UNDER_WAY) for name in names)
+
+    async def standing_orders(self, names: Sequence[str]) -> dict[str, bytes]:
+        """What the broker holds for these devices; nothing if it cannot be asked."""
+        topics, found = {self._topic(name): name for name in names}, {}
+        if topics:
+            with contextlib.suppress(mqtt.BrokerError):
+                async with mqtt.connect(self.roster.settings) as client:
+                    found = await retained.read(client, list(topics))
+        return {topics[topic]: payload for topic, payload in found.items()}
+
+    def _write(self, name: str, request: Request, standing: bytes) -> _Letter:
+        expires, earlier = request.expires, self._reported(name, "serial")
+        if isinstance(expires, timedelta):
+            expires = datetime.now(timezone.utc) + expires
+        order = Order(
+            prefix=self.roster.settings.prefix,
+            device=name,
+            serial=self._serial,
+            action=request.action,
+            bundle=request.bundle,
+            expires=expires,
+            min_fps=request.min_fps,
+        )
+        with contextlib.suppress(OrderError):
+            begun, _ = verify(standing, [self._key.public])
+            if begun == order.model_copy(update={"serial": earlier, "expires": begun.expires}):
+                return _Letter(begun, standing, earlier)
+        return _Letter(order, sign(order, self._key), earlier)
+
+    async def _try_to_post(self, names: list[str]) -> mqtt.BrokerError | None:
+        """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""
+        try:
+            await self._post(names)
+        except mqtt.BrokerError as error:
+            if isinstance(error.__cause__, mqtt.RefusedError):
+                raise
+            await asyncio.sleep(1)
+            return error
+        return None
+
+    async def _post(self, names: list[str]) -> None:
+        connection = self.roster.connections
+        letters = {name: self._letters[name] for name in names}
+        installing = any(letter.order.action == "install" for letter in letters.values())
+        stale = time.monotonic() - self._stocked_at > RESTOCK_SECONDS
+        if self._shelf and installing and (stale or self._stocked_on != connection):
+            await self._shelf.stock()
+            self._stocked_on, self._stocked_at = connection, time.monotonic()
+        for name, letter in letters.items():
+            if letter.posted_on == connection:
+                continue
+            standing = self.device(name).order
+            if letter.posted_on and standing and standing.serial > letter.order.serial:
+                self.note(name, SUPERSEDED)
+            else:
+                await self.roster.publish(self._topic(name), letter.payload, retain=True)
+            letter.posted_on = connection
+
+    def _look_at(self, name: str) -> None:
+        letter, device = self._letters[name], self.device(name)
+        before = self.outcomes.get(name)
+        outcome = read_outcome(device.model_state, letter.order, letter.payload)
+        serial = self._reported(name, "serial")
+        if outcome:
+            self.note(name, outcome)
+        elif before and before.state in VERDICTS:
+            pass
+        elif serial != letter.earlier_serial and (serial or 0) > letter.order.serial:
+            self.note(name, SUPERSEDED)
+        elif before and before.state in UNDER_WAY:
+            pass
+        elif self.roster.expects(name):
+            self.note(name, Outcome("waiting", "it has not answered"))
+        else:
+            self.note(name, Outcome("offline", "it takes the order when it returns"))
+
+    def _why_late(self, name: str, state: str) -> str:
+        if self.device(name).reachable:
+            return f"still in {state} after {self.timeout:g} s; allow longer with --timeout"
+        return f"it went offline in {state}"
+
+    def _reported(self, name: str, field: str) -> Any:
+        state = self.device(name).model_state
+        return state.get(field) if state else None
+
+    def device(self, name: str) -> Device:
+        return self.roster.devices.get(name) or Device(name)
+
+    def _topic(self, name: str) -> str:
+        return self.roster.topics(name)("model", "desired")

@@ -1,0 +1,38 @@
+"""Removing what the broker keeps of a retired device."""
+
+from collections.abc import Sequence
+
+from agent import mqtt
+from agent.config.broker import Mqtt
+from agent.errors import AgentError
+from agent.fleet import pings, retained
+from agent.fleet.devices import Device, is_device_id
+from agent.fleet.watcher import ORDER, follow
+
+BY_SOURCE = ("counts", "presence")
+
+
+async def forget(settings: Mqtt, names: Sequence[str]) -> None:
+    """Nothing is removed unless every one of them is known, and none is still running."""
+    async with follow(settings, names) as roster:
+        await pings.ping(roster, pings.unheard(roster))
+        for name, device in roster.devices.items():
+            if device.reachable and device.telemetry:
+                raise AgentError(f"{name} is still running, and would come back; stop it first")
+            if not (device.status or device.model_state or device.order):
+                raise AgentError(f"{settings.name()} holds nothing of {name}; check the id")
+        async with mqtt.connect(settings) as client:  # this finds sources that it once had, too
+            filters = [roster.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]
+            found = await retained.read(client, filters)
+        known = [roster.topics(d.name)(kind) for d in roster.devices.values() for kind in _kinds(d)]
+        for topic in dict.fromkeys([*found, *known]):
+            await roster.publish(topic, b"", retain=True)
+        if not await roster.until(lambda: not any(d.status for d in roster.devices.values()), 5):
+            raise AgentError(f"{settings.name()} kept the status; check its ACL for this user")
+
+
+def _kinds(device: Device) -> list[str]:
+    """The status comes last, so that a device half forgotten is still listed."""
+    sources = filter(is_device_id, device.status["sources"] if device.status else ())
+    by_source = [f"{kind}/{source}" for source in sources for kind in BY_SOURCE]
+    return [*by_source, ORDER, "model/state", "status"]

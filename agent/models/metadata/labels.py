@@ -1,0 +1,83 @@
+"""Class names, from text files however they were saved."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from agent.config.textfiles import read_text
+from agent.errors import ModelError
+from agent.logs import log
+
+MAX_LABELS = 65_536
+MAX_LABEL_LENGTH = 200
+
+COCO_LABELS = tuple(
+    re.split(
+        r",\s*",
+        """person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light,
+        fire hydrant, stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant,
+        bear, zebra, giraffe, backpack, umbrella, handbag, tie, suitcase, frisbee, skis, snowboard,
+        sports ball, kite, baseball bat, baseball glove, skateboard, surfboard, tennis racket,
+        bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange,
+        broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed,
+        dining table, toilet, tv, laptop, mouse, remote, keyboard, cell phone, microwave, oven,
+        toaster, sink, refrigerator, book, clock, vase, scissors, teddy bear, hair drier,
+        toothbrush""",
+    )
+)
+
+_NUMBERED = re.compile(r"(\d{1,5})(?:\s*[:,;=)]\s*|\s*[.-]\s+|\s+)(\S.*)", re.ASCII)
+_QUOTED = re.compile(r"""(["'])(.*)\1,?""")
+
+
+class Labels(tuple[str, ...]):
+    """Names by class. Some heads show only by a result that they have more: those get numbers."""
+
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            return super().__getitem__(index)
+        except IndexError:
+            log.warning("The model gave a class that has no label", class_id=int(index))
+            return str(index)
+
+
+def read_labels(file: Path) -> list[str]:
+    """One label a line, each perhaps after its index. Blank lines and `# ` comments are skipped."""
+    lines = [line.replace("\ufeff", "").strip() for line in read_text(file).split("\n")]
+    lines = [line for line in lines if line and not line.startswith("# ")]
+    try:
+        return tidy(_QUOTED.sub(r"\2", n) if _QUOTED.fullmatch(n) else n for n in _unnumber(lines))
+    except ValueError as error:
+        raise ModelError(f"{file}: {error}") from None
+
+
+def by_index(names: dict[int, str]) -> list[str]:
+    """Labels in order. An index that is left out is named by its number."""
+    if not 0 <= min(names, default=0) <= max(names, default=0) < MAX_LABELS:
+        raise ValueError(f"class numbers must be from 0 to {MAX_LABELS - 1}")
+    return [names.get(index, str(index)) for index in range(max(names, default=-1) + 1)]
+
+
+def tidy(names: Iterable[str]) -> list[str]:
+    """Labels fit for a message or a terminal: on one line, with no control characters."""
+    labels = [re.sub(r"[\s\0-\x1f\x7f-\x9f\ud800-\udfff]+", " ", name).strip() for name in names]
+    if not 0 < len(labels) <= MAX_LABELS:
+        raise ValueError(f"there are {len(labels)} labels; list 1 to {MAX_LABELS}, one a line")
+    for index, label in enumerate(labels):
+        if not 0 < len(label) <= MAX_LABEL_LENGTH:
+            raise ValueError(f"label {index} must have 1 to {MAX_LABEL_LENGTH} characters")
+    return labels
+
+
+def _unnumber(lines: list[str]) -> list[str]:
+    matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
+    names = {int(match[1]): match[2] for match in matches}
+    # "1 euro" and "2 euro", or "30 limit" and "50 limit", are whole labels.
+    if not names or len(names) != len(lines) or len(set(names.values())) * 2 <= len(names):
+        return lines
+    if min(names) == 0:
+        return by_index(names)
+    if sorted(names) == list(range(1, len(names) + 1)):
+        return [names[index] for index in sorted(names)]
+    return lines

@@ -1,0 +1,144 @@
+"""The signed order on `model/desired`, which tells one device what to run."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from agent.config.fields import Name
+from agent.config.urls import Url
+from agent.errors import AgentError
+from agent.signing import minisign
+from agent.signing.minisign import PublicKey, SecretKey
+
+MAX_PAYLOAD_BYTES = 16_000
+MAX_BUNDLE_BYTES = 2_000_000_000
+MAX_SERIAL = 2**53 - 1  # what every JSON reader keeps exact
+MAX_FPS = 100_000
+MAX_TITLE = 100  # characters of a name or a version
+MAX_URL = 4_000  # presigned ones are long
+
+Action = Literal["install", "revert", "reset"]
+
+
+class OrderError(AgentError):
+    def __init__(self, reason: str, serial: int | None = None) -> None:
+        super().__init__(reason)
+        self.serial = serial  # as claimed: it may be forged
+
+
+def check_title(text: str) -> str:
+    if not 0 < len(text) <= MAX_TITLE or not text.isprintable():
+        raise ValueError(f"must be 1 to {MAX_TITLE} printable characters")
+    return text
+
+
+def check_url(text: str) -> str:
+    if len(text) > MAX_URL or not text.isprintable():
+        raise ValueError(f"must be at most {MAX_URL} printable characters")
+    if Url.parse(text).scheme not in ("http", "https"):
+        raise ValueError("must start with http:// or https://")
+    return text
+
+
+Title = Annotated[str, AfterValidator(check_title)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
+
+
+class BundleRef(_Part):
+    name: Title
+    version: Title
+    size: Annotated[int, Field(ge=0, le=MAX_BUNDLE_BYTES)]  # 0 if unknown, in a `revert`
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    url: Annotated[str, AfterValidator(check_url)] | None = Field(default=None, repr=False)
+
+
+class Order(_Part):
+    schema_: Literal[1] = Field(default=1, alias="schema")  # pydantic has taken the plain name
+    prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]{1,64}$")]
+    device: Name
+    serial: Annotated[int, Field(ge=0, le=MAX_SERIAL)]  # the signer's time, in milliseconds
+    action: Action
+    bundle: BundleRef | None = None  # the one to install, or for `revert` the one to leave
+    expires: AwareDatetime | None = None
+    min_fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
+
+    @model_validator(mode="after")
+    def _check_bundle(self) -> "Order":
+        if self.bundle is None and self.action != "reset":
+            raise ValueError(f"`{self.action}` needs a `bundle`")
+        if self.action == "install" and self.bundle and not self.bundle.size:
+            raise ValueError("`install` needs the bundle's size")
+        return self
+
+
+def sign(order: Order, key: SecretKey) -> bytes:
+    text = order.model_dump_json(by_alias=True, exclude_none=True)
+    comment = f"edge-agent order {order.serial} for {order.prefix}/{order.device}"
+    signature = minisign.sign(text.encode(), key, comment)
+    return json.dumps({"order": text, "signature": signature}).encode()
+
+
+def verify(payload: bytes, keys: Sequence[PublicKey]) -> tuple[Order, str]:
+    """The order, and the id of the key that signed it. Target, expiry and serial are unchecked."""
+    text, signature = _split(payload)
+    try:
+        if not keys:
+            raise OrderError("remote updates are off; set updates.trusted_keys on the device")
+        if not signature:
+            raise OrderError("the order has no signature; send it with `edge-agent deploy --key`")
+        key = minisign.verify(text, signature, keys)
+        return _parse(text), key.id
+    except AgentError as error:
+        serial = _fields(text).get("serial")
+        sound = type(serial) is int and 0 <= serial <= MAX_SERIAL
+        raise OrderError(str(error), serial if sound else None) from None
+
+
+def claimed(payload: bytes) -> Order:
+    """What a payload says, whoever signed it. Never act on this as a device."""
+    return _parse(_split(payload)[0])
+
+
+def _split(payload: bytes) -> tuple[bytes, str]:
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        raise OrderError(f"the order is over the limit of {MAX_PAYLOAD_BYTES:,} bytes")
+    fields = _fields(payload)
+    text, signature = fields.get("order"), fields.get("signature") or ""
+    if not (isinstance(text, str) and isinstance(signature, str)):
+        raise OrderError("this is no signed order; expected JSON with the texts order, signature")
+    return text.encode(errors="surrogatepass"), signature
+
+
+def _parse(text: bytes) -> Order:
+    try:
+        return Order.model_validate_json(text)
+    except ValidationError as error:
+        mistake = error.errors()[0]
+    key = repr(".".join(map(str, mistake["loc"]))[:64])[1:-1] or "text"
+    if key == "schema" or mistake["type"] == "extra_forbidden":
+        raise OrderError(f"the order's `{key}` is unknown to this edge-agent; upgrade the device")
+    problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    raise OrderError(f"the order's `{key}` is wrong: {problem}")
+
+
+def _fields(text: bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return fields if isinstance(fields, dict) else {}

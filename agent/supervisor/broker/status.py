@@ -1,0 +1,115 @@
+"""How the device is, and why."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+from typing import Any
+
+from agent import __version__, messages
+from agent.config import defaults
+from agent.config.settings import Settings
+from agent.ipc import SourceState
+from agent.logs import log
+from agent.supervisor.broker.connection import Link
+from agent.tasks import Signal
+
+MAX_MESSAGE_LENGTH = 600
+
+
+class Status:
+    """Each part of the daemon reports on its own subject; any problem makes it `degraded`."""
+
+    def __init__(self, settings: Settings, link: Link) -> None:
+        self.changed = Signal()
+        self.model: messages.Model | None = None
+        self.sources = dict.fromkeys(settings.sources, SourceState("down"))
+        self._backends: Sequence[str] | None = None
+        self._problems: dict[str, messages.Problem] = {}
+        self._expiries: dict[str, asyncio.TimerHandle] = {}
+        self._link = link
+        self._topic = link.topics("status")
+        host = f"{socket.gethostname()} ({defaults.hardware_mark()})"
+        self._fixed = {"group": settings.group, "version": __version__, "host": host}
+        self.publish()
+
+    @property
+    def problems(self) -> list[messages.Problem]:
+        problems = list(self._problems.values())
+        waiting = [name for name, now in self.sources.items() if now == SourceState("down")]
+        if self.model is None and not self._problems.keys() & {"model", "worker"}:
+            problems.append({"code": "starting", "message": "loading the model"})
+        elif waiting and "worker" not in self._problems:
+            problems.append({"code": "starting", "message": f"opening {', '.join(waiting)}"})
+        return problems
+
+    def report(self, subject: str, code: str, message: str, source: str | None = None) -> None:
+        problem: messages.Problem = {"code": code, "message": message[:MAX_MESSAGE_LENGTH]}
+        if source:
+            problem["source"] = source
+        if self._problems.get(subject) != problem:
+            log.warning(message, code=code, **({"source": source} if source else {}))
+            self._problems[subject] = problem
+            self.publish()
+
+    def report_for_a_while(
+        self, subject: str, code: str, message: str, seconds: float = 3600
+    ) -> None:
+        """For what happened once, and has no end to wait for."""
+        self.report(subject, code, message)
+        if earlier := self._expiries.get(subject):
+            earlier.cancel()
+        loop = asyncio.get_running_loop()
+        self._expiries[subject] = loop.call_later(seconds, self.clear, subject)
+
+    def clear(self, subject: str) -> None:
+        if self._problems.pop(subject, None):
+            self.publish()
+
+    def set_model(self, model: messages.Model | None) -> None:
+        self.model = model
+        self.publish()
+
+    def set_backends(self, names: Sequence[str]) -> None:
+        self._backends = names
+        self.publish()
+
+    def set_source(self, name: str, state: SourceState) -> None:
+        self.sources[name] = state
+        if state.problem:
+            self.report(f"source {name}", state.problem, state.message, name)
+        else:
+            self._problems.pop(f"source {name}", None)
+        self.publish()
+
+    def offline(self) -> dict[str, Any]:
+        sources = {name: {"state": "down"} for name in self.sources}
+        return {
+            "state": "offline",
+            "problems": [],
+            **self._fixed,
+            "model": None,
+            "sources": sources,
+        }
+
+    def publish(self, again: bool = False) -> None:
+        problems = self.problems
+        status: dict[str, Any] = {
+            "state": "degraded" if problems else "online",
+            "problems": problems,
+            **self._fixed,
+            "model": self.model,
+            "sources": {name: {"state": now.state} for name, now in self.sources.items()},
+            **({} if self._backends is None else {"backends": self._backends}),
+        }
+        while len(messages.encode(status)) > messages.MAX_RETAINED_BYTES - 1000:
+            problems.pop()
+            status["truncated"] = True
+        self._link.retain(self._topic, status, again)
+        self.changed.fire()
+
+    async def follow_link(self) -> None:
+        link = self._link
+        while await link.changed.until(lambda: link.failure):
+            self.report("broker", "broker_down", failure := link.failure or "")
+            await link.changed.until(lambda: link.failure != failure)
+            self.clear("broker")

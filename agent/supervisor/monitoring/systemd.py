@@ -1,0 +1,45 @@
+"""Telling systemd how we are. Without systemd, none of this does anything."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+
+from agent.supervisor.broker.status import Status
+from agent.supervisor.worker.watchdog import Keeper
+
+NEGLECT_SECONDS = 20  # the keeper looks every second, and waits at most 8 between workers
+
+
+def notify(*assignments: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        message = "\n".join(" ".join(text.split()) for text in assignments)
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
+            sender.settimeout(0.5)  # its queue may be full for a moment
+            with contextlib.suppress(OSError):
+                abstract = address.startswith("@")
+                target = "\0" + address[1:] if abstract else address
+                sender.sendto(message.encode(errors="replace"), target)
+
+
+async def show_status(status: Status) -> None:
+    shown = ""
+    while await status.changed.until(lambda: _summary(status) != shown):  # noqa: B023
+        shown = _summary(status)
+        notify(f"STATUS={shown}")
+
+
+async def feed_watchdog(keeper: Keeper) -> None:
+    """A missing camera, broker or model is no reason to be restarted; a stuck supervisor is."""
+    microseconds = os.environ.get("WATCHDOG_USEC", "")
+    while True:
+        if time.monotonic() - keeper.attended < NEGLECT_SECONDS:
+            notify("WATCHDOG=1")
+        await asyncio.sleep(int(microseconds) / 3e6 if microseconds.isdigit() else 3600)
+
+
+def _summary(status: Status) -> str:
+    if status.problems or not status.model:
+        return f"degraded: {'; '.join(problem['message'] for problem in status.problems)}"[:300]
+    return f"online: {status.model['name']} on {status.model['backend']}"

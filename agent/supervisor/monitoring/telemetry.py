@@ -1,0 +1,162 @@
+"""Periodic reports of memory, load, heat and speed."""
+
+import asyncio
+import os
+import time
+from collections import deque
+from typing import Any, NamedTuple
+
+import psutil
+
+from agent import ipc, messages
+from agent.config.settings import Settings
+from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.status import Status
+from agent.supervisor.monitoring import sensors
+from agent.supervisor.publishing.detections import Results
+from agent.supervisor.publishing.outbox_sender import Postman
+from agent.supervisor.serving.driver import Serving
+from agent.supervisor.worker.watchdog import Keeper
+from agent.system import memory
+from backends import host
+
+FRESH_SECONDS = 1  # a sample this recent is used again
+TREND_POINTS, TREND_STEP = 60, 60  # an hour of one point a minute
+
+
+class Totals(NamedTuple):
+    at: float
+    cpu_seconds: dict[int, float]  # by process
+    frames: dict[str, int]
+    stage_seconds: dict[str, float]
+    stage_counts: dict[str, int]
+
+
+class Telemetry:
+    """Rates and means cover the time since the sample before."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        link: Link,
+        status: Status,
+        keeper: Keeper,
+        serving: Serving,
+        results: Results,
+        postman: Postman,
+    ) -> None:
+        self._postman = postman
+        self._settings, self._link, self._status = settings, link, status
+        self._keeper, self._serving, self._results = keeper, serving, results
+        self._cores = host.usable_cores()
+        self._started = time.monotonic()
+        self._before = self._totals()
+        self._latest: messages.Telemetry | None = None
+        self._sampling = asyncio.Lock()
+        self._trend: deque[tuple[float, int, int]] = deque(maxlen=TREND_POINTS)
+
+    async def run(self) -> None:
+        interval = self._settings.telemetry.interval
+        await self._status.changed.until(lambda: self._status.model, min(5, interval))
+        self._before = self._totals()
+        await asyncio.sleep(min(1, interval))
+        while await self._link.changed.until(lambda: self._link.client):
+            self._link.send(self._link.topics("telemetry"), await self.sample(min(1, interval / 2)))
+            await asyncio.sleep(interval)
+
+    async def sample(self, fresh: float = FRESH_SECONDS) -> messages.Telemetry:
+        async with self._sampling:
+            if self._latest is None or time.monotonic() - self._before.at >= fresh:
+                self._latest = await self._measure()
+            return self._latest
+
+    async def _measure(self) -> messages.Telemetry:
+        health = await self._keeper.ask(ipc.ReadHealth(), ipc.Health, 1)
+        power, temperature, disk = await asyncio.to_thread(
+            lambda: (
+                sensors.power_flags(),
+                host.temperatures(),
+                sensors.disk(self._settings.state_dir),
+            )
+        )
+        before, now = self._before, self._totals()
+        self._before = now
+        seconds = max(now.at - before.at, 1e-3)
+        used = sum(total - before.cpu_seconds.get(pid, 0) for pid, total in now.cpu_seconds.items())
+        optional = {
+            "temperature": temperature,
+            "disk": disk,
+            "accelerator": health and health.accelerator,
+            "outbox": self._postman.readings(),
+        }
+        report: Any = {
+            "uptime": round(now.at - self._started, 1),
+            "restarts": self._keeper.restarts,
+            "memory": self._memory(),
+            "cpu": {
+                "cores": self._cores,
+                "percent": round(100 * used / seconds, 1),
+                "system_percent": psutil.cpu_percent(),
+                **power,
+            },
+            "sources": {
+                name: {
+                    "fps": round((tally.frames - before.frames[name]) / seconds, 2),
+                    **vars(tally),
+                }
+                for name, tally in self._results.tallies.items()
+            },
+            "latency_ms": _mean_milliseconds(before, now),
+            "results_dropped": self._results.unpublished,
+            **{name: value for name, value in optional.items() if value},
+        }
+        return report  # type: ignore[no-any-return]
+
+    def _memory(self) -> messages.Memory:
+        memory.give_back()  # so that a past peak does not read as growth
+        usages = [memory.usage(pid) for pid in self._pids()]
+        report: messages.Memory = {
+            "rss_bytes": sum(usage.rss for usage in usages),
+            "pss_bytes": sum(usage.pss for usage in usages),
+            "supervisor_pss_bytes": usages[0].pss,
+            "available_bytes": psutil.virtual_memory().available,
+            "buffer_bytes": self._serving.buffer_bytes if self._serving.current else 0,
+            "budget_bytes": self._keeper.budget,
+        }
+        now, pss, life = time.monotonic(), report["pss_bytes"], self._keeper.restarts
+        if self._trend and self._trend[-1][2] != life:
+            self._trend.clear()
+        if self._serving.current and (not self._trend or now - self._trend[-1][0] >= TREND_STEP):
+            self._trend.append((now, pss, life))
+        if self._trend and (span := now - self._trend[0][0]) >= TREND_STEP / 6:
+            report["trend_bytes_per_hour"] = round((pss - self._trend[0][1]) * 3600 / span)
+        return report
+
+    def _pids(self) -> list[int]:
+        worker = self._keeper.worker
+        return [os.getpid(), *([worker.pid] if worker and worker.pid else [])]
+
+    def _totals(self) -> Totals:
+        results = self._results
+        return Totals(
+            time.monotonic(),
+            {pid: _cpu_seconds(pid) for pid in self._pids()},
+            {name: tally.frames for name, tally in results.tallies.items()},
+            dict(results.stage_seconds),
+            dict(results.stage_counts),
+        )
+
+
+def _cpu_seconds(pid: int) -> float:
+    try:
+        return sum(psutil.Process(pid).cpu_times()[:2])
+    except psutil.Error:
+        return 0
+
+
+def _mean_milliseconds(before: Totals, now: Totals) -> dict[str, float]:
+    return {
+        stage: round(1000 * (seconds - before.stage_seconds.get(stage, 0)) / count, 3)
+        for stage, seconds in now.stage_seconds.items()
+        if (count := now.stage_counts[stage] - before.stage_counts.get(stage, 0))
+    }

@@ -1,0 +1,59 @@
+"""Publishing what the worker saw, and counting it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from agent import ipc, messages
+from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.status import Status
+
+
+@dataclass
+class Tally:
+    frames: int = 0
+    dropped: int = 0
+    skipped: int = 0
+
+
+class Results:
+    """The totals here only ever rise; readers take differences."""
+
+    def __init__(self, sources: Iterable[str], link: Link, status: Status) -> None:
+        self.tallies = {name: Tally() for name in sources}
+        self.stage_seconds: dict[str, float] = {}
+        self.stage_counts: Counter[str] = Counter()
+        self.unpublished = 0
+        self._link = link
+        self._status = status
+
+    def report(self, report: ipc.Report) -> None:
+        if isinstance(report, ipc.Processed):
+            self._count(report)
+            if report.result is not None:
+                self._publish(report, report.result)
+        elif isinstance(report, ipc.SourceChanged):
+            self._status.set_source(report.source, report.state)
+
+    def worker_lost(self, reason: str) -> None:
+        for name, source in self._status.sources.items():
+            if source.state == "up":
+                self._status.set_source(name, ipc.SourceState("down"))
+
+    def _count(self, frame: ipc.Processed) -> None:
+        tally = self.tallies[frame.source]
+        tally.dropped += frame.dropped
+        if not frame.stages:
+            tally.skipped += 1
+            return
+        tally.frames += 1
+        for stage, seconds in (*frame.stages.items(), ("total", time.monotonic() - frame.started)):
+            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
+            self.stage_counts[stage] += 1
+
+    def _publish(self, frame: ipc.Processed, result: bytes) -> None:
+        width, height = frame.size
+        heading = messages.heading(frame.source, frame.index, width, height, self._status.model)
+        topic = self._link.topics("detections", frame.source)
+        self.unpublished += not self._link.send(topic, heading, result, at=frame.captured)

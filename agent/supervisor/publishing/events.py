@@ -1,0 +1,110 @@
+"""Turning what the worker observes into events and counts."""
+
+import asyncio
+import base64
+import itertools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from agent import ipc, messages
+from agent.config.settings import Settings
+from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.status import Status
+from agent.supervisor.publishing.outbox import Letter
+from agent.supervisor.publishing.outbox_sender import Postman
+from agent.supervisor.publishing.totals import Ledger, Visit
+from agent.tasks import Signal
+
+COUNTS_SECONDS = 1  # at least, between two messages
+
+
+class Events:
+    def __init__(self, settings: Settings, link: Link, status: Status, postman: Postman) -> None:
+        self.ledger = Ledger()
+        self.seen = {name: _nothing(name) for name in settings.sources}
+        self.on_seen: list[Callable[[ipc.Observed], None]] = []
+        self._sources = settings.sources
+        self._link, self._status, self._postman = link, status, postman
+        self._numbers = itertools.count(1)
+        self._model: messages.Model | None = None  # the last that served
+        self._stale = set(settings.sources)
+        self._changed = Signal()
+
+    async def open(self) -> None:
+        await self._postman.open(self.ledger.saved, self._take_over)
+
+    async def publish_counts(self) -> None:
+        while await self._changed.until(lambda: self._stale):
+            while self._stale:
+                source = self._stale.pop()
+                self._link.retain(self._link.topics("counts", source), self._counts(source))
+            await asyncio.sleep(COUNTS_SECONDS)
+
+    def report(self, report: ipc.Report) -> None:
+        observed = report.observed if isinstance(report, ipc.Processed) else report
+        if isinstance(observed, ipc.Observed):
+            self._model = self._status.model or self._model
+            for event in observed.events:
+                self._raise(observed.source, event, observed.at, observed.snapshot)
+            self._see(observed)
+
+    def worker_lost(self, reason: str) -> None:
+        self._close(list(self.ledger.visits.values()))
+        for source in self._sources:
+            self._see(_nothing(source))
+
+    def _see(self, observed: ipc.Observed) -> None:
+        self.seen[observed.source] = observed
+        self._stale.add(observed.source)
+        self._changed.fire()
+        for listener in self.on_seen:
+            listener(observed)
+
+    def _take_over(self, saved: bytes) -> None:
+        self._close(self.ledger.take_over(saved))
+        self._stale.update(self._sources)
+        self._changed.fire()
+
+    def _close(self, visits: list[Visit]) -> None:
+        for visit in visits:
+            dwell = None if visit.since is None else time.monotonic() - visit.since
+            event = ipc.Event("zone_exit", visit.zone, visit.label, visit.track_id, dwell=dwell)
+            self._raise(visit.source, event, time.time(), None)
+
+    def _raise(self, source: str, event: ipc.Event, at: float, snapshot: bytes | None) -> None:
+        fields: messages.Event = {
+            "id": f"{self._link.boot}-{next(self._numbers)}",
+            "source": source,
+            "type": event.type,
+            "name": event.name,
+            "label": event.label,
+            "track_id": event.track_id,
+            "model": self._model,
+        }
+        if event.direction:
+            fields["direction"] = event.direction
+        if event.dwell is not None:
+            fields["dwell"] = round(event.dwell, 2)
+        if snapshot:
+            fields["snapshot"] = base64.b64encode(snapshot).decode()
+        self.ledger.enter(source, event, time.monotonic())
+        envelope = self._link.stamp(self._link.topics("events", source), at)
+        self._postman.post(Letter(source, messages.encode(envelope, fields)))
+
+    def _counts(self, source: str) -> dict[str, Any]:
+        seen, settings = self.seen[source], self._sources[source]
+        counts: dict[str, Any] = {
+            "source": source,
+            "present": dict(seen.present),
+            "zones": {name: dict(seen.zones.get(name, {})) for name in settings.zones},
+            "lines": {name: self.ledger.line_totals(source, name) for name in settings.lines},
+        }
+        while len(messages.encode(counts)) > messages.MAX_RETAINED_BYTES - 1000:
+            (counts["lines"] or counts["zones"] or counts["present"]).popitem()
+            counts["truncated"] = True
+        return counts
+
+
+def _nothing(source: str) -> ipc.Observed:
+    return ipc.Observed(source, time.time(), [], {}, {})

@@ -1,0 +1,96 @@
+"""Step two of an update: getting a bundle onto the disk, from the broker or a web server."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from agent.messages import CHUNK_BYTES, chunk_topic
+from agent.models.discovery import sha256
+from agent.models.download import DownloadError, InterruptedDownloadError, download
+from agent.mqtt import MAX_FILTERS
+from agent.signing.orders import BundleRef
+from agent.supervisor.broker.connection import Link
+from agent.tasks import Signal, backoff, first_of
+
+TICK_SECONDS = 0.5
+
+
+class Fetch:
+    def __init__(self, bundle: BundleRef, file: Path, link: Link) -> None:
+        self._bundle, self._file, self._link = bundle, file, link
+        self._done = self._resumed_at = file.stat().st_size
+        self._hitch = "the server is too slow"
+
+    async def run(self, stall_seconds: float, on_progress: Callable[[float], None]) -> None:
+        """Raises DownloadError, unless the file is then the one that was signed."""
+        get = self._from_web if self._bundle.url else self._from_broker
+        await first_of(get(), self._watch(stall_seconds, on_progress))
+        if await asyncio.to_thread(sha256, self._file) == self._bundle.sha256:
+            return
+        if not self._resumed_at:
+            raise DownloadError("the download has the wrong SHA-256; upload or deploy it again")
+        os.truncate(self._file, 0)  # what a power cut left may be anything
+        await Fetch(self._bundle, self._file, self._link).run(stall_seconds, on_progress)
+
+    async def _watch(self, stall_seconds: float, on_progress: Callable[[float], None]) -> None:
+        """A link that is down only delays us. One that is up must bring a chunk now and then."""
+        mark, waited = self._done, 0.0
+        while waited < stall_seconds:
+            await asyncio.sleep(TICK_SECONDS)
+            on_progress(self._done / self._bundle.size)
+            if self._done - mark >= CHUNK_BYTES:
+                mark, waited = self._done, 0
+            elif self._link.client:
+                waited += TICK_SECONDS
+        figures = f"{self._done:,} of {self._bundle.size:,} bytes"
+        raise DownloadError(f"the download stalled at {figures}: {self._hitch}")
+
+    async def _from_web(self) -> None:
+        waits = backoff(1, 15)
+        while True:
+            try:
+                url, size = str(self._bundle.url), self._bundle.size
+                return await download(url, self._file, size, self._advance)
+            except InterruptedDownloadError as error:
+                self._hitch = str(error)
+            await asyncio.sleep(next(waits))
+
+    async def _from_broker(self) -> None:
+        self._hitch = "the broker lacks the next chunk; deploy again, and check the ACL"
+        starts = range(0, self._bundle.size, CHUNK_BYTES)
+        first = min(self._done // CHUNK_BYTES, len(starts) - 1)
+        with self._file.open("ab") as stream:
+            self._advance(stream.truncate(first * CHUNK_BYTES))
+            for number in range(first, len(starts), MAX_FILTERS):
+                chunks = await self._chunks(starts[number : number + MAX_FILTERS])
+                await asyncio.to_thread(stream.writelines, chunks)
+
+    async def _chunks(self, starts: range) -> list[bytes]:
+        prefix, bundle = self._link.topics.prefix, self._bundle
+        sizes = {
+            chunk_topic(prefix, bundle.sha256, at // CHUNK_BYTES): min(
+                CHUNK_BYTES, bundle.size - at
+            )
+            for at in starts
+        }
+        chunks: dict[str, bytes] = {}
+        arrival = Signal()
+
+        def take(topic: str, payload: bytes, retained: bool) -> None:
+            if payload and topic not in chunks:
+                chunks[topic] = payload
+                self._advance(self._done + len(payload))
+                arrival.fire()
+
+        def is_amiss() -> bool:
+            return any(len(chunk) != sizes[topic] for topic, chunk in chunks.items())
+
+        async with self._link.listening(list(sizes), take):
+            await arrival.until(lambda: len(chunks) == len(sizes) or is_amiss())
+        if is_amiss():
+            raise DownloadError(f"the bundle on the broker is not of the size {bundle.size:,}")
+        return [chunks[topic] for topic in sizes]
+
+    def _advance(self, done: int) -> None:
+        self._done = done

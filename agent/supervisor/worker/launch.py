@@ -1,0 +1,40 @@
+"""Launching a worker's process. It imports little, so that the first can have a head start."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+
+from agent.system import child_process
+
+Launched = tuple[subprocess.Popen[bytes], socket.socket]
+
+_waiting: list[Launched] = []
+
+
+def head_start() -> None:
+    """Let the first worker load its libraries while we load ours."""
+    with contextlib.suppress(OSError):  # `worker` tries again
+        _waiting.append(worker())
+
+
+def worker() -> Launched:
+    """A process that waits for its `Setup`, and our end of its channel."""
+    if _waiting:
+        return _waiting.pop()
+    ours, theirs = socket.socketpair()
+    with theirs:
+        try:
+            process = subprocess.Popen(
+                child_process.command("agent.vision.worker.main", str(theirs.fileno())),
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=sys.stderr,  # vendors' libraries print
+                env={k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"},
+                start_new_session=True,  # Ctrl-C is for the supervisor to act on
+            )
+        except OSError:
+            ours.close()
+            raise
+    return process, ours

@@ -1,0 +1,78 @@
+"""The worker process, as the supervisor sees it."""
+
+import asyncio
+import contextlib
+import pickle
+import signal
+import subprocess
+from typing import Protocol
+
+from agent import ipc
+from agent.supervisor.worker import launch
+
+EXIT_SECONDS = 1.0  # to leave by itself, and again to die once killed
+
+
+class WorkerLostError(Exception):
+    """The worker crashed, hung or must be replaced. The text says why."""
+
+
+class Worker(Protocol):
+    @property
+    def pid(self) -> int | None: ...
+
+    def send(self, request: ipc.Request) -> None: ...
+
+    async def receive(self) -> ipc.Report:
+        """Raises WorkerLostError once there will be no more."""
+
+    async def stop(self, politely: bool) -> None: ...
+
+
+class WorkerProcess:
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        self.pid = process.pid
+        self._process, self._reader, self._writer = process, reader, writer
+
+    def send(self, request: ipc.Request) -> None:
+        self._writer.write(ipc.pack(request))
+
+    async def receive(self) -> ipc.Report:
+        try:
+            (size,) = ipc.HEADER.unpack(await self._reader.readexactly(ipc.HEADER.size))
+            report: ipc.Report = pickle.loads(await self._reader.readexactly(size))
+        except (asyncio.IncompleteReadError, OSError):
+            code = await self._exit_code()
+            if code is not None and code < 0:
+                cause = signal.strsignal(-code)
+                raise WorkerLostError(f"the worker crashed with signal {-code} ({cause})") from None
+            raise WorkerLostError(f"the worker exited with status {code}") from None
+        return report
+
+    async def stop(self, politely: bool) -> None:
+        self._writer.close()
+        try:
+            if politely:
+                await self._exit_code()
+        finally:
+            self._process.kill()
+        await self._exit_code()
+
+    async def _exit_code(self) -> int | None:
+        """None for a process that is still there: one stuck in a driver may never go."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return await asyncio.to_thread(self._process.wait, EXIT_SECONDS)
+        return None
+
+
+async def start_worker() -> WorkerProcess:
+    try:
+        process, channel = launch.worker()
+    except OSError as error:
+        raise WorkerLostError(f"cannot start the worker: {error.strerror}") from error
+    return WorkerProcess(process, *await asyncio.open_connection(sock=channel))

@@ -1,0 +1,138 @@
+"""From models and a data set to their scores."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from agent.ipc import ModelInfo
+from agent.logs import log
+from agent.models.discovery import find_candidates
+from agent.vision.evaluation.accuracy.classes import match_classes
+from agent.vision.evaluation.accuracy.coco import read_coco
+from agent.vision.evaluation.accuracy.dataset import Dataset, DatasetError, Labelled, find_pictures
+from agent.vision.evaluation.accuracy.losses import Loss, find_losses
+from agent.vision.evaluation.accuracy.passes import Pass, Seen, Subject, run_pass
+from agent.vision.evaluation.accuracy.scoring import EVALUATOR, Scores, as_labels, score
+from agent.vision.evaluation.accuracy.yolo import read_labels, read_yolo
+
+SURE = 0.25  # with no labels, what the reference finds above this score stands in for them
+# Of mAP50-95. Agreement falls faster than accuracy does, as any box that moves is then wrong.
+TOLERANCE, TOLERANCE_WITHOUT_LABELS = 0.02, 0.2
+MAX_NAMES_SHOWN = 10
+
+
+class Measured(NamedTuple):
+    model: ModelInfo
+    scores: Scores
+
+
+class Report(NamedTuple):
+    pictures: int
+    skipped: int
+    labelled: bool
+    result: Measured
+    reference: Measured | None
+    tolerance: float
+    losses: list[Loss]
+
+    @property
+    def passed(self) -> bool:
+        return not any(loss.fails for loss in self.losses)
+
+
+def read_dataset(path: Path, split: str, images: Path | None, limit: int | None) -> Dataset:
+    if path.is_dir():
+        pictures = {file: read_labels(file, {}) for file in find_pictures(path)}
+        dataset = Dataset(pictures, {}, in_fractions=True)
+    elif path.suffix.lower() == ".json":
+        dataset = read_coco(path, images)
+    else:
+        dataset = read_yolo(path, split)
+    files = list(dataset.pictures)
+    if limit and limit < len(files):  # spread out, as neighbours are often frames of one video
+        files = [files[index * len(files) // limit] for index in range(limit)]
+    return dataset._replace(pictures={file: dataset.pictures[file] for file in files})
+
+
+def validate(
+    subject: Subject,
+    dataset: Dataset,
+    against: Subject | None,
+    conf: float,
+    iou: float,
+    tolerance: float | None,
+) -> Report:
+    labelled = any(dataset.pictures.values())
+    if not (labelled or against):
+        raise DatasetError("no picture has labels; add them, or compare two models with --against")
+    EVALUATOR.load()  # what is missing is told now, not after the first pass
+    subjects = [subject, against] if against else [subject]
+    for each in subjects:
+        find_candidates(Path(each.path), each.backend)
+
+    passes = [run_pass(each, list(dataset.pictures), conf, iou) for each in subjects]
+    files = [file for file in dataset.pictures if all(file in each.pictures for each in passes)]
+    if not files:
+        raise DatasetError("none of the pictures can be read")
+    truth = dataset if labelled else _stand_in(passes[-1])
+    result, *others = (_measure(each, truth, files) for each in passes)
+    reference = others[0] if others else None
+    if tolerance is None:
+        tolerance = TOLERANCE if labelled else TOLERANCE_WITHOUT_LABELS
+    losses = find_losses(result.scores, reference.scores, tolerance) if reference else []
+    skipped = len(dataset.pictures) - len(files)
+    return Report(len(files), skipped, labelled, result, reference, tolerance, losses)
+
+
+def _stand_in(reference: Pass) -> Dataset:
+    pictures = {
+        file: as_labels(seen.found.select(seen.found.scores >= SURE))
+        for file, seen in reference.pictures.items()
+    }
+    return Dataset(pictures, dict(enumerate(reference.labels)))
+
+
+def _measure(done: Pass, dataset: Dataset, files: list[Path]) -> Measured:
+    truth = [
+        [_in_pixels(item, done.pictures[file]) for item in dataset.pictures[file]]
+        if dataset.in_fractions
+        else dataset.pictures[file]
+        for file in files
+    ]
+    present = {item.class_id for picture in truth for item in picture if not item.crowd}
+    if not present:
+        raise DatasetError("there is nothing to find in these pictures; use some that hold objects")
+    names = dataset.names or dict(enumerate(done.labels))
+    matches = match_classes(done.labels, dataset.names)
+    _check_matches(done, matches, {key: names.get(key, str(key)) for key in sorted(present)})
+    translate = np.vectorize(lambda own: matches.get(own, -1), otypes=[int])
+    found = [done.pictures[file].found for file in files]
+    found = [replace(each, class_ids=translate(each.class_ids)) for each in found]
+    return Measured(done.model, score(truth, found, names))
+
+
+def _check_matches(done: Pass, matches: Mapping[int, int], present: Mapping[int, str]) -> None:
+    unknown = [name for class_id, name in present.items() if class_id not in matches.values()]
+    if len(unknown) == len(present):
+        raise DatasetError(
+            f"{done.model.name} knows {done.labels[:MAX_NAMES_SHOWN]}, but the pictures hold "
+            f"{unknown[:MAX_NAMES_SHOWN]}; give both the same class names"
+        )
+    if unknown:
+        log.warning("the model lacks classes, which score 0", classes=unknown[:MAX_NAMES_SHOWN])
+    renamed = [
+        f"{done.labels[own]} = {present[theirs]}"
+        for own, theirs in matches.items()
+        if theirs in present and done.labels[own] != present[theirs]
+    ]
+    if renamed:
+        log.warning("classes of other names are taken as one", classes=renamed[:MAX_NAMES_SHOWN])
+
+
+def _in_pixels(item: Labelled, seen: Seen) -> Labelled:
+    left, top, width, height = item.box
+    across, down = seen.width, seen.height
+    return item._replace(box=(left * across, top * down, width * across, height * down))

@@ -1,0 +1,175 @@
+"""A loaded model: a backend's session, joined to the preparation and the decoder that it needs."""
+
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from agent.errors import ModelError
+from agent.ipc import Candidate, ModelInfo
+from agent.logs import log
+from agent.models.discovery import VERSION_DIGITS, check_content
+from agent.models.metadata.labels import Labels
+from agent.models.metadata.merge import Metadata, read_beside, validate
+from agent.vision.inference.preprocess import Preparation, Preparer, takes_pixels
+from agent.vision.sources.frames import BgrPicture, Picture
+from backends.contract import (
+    Array,
+    BackendError,
+    NoRoomError,
+    NotBuiltError,
+    Options,
+    Session,
+    Slot,
+    Spec,
+)
+from backends.table import import_backend
+from decoders.evidence import Decoder, Fact, HeadError
+from decoders.geometry import Placement
+from decoders.heads import recognise
+from decoders.results import Result, Thresholds
+
+Guard = Callable[[], contextlib.AbstractContextManager[Any]]
+
+UNCOUNTED_CLASSES = 256  # numbered labels for a head that does not show how many it has
+
+
+class Lane:
+    """One slot's way from a picture to a result. Lanes run side by side, each in one thread."""
+
+    def __init__(self, session: Session, slot: Slot, how: Preparation, decoder: Decoder) -> None:
+        self.input_spec, self.output_specs = session.input, session.outputs
+        self.slot = slot
+        self.prepare = Preparer(session.input, slot.input, how)
+        self._decode = decoder.decode
+
+    def run(self) -> Sequence[Array]:
+        return self.slot.run()
+
+    def decode(
+        self, outputs: Sequence[Array], placement: Placement, thresholds: Thresholds
+    ) -> Result:
+        with np.errstate(all="ignore"):  # overflows and NaNs are weeded out, not warned of
+            return self._decode(outputs, placement, thresholds)
+
+    def infer(self, picture: Picture, thresholds: Thresholds) -> Result:
+        placement = self.prepare(picture)
+        return self.decode(self.run(), placement, thresholds)
+
+
+class Model:
+    def __init__(
+        self, candidate: Candidate, options: Options, guard: Guard = contextlib.nullcontext
+    ) -> None:
+        """Load and warm up. `guard` surrounds each run, so that a caller can notice a hang."""
+        self.file = candidate.file
+        self.lanes: Sequence[Lane] = ()
+        self._session: Session | None = None
+        check_content(self.file)
+        beside = read_beside(self.file, candidate.root)
+        try:
+            conf = min(options.conf, beside.values.get("conf", 1))  # for a runtime's own NMS
+            options = dataclasses.replace(options, conf=conf, metadata=beside.values)
+            self._session = import_backend(candidate.backend).open(self.file, options)
+            self.metadata = _merge(beside, validate(self._session.metadata, self.file))
+            self._set_up(self._session, candidate, guard)
+        except BaseException as error:
+            with contextlib.suppress(Exception):
+                self.close()
+            passing = NoRoomError | NotBuiltError | ModelError
+            if isinstance(error, passing) or not isinstance(error, Exception):
+                raise
+            # Vendors' libraries raise whatever they like.
+            known = isinstance(error, BackendError | HeadError)
+            cause = str(error) if known else f"{type(error).__name__}: {error}"
+            raise ModelError(f"{self.file}: {cause}") from error
+
+    def close(self) -> None:
+        session, self._session, self.lanes = self._session, None, ()
+        if session:
+            session.close()
+
+    def _set_up(self, session: Session, candidate: Candidate, guard: Guard) -> None:
+        values = self.metadata.values
+        self.warm_up_picture: Picture = _warm_up_picture()
+        trials = self._warm_up(session, guard)
+        decoder, self.facts = recognise(session.input, session.outputs, trials[0], values)
+        how = self._preparation(decoder.preparation)
+        self.facts |= _preparation_facts(session.input, how, values)
+        self.labels: Sequence[str] = self._labels(decoder)
+        if self.labels:
+            self.facts["names"] = Fact(self.labels, "read" if "names" in values else "default")
+        self.conf: float | None = values.get("conf")
+        name = values.get("name", candidate.name)
+        version = values.get("model_version", candidate.digest[:VERSION_DIGITS])
+        self.info = ModelInfo(name, version, decoder.task, candidate.backend)
+        if self.facts.get("anchors", Fact(None, "read")).origin == "default":
+            log.warning(f"{self.file}: assuming YOLOv5's anchors; give `anchors` in metadata.yaml")
+
+        self.lanes = [Lane(session, slot, how, decoder) for slot in session.slots]
+        self.buffer_bytes = 0
+        for lane, outputs in zip(self.lanes, trials, strict=True):
+            lane.decode(outputs, lane.prepare(self.warm_up_picture), Thresholds())
+            tensors = lane.slot.input, *outputs
+            self.buffer_bytes += lane.prepare.buffer_bytes + sum(t.nbytes for t in tensors)
+
+    def _warm_up(self, session: Session, guard: Guard) -> list[Sequence[Array]]:
+        """All slots at once, as they will work, so that the memory they need is known now."""
+        for slot in session.slots:
+            Preparer(session.input, slot.input, self._preparation({}))(self.warm_up_picture)
+        started = time.monotonic()
+        with guard(), ThreadPoolExecutor(len(session.slots)) as threads:
+            trials = list(threads.map(lambda slot: slot.run(), session.slots))
+        self.warm_up_seconds = time.monotonic() - started
+        return trials
+
+    def _preparation(self, defaults: Mapping[str, Any]) -> Preparation:
+        keys = [field.name for field in dataclasses.fields(Preparation)]
+        given = {key: value for key, value in self.metadata.values.items() if key in keys}
+        how = Preparation(**{**defaults, **given})
+        for key in given.keys() & {"mean", "std"}:
+            source = self.metadata.sources[key]
+            if len(given[key]) not in (1, 3):
+                raise ModelError(f"{source}: `{key}` is wrong: give one number, or three")
+            if max(given[key]) > 2 and "pixel_max" not in given and how.pixel_max == 1:
+                raise ModelError(f"{source}: `{key}` is for pixels of 0-255; add `pixel_max: 255`")
+        return how
+
+    def _labels(self, decoder: Decoder) -> Labels:
+        names = self.metadata.values.get("names")
+        if decoder.task == "depth":
+            return Labels(names or ())
+        if not names:
+            log.warning(f"{self.file} has no labels, so classes are numbered; add a labels.txt")
+            count = decoder.classes or max(decoder.least_classes, UNCOUNTED_CLASSES)
+            return Labels(map(str, range(count)))
+        if len(names) != (decoder.classes or len(names)) or len(names) < decoder.least_classes:
+            count_text = decoder.classes or f"at least {decoder.least_classes}"
+            raise ModelError(
+                f"{self.file} has {count_text} classes, but {self.metadata.sources['names']} "
+                f"names {len(names)}; use the labels that it was trained with"
+            )
+        return Labels(names)
+
+
+def _merge(beside: Metadata, own: Metadata) -> Metadata:
+    merged = beside.over(own)
+    if own.values.get("head") == "rows":  # a runtime's NMS hides whatever head the network has
+        return Metadata({"head": "rows"}, {"head": own.sources["head"]}).over(merged)
+    return merged
+
+
+def _preparation_facts(spec: Spec, how: Preparation, given: Mapping[str, Any]) -> dict[str, Fact]:
+    keys = ["resize", *{"crop": ["crop_fraction"], "stretch": []}.get(how.resize, ["pad"]), "color"]
+    keys += [] if takes_pixels(spec) else ["pixel_max", "mean", "std"]
+    return {key: Fact(getattr(how, key), "read" if key in given else "default") for key in keys}
+
+
+def _warm_up_picture() -> BgrPicture:
+    """Soft ramps of colour: not blank, yet holding nothing that a model should find."""
+    rows, columns = np.indices((120, 160), np.uint8)
+    return BgrPicture(np.dstack([64 + rows, 48 + columns, 180 - rows // 2 - columns // 4]))

@@ -1,0 +1,107 @@
+"""Taking one source through a model, to its end: the pipeline without a daemon."""
+
+import asyncio
+import contextlib
+import queue
+from collections.abc import Callable, Generator, Iterable, Sequence
+
+from agent.config.load import read_source
+from agent.config.settings import Settings
+from agent.config.sources import Source
+from agent.errors import SettingsError, SourceError
+from agent.ipc import Event, SourceState
+from agent.models import pull
+from agent.vision.inference.loading import load_best
+from agent.vision.inference.model import Lane, Model
+from agent.vision.inference.requirements import check_labels, loosest_thresholds
+from agent.vision.pipeline.per_source import TrackIds
+from agent.vision.pipeline.runner import Outcome, Pipeline
+from agent.vision.sources.frames import Frame
+from backends.contract import Array
+
+AHEAD = 2  # results that may wait for the caller
+EVERY_FRAME_ONCE = {"pace": False, "loop": False, "motion": None}
+
+
+class _Handover:
+    def __init__(self) -> None:
+        self.items: queue.Queue[Outcome | SourceState | Exception] = queue.Queue(AHEAD)
+        self.open = True
+
+    def frame(self, outcome: Outcome) -> None:
+        self._put(outcome)
+
+    def state(self, source: str, state: SourceState) -> None:
+        self._put(state)
+
+    def lost_sight(self, source: str, events: Sequence[Event]) -> None:
+        """There is nobody to tell."""
+
+    def failure(self, error: Exception) -> None:
+        self._put(error)
+
+    def _put(self, item: Outcome | SourceState | Exception) -> None:
+        while self.open:
+            with contextlib.suppress(queue.Full):
+                self.items.put(item, timeout=0.1)
+                return
+
+
+def outcomes(
+    model: Model,
+    name: str,
+    source: Source,
+    on_problem: Callable[[str], None],
+    on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
+) -> Generator[Outcome, None, None]:
+    """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
+    handover = _Handover()
+    pipeline = Pipeline({name: source}, handover, TrackIds(), retry=False, on_outputs=on_outputs)
+    try:
+        pipeline.serve(model)
+        while True:
+            match item := handover.items.get():
+                case Outcome():
+                    yield item
+                case SourceState("ended"):
+                    return
+                case SourceState("down", _, message):
+                    raise SourceError(message)
+                case SourceState(_, problem, message) if problem:
+                    on_problem(message)
+                case Exception():
+                    raise item
+    finally:
+        handover.open = False
+        pipeline.close()
+        pipeline.pause()
+
+
+def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, Source]]:
+    """Each takes the settings of the source of that name or URL, else those of the first."""
+    known, chosen = settings.effective_sources(), []
+    for number, text in enumerate(given or known):
+        source = known.get(text) or settings.with_detect(read_source(text))
+        alike = [name for name, other in known.items() if text == name or other.url == source.url]
+        if name := next(iter([*alike, *known]), None):
+            own = {} if alike else {"url": source.url, "password_file": None}
+            source = known[name].model_copy(update=own)
+        chosen.append((name or f"cam{number}", source.model_copy(update=EVERY_FRAME_ONCE)))
+    if not chosen:
+        raise SettingsError("name a picture, folder, video or URL, or give --config with sources")
+    return chosen
+
+
+def load_for(settings: Settings, sources: Iterable[Source]) -> Model:
+    sources = list(sources)
+    path = asyncio.run(pull.obtain(str(settings.model), settings.state_dir))
+    conf, iou = loosest_thresholds(sources)
+    model = load_best(
+        path, settings.backend, conf, iou, settings.backend_options, settings.cache_dir
+    )
+    try:
+        check_labels(model, sources)
+    except BaseException:
+        model.close()
+        raise
+    return model

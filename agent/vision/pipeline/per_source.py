@@ -1,0 +1,81 @@
+"""What the pipeline keeps for each source, from frame to frame and from model to model."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator
+
+from agent.config.sources import Source
+from agent.vision.inference.loading import DEFAULT_CONF
+from agent.vision.inference.model import Model
+from agent.vision.inference.requirements import is_tracked
+from agent.vision.pipeline.motion_gate import MotionGate
+from agent.vision.tracking.scene import Analyst
+from decoders.results import Thresholds
+
+
+class TrackIds:
+    """Counts up, for all sources at once, and can say how far it has got."""
+
+    def __init__(self, first: int = 1) -> None:
+        self.upcoming = first
+        self._lock = threading.Lock()
+
+    def __iter__(self) -> "TrackIds":
+        return self
+
+    def __next__(self) -> int:
+        with self._lock:
+            self.upcoming += 1
+            return self.upcoming - 1
+
+
+class Turnstile:
+    """Lets frames that are worked on side by side through one step in capture order."""
+
+    def __init__(self) -> None:
+        self._passed: float = 0
+        self._moved = threading.Condition()
+
+    @contextlib.contextmanager
+    def turn(self, number: int) -> Iterator[None]:
+        with self.after(number):
+            yield
+            self._passed += 1
+            self._moved.notify_all()
+
+    @contextlib.contextmanager
+    def after(self, count: int) -> Iterator[None]:
+        """Hold the step between two frames, once so many have passed."""
+        with self._moved:
+            self._moved.wait_for(lambda: self._passed >= count)
+            yield
+
+    def open_for_good(self) -> None:
+        with self._moved:
+            self._passed = math.inf
+            self._moved.notify_all()
+
+
+class Stream:
+    def __init__(self, source: Source, track_ids: TrackIds) -> None:
+        self.source = source
+        self.analyst = Analyst(source, track_ids, is_tracked(source))
+        self.gate = MotionGate(source.motion) if source.motion else None
+        self.entry, self.exit = Turnstile(), Turnstile()
+        self.thresholds = Thresholds()
+        self.time = 0.0  # of the last frame
+
+    def abandon(self) -> None:
+        """A frame will never take its turn, so nobody is to wait for it."""
+        self.entry.open_for_good()
+        self.exit.open_for_good()
+
+    def use(self, model: Model) -> None:
+        detect = self.source.detect
+        conf = next(c for c in (detect.conf, model.conf, DEFAULT_CONF) if c is not None)
+        self.analyst.use(model.labels, conf)
+        wanted = None
+        if detect.classes:
+            wanted = frozenset(i for i, label in enumerate(model.labels) if label in detect.classes)
+        self.thresholds = Thresholds(self.analyst.floor, detect.iou, wanted)

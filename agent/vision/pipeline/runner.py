@@ -1,0 +1,171 @@
+"""Frames in, results out: one thread for each slot of the model, and capture order per source."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from agent.config.sources import Source
+from agent.ipc import Event, SourceState
+from agent.vision.inference.model import Lane, Model
+from agent.vision.pipeline.per_source import Stream, TrackIds
+from agent.vision.sources.frames import Frame
+from agent.vision.sources.manager import Feeds
+from agent.vision.tracking.scene import Observation
+from backends.contract import Array
+from decoders.objects import TASKS
+from decoders.results import Detections, Result, Thresholds
+
+
+@dataclass
+class Outcome:
+    frame: Frame
+    model: Model
+    started: float = field(default_factory=time.monotonic)
+    stages: dict[str, float] = field(default_factory=dict)  # seconds
+    result: Result | None = None  # None if the motion gate skipped the frame
+    observation: Observation | None = None  # for tasks that give detections
+
+
+class Sink(Protocol):
+    """Where a pipeline's work goes. It is called from many threads, one at a time per source."""
+
+    def frame(self, outcome: Outcome) -> None: ...
+
+    def state(self, source: str, state: SourceState) -> None: ...
+
+    def lost_sight(self, source: str, events: Sequence[Event]) -> None:
+        """No more detections are coming for now. The events close the open zone visits."""
+
+    def failure(self, error: Exception) -> None:
+        """The pipeline is broken, and must not be used again."""
+
+
+class Pipeline:
+    """Opens the sources at once, and keeps them open while models come and go."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, Source],
+        sink: Sink,
+        track_ids: TrackIds,
+        *,
+        resume: Mapping[str, tuple[int, float]] | None = None,
+        retry: bool = True,
+        on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
+    ) -> None:
+        self.model: Model | None = None
+        self._sink = sink
+        self._on_outputs = on_outputs
+        self._guard: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self._streams = {name: Stream(source, track_ids) for name, source in sources.items()}
+        self._stop = threading.Event()
+        self._lanes: list[tuple[threading.Thread, threading.Lock]] = []
+        self._changes = ThreadPoolExecutor(1, "source states")
+        self._opened = threading.Event()
+        self._feeds = Feeds(sources, self._on_state, resume=resume or {}, retry=retry)
+        self._opened.set()
+
+    def serve(
+        self, model: Model, guard: Callable[[], AbstractContextManager[Any]] = nullcontext
+    ) -> None:
+        """Start on a model, with none serving. `guard` goes around the work on each frame."""
+        self.model, self._guard = model, guard
+        self._stop.clear()
+        for name, stream in self._streams.items():
+            with stream.exit.after(0):
+                stream.use(model)
+                if model.info.task not in TASKS:
+                    self._sink.lost_sight(name, stream.analyst.finish(stream.time))
+        for lane in model.lanes:
+            in_use = threading.Lock()
+            thread = threading.Thread(target=self._run, args=(model, lane, in_use), daemon=True)
+            self._lanes.append((thread, in_use))
+            thread.start()
+
+    def pause(self) -> Model | None:
+        """Finish the frames in flight, and hand back the model."""
+        self._stop.set()
+        self._feeds.wake()
+        while self._lanes:
+            self._lanes.pop()[0].join()
+        model, self.model = self.model, None
+        return model
+
+    def exercise(self) -> None:
+        """Infer once on the warm-up picture, between two frames."""
+        if self.model:
+            with self._lanes[0][1], self._guard():
+                self.model.lanes[0].infer(self.model.warm_up_picture, Thresholds())
+
+    def close(self) -> None:
+        self._feeds.close()
+        self._changes.shutdown(wait=False)
+
+    def _run(self, model: Model, lane: Lane, in_use: threading.Lock) -> None:
+        try:
+            while frame := self._feeds.take(self._stop):
+                self._process(Outcome(frame, model), lane, in_use)
+                del frame  # or each waiting lane would hold megabytes of pixels
+        except Exception as error:
+            self._sink.failure(error)
+            for stream in self._streams.values():
+                stream.abandon()
+
+    def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock) -> None:
+        frame, stream = outcome.frame, self._streams[outcome.frame.source]
+        if self._is_wanted(stream, frame):
+            with in_use, self._guard():
+                self._infer(lane, outcome, stream.thresholds)
+        with stream.exit.turn(frame.turn):
+            self._observe(stream, outcome)
+            self._sink.frame(outcome)
+
+    @staticmethod
+    def _is_wanted(stream: Stream, frame: Frame) -> bool:
+        if stream.gate is None:
+            return True
+        with stream.entry.turn(frame.turn):
+            return stream.gate.wants(frame, stream.analyst.busy)
+
+    def _infer(self, lane: Lane, outcome: Outcome, thresholds: Thresholds) -> None:
+        placement = lane.prepare(outcome.frame.picture)
+        prepared = time.monotonic()
+        outputs = lane.run()
+        inferred = time.monotonic()
+        outcome.result = lane.decode(outputs, placement, thresholds)
+        outcome.stages["prepare"] = prepared - outcome.started
+        outcome.stages["infer"] = inferred - prepared
+        outcome.stages["decode"] = time.monotonic() - inferred
+        if self._on_outputs:
+            self._on_outputs(outcome.frame, lane, outputs)
+
+    @staticmethod
+    def _observe(stream: Stream, outcome: Outcome) -> None:
+        frame, started = outcome.frame, time.monotonic()
+        stream.time = frame.time
+        if isinstance(outcome.result, Detections):
+            size = (frame.picture.width, frame.picture.height)
+            outcome.observation = stream.analyst.observe(outcome.result, frame.time, size)
+            outcome.result = outcome.observation.detections
+            outcome.stages["track"] = time.monotonic() - started
+
+    def _on_state(self, source: str, state: SourceState) -> None:
+        # On a thread of its own, as it waits for frames that the caller may be holding.
+        self._opened.wait()
+        self._changes.submit(self._change_state, source, state, self._feeds.taken(source))
+
+    def _change_state(self, source: str, state: SourceState, frames_before: int) -> None:
+        stream = self._streams[source]
+        try:
+            if state.state == "up":
+                self._sink.state(source, state)
+                return
+            with stream.exit.after(frames_before):
+                self._sink.lost_sight(source, stream.analyst.finish(stream.time))
+                self._sink.state(source, state)
+        except Exception as error:
+            self._sink.failure(error)

@@ -1,0 +1,107 @@
+"""The queue between readers and takers. Each source has one place in it, so turns are fair."""
+
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from agent.vision.sources.raw_frame import Shot
+
+
+@dataclass
+class Offer:
+    source: str
+    index: int
+    time: float
+    shot: Shot
+    dropped: int = 0
+    ticket: int = 0  # its place among the offers claimed from this source
+
+
+@dataclass
+class _Tally:
+    on_settled: threading.Condition
+    dropped: int = 0  # since the last claim
+    claimed: int = 0
+    settled: int = 0
+    taken: int = 0  # the settled offers that could be decoded
+
+
+class Turns:
+    """A taker claims an offer, decodes it while others decode theirs, and then settles it."""
+
+    def __init__(self, sources: Iterable[str]) -> None:
+        self.closed = threading.Event()
+        self._lock = threading.Lock()
+        self._on_offer = threading.Condition(self._lock)
+        self._tallies = {source: _Tally(threading.Condition(self._lock)) for source in sources}
+        self._unfinished = set(self._tallies)
+        self._waiting: dict[str, Offer] = {}  # in the order that they will be served
+
+    @property
+    def finished(self) -> bool:
+        return not self._unfinished
+
+    def taken(self, source: str) -> int:
+        return self._tallies[source].taken
+
+    def offer(self, offer: Offer) -> None:
+        """A newer frame replaces an older one, and keeps its place in the queue."""
+        with self._lock:
+            self._tallies[offer.source].dropped += offer.source in self._waiting
+            self._waiting[offer.source] = offer
+            self._on_offer.notify_all()
+
+    def count_dropped(self, source: str, frames: int) -> None:
+        with self._lock:
+            self._tallies[source].dropped += frames
+
+    def withdraw(self, source: str) -> None:
+        with self._lock:
+            self._tallies[source].dropped += self._waiting.pop(source, None) is not None
+
+    def wait_until_taken(self, source: str) -> None:
+        tally = self._tallies[source]
+        with self._lock:
+            while source in self._waiting or tally.settled < tally.claimed:
+                if self.closed.is_set():
+                    return
+                tally.on_settled.wait()
+
+    def finish(self, source: str) -> None:
+        with self._lock:
+            self._unfinished.discard(source)
+            self._on_offer.notify_all()
+
+    def claim(self, stop: threading.Event | None) -> Offer | None:
+        with self._lock:
+            while not (self.closed.is_set() or self.finished or (stop and stop.is_set())):
+                if self._waiting:
+                    offer = self._waiting.pop(next(iter(self._waiting)))
+                    tally = self._tallies[offer.source]
+                    offer.dropped, offer.ticket = tally.dropped, tally.claimed
+                    tally.dropped, tally.claimed = 0, tally.claimed + 1
+                    return offer
+                self._on_offer.wait()
+        return None
+
+    def settle(self, offer: Offer, decoded: bool) -> int:
+        """Returns its turn. Turns follow capture order and have no gaps."""
+        tally = self._tallies[offer.source]
+        with self._lock:
+            tally.on_settled.wait_for(lambda: tally.settled == offer.ticket)
+            turn = tally.taken
+            tally.settled += 1
+            tally.taken += decoded
+            tally.dropped += 0 if decoded else offer.dropped
+            tally.on_settled.notify_all()
+            return turn
+
+    def wake(self) -> None:
+        with self._lock:
+            self._on_offer.notify_all()
+            for tally in self._tallies.values():
+                tally.on_settled.notify_all()
+
+    def close(self) -> None:
+        self.closed.set()
+        self.wake()

@@ -1,0 +1,86 @@
+"""USB and other V4L2 cameras, through OpenCV, whose reads time out where FFmpeg's would hang."""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+
+import cv2
+
+from agent.config.sources import Source
+from agent.errors import SourceError
+from agent.vision.sources.frames import BgrPicture, Picture
+from agent.vision.sources.raw_frame import Shot, Shots, check_size
+from backends.contract import Array
+
+_FOURCCS = {
+    "mjpeg": "MJPG",
+    "yuyv422": "YUYV",
+    "uyvy422": "UYVY",
+    "yuv420p": "YU12",
+    "gray": "GREY",
+}
+_PACKED = {"YUYV": cv2.COLOR_YUV2BGR_YUYV, "UYVY": cv2.COLOR_YUV2BGR_UYVY}
+_ADVICE: dict[type[OSError], str] = {
+    FileNotFoundError: "there is no such camera; `ls /dev/v4l/by-id` lists those plugged in",
+    PermissionError: "permission denied; add this user to the group `video`",
+}
+
+
+def read_device(source: Source) -> Shots:
+    device = source.url
+    try:
+        os.close(os.open(device, os.O_RDWR | os.O_NONBLOCK))  # OpenCV would not say why
+    except OSError as error:
+        reason = _ADVICE.get(type(error), error.strerror)
+        raise SourceError(f"cannot read {device}: {reason}") from None
+    # OpenCV reads this once, so the first camera's `timeout` stands for all.
+    os.environ.setdefault("OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT", str(math.ceil(source.timeout)))
+    camera = cv2.VideoCapture(device, cv2.CAP_V4L2)
+    try:
+        if not camera.isOpened():
+            raise SourceError(f"cannot read {device}: it is not a camera, or it is in use")
+        as_shot = _configure(camera, source)
+        while (data := camera.read()[1]) is not None:
+            yield as_shot(data)
+        raise SourceError(f"cannot read {device}: no frames; check its cable and its power")
+    finally:
+        camera.release()
+
+
+def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Shot]:
+    """Where we can convert the camera's format later, have OpenCV hand it over as it is."""
+    if source.format:
+        wanted = _FOURCCS.get(source.format.lower(), source.format.upper()).ljust(4)
+        camera.set(cv2.CAP_PROP_FOURCC, int.from_bytes(wanted.encode()[:4], "little"))
+    if source.size:
+        camera.set(cv2.CAP_PROP_FRAME_WIDTH, source.size[0])
+        camera.set(cv2.CAP_PROP_FRAME_HEIGHT, source.size[1])
+    fourcc = (int(camera.get(cv2.CAP_PROP_FOURCC)) % 2**32).to_bytes(4, "little").decode("latin-1")
+    width = int(camera.get(cv2.CAP_PROP_FRAME_WIDTH))
+    height = int(camera.get(cv2.CAP_PROP_FRAME_HEIGHT))
+    check_size(source.url, width, height)
+    if source.format and fourcc != wanted:
+        raise SourceError(
+            f"{source.url} has no format `{source.format}`; "
+            f"`v4l2-ctl -d {source.url} --list-formats-ext` lists those that it has"
+        )
+    if fourcc in ("MJPG", "JPEG"):
+        from agent.vision.sources.pixels.jpeg import JpegDecoder
+
+        camera.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+        jpegs = JpegDecoder(source.url)
+        return lambda data: jpegs.shot(data.tobytes())
+    if fourcc in _PACKED:
+        camera.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+        return lambda data: Shot(partial(_unpack, data, width, height, fourcc, source.url))
+    if not camera.get(cv2.CAP_PROP_CONVERT_RGB):
+        raise SourceError(f"{source.url} gives {fourcc!r}; set `format: mjpeg` or `format: yuyv`")
+    return lambda pixels: Shot(BgrPicture(pixels))
+
+
+def _unpack(data: Array, width: int, height: int, fourcc: str, device: str) -> Picture:
+    if data.size % height or data.size < width * height * 2:
+        raise SourceError(f"{device} sent part of a frame; try `format: mjpeg`, or a smaller size")
+    rows = data.reshape(height, -1)[:, : width * 2].reshape(height, width, 2)  # less any padding
+    return BgrPicture(cv2.cvtColor(rows, _PACKED[fourcc]))

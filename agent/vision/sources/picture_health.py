@@ -1,0 +1,82 @@
+"""Noticing a camera that keeps sending, but sends a black, frozen or unreadable picture."""
+
+import math
+import zlib
+from collections import deque
+
+import cv2
+import numpy as np
+
+from agent.errors import SourceError
+from agent.ipc import SourceState
+from agent.vision.sources.raw_frame import Shot
+
+LOOK_EVERY = 1.0  # seconds
+SAMPLE = (72, 96, 3)
+
+BLACK_AFTER = 10.0  # seconds
+BLACK_LEVEL = 8  # of 255; a night scene has more noise than this
+BLACK_SHARE = 0.98  # leaves room for a clock drawn on the picture
+
+FROZEN_AFTER = 20.0  # seconds
+FROZEN_KEY_FRAMES = 3
+MOVEMENT = 32  # of 255; more than an encoder changes a pixel of a fixed picture
+
+HONEST = SourceState("up", None, "")
+BLACK = SourceState(
+    "up", "source_black", "the picture is black; check the lens, the light and the video input"
+)
+FROZEN = SourceState("up", "source_frozen", "the camera repeats one picture; restart it")
+
+
+class LieDetector:
+    """Looks at a few thousand pixels a second.
+
+    Between key frames an encoder repeats a still scene exactly, so that proves nothing. But each
+    key frame holds fresh sensor noise, and only a frozen camera sends the same one twice.
+    """
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._verdict: SourceState | None = None
+        self._sample, self._previous = np.zeros(SAMPLE, np.uint8), np.zeros(SAMPLE, np.uint8)
+        self._next_look = {True: -math.inf, False: -math.inf}  # at a key frame; at any other
+        self._key_frames: deque[int] = deque(maxlen=8)  # rate control cycles among a few
+        self._repeats = 0
+        self._last_lit = self._last_changed = self._unreadable_since = math.inf
+
+    def judge(self, shot: Shot) -> SourceState | None:
+        """None until a picture has been readable. Raises SourceError if none is for too long."""
+        now = shot.arrived
+        if now < self._next_look[shot.key]:
+            return self._verdict
+        try:
+            shot.develop().scale_into(self._sample)
+        except SourceError:
+            self._unreadable_since = min(self._unreadable_since, now)
+            if now - self._unreadable_since > self._timeout:
+                raise
+            return self._verdict
+        self._unreadable_since = math.inf
+        self._next_look[shot.key] = now + LOOK_EVERY
+        black, frozen = self._is_black(now), self._is_frozen(now, shot.key)
+        self._verdict = BLACK if black else FROZEN if frozen else HONEST
+        self._sample, self._previous = self._previous, self._sample
+        return self._verdict
+
+    def _is_black(self, now: float) -> bool:
+        dark = np.count_nonzero(self._sample <= BLACK_LEVEL) >= BLACK_SHARE * self._sample.size
+        self._last_lit = min(self._last_lit, now) if dark else now
+        return now - self._last_lit >= BLACK_AFTER
+
+    def _is_frozen(self, now: float, key: bool) -> bool:
+        changed = cv2.norm(self._sample, self._previous, cv2.NORM_INF) > MOVEMENT
+        if key:
+            checksum = zlib.crc32(self._sample.data)
+            self._repeats += 1
+            if checksum not in self._key_frames:
+                self._key_frames.append(checksum)
+                changed = True
+        if changed:
+            self._last_changed, self._repeats = now, 0
+        return self._repeats >= FROZEN_KEY_FRAMES and now - self._last_changed >= FROZEN_AFTER

@@ -1,0 +1,110 @@
+"""The worker's main loop: it does as the supervisor tells it, and reports."""
+
+import contextlib
+import os
+import pickle
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+from agent import ipc
+from agent.logs import log
+from agent.system import memory
+from agent.vision.pipeline.per_source import TrackIds
+from agent.vision.pipeline.runner import Pipeline
+from agent.vision.worker.heartbeat import Pulse
+from agent.vision.worker.model_swap import Swapper
+from agent.vision.worker.reporter import Reporter
+from backends.contract import Accelerator
+from backends.table import BACKENDS, import_backend
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+        self._incoming = self._socket.makefile("rb")
+        self._sending = threading.Lock()
+
+    def send(self, report: ipc.Report) -> None:
+        packed = ipc.pack(report)
+        with self._sending, contextlib.suppress(OSError):  # `receive` sees the supervisor go
+            self._socket.sendall(packed)
+
+    def receive(self) -> Any:
+        """The next request, or None when it is time to stop."""
+        try:
+            header = self._incoming.read(ipc.HEADER.size)
+        except OSError:
+            return None
+        return pickle.loads(self._incoming.read(*ipc.HEADER.unpack(header))) if header else None
+
+
+class Worker:
+    def __init__(self, setup: ipc.Setup, send: Callable[[ipc.Report], None]) -> None:
+        self._send = send
+        self._setup = setup
+        self._pulse = Pulse(send, setup.hang_timeout)
+        track_ids = TrackIds(setup.next_track_id)
+        self._reporter = Reporter(setup.sources, track_ids, send)
+        self._pipeline = Pipeline(setup.sources, self._reporter, track_ids, resume=setup.resume)
+        self._swapper = Swapper(setup, self._pipeline, self._pulse, send)
+        # Models are touched by one thread at a time, while the main one stays free to listen.
+        self._model_thread = ThreadPoolExecutor(1, "models")
+        self._backends: list[str] | None = None
+
+    def handle(self, request: ipc.Request) -> None:
+        match request:
+            case ipc.Watch(sources, seconds):
+                self._reporter.watch(sources, seconds)
+            case ipc.TakeSnapshot(source, annotated):
+                self._send(ipc.Snapshot(source, self._reporter.snapshot(source, annotated)))
+            case _:
+                self._model_thread.submit(self._handle_in_turn, request)
+
+    def close(self) -> None:
+        """Hand the device back tidily. If that hangs, the supervisor kills us."""
+        self._pipeline.close()
+        self._model_thread.submit(self._swapper.unload).result()
+
+    def _handle_in_turn(self, request: ipc.Request) -> None:
+        try:
+            match request:
+                case ipc.Load():
+                    self._swapper.swap(request)
+                case ipc.Exercise():
+                    started = time.monotonic()
+                    self._pipeline.exercise()
+                    self._send(ipc.Exercised(started, time.monotonic()))
+                case ipc.ReadHealth():
+                    with self._pulse.within(self._setup.load_timeout, "reading sensors"):
+                        self._send(self._health())
+        except Exception as error:
+            self._reporter.failure(error)
+
+    def _health(self) -> ipc.Health:
+        memory.give_back()  # so that a past peak does not read as growth
+        if self._backends is None:
+            self._backends = [name for name in BACKENDS if import_backend(name).probe() is None]
+        readings, model = {}, self._pipeline.model
+        if model and BACKENDS[model.info.backend].accelerator:
+            try:
+                readings = dict(cast(Accelerator, import_backend(model.info.backend)).health())
+            except Exception as error:  # a sensor is not worth a restart
+                log.warning("cannot read the accelerator's sensors", cause=str(error))
+        return ipc.Health(self._backends, readings)
+
+
+def main() -> None:
+    memory.tune_allocator()
+    channel = Channel(int(sys.argv[1]))
+    if setup := channel.receive():
+        worker = Worker(setup, channel.send)
+        while request := channel.receive():
+            worker.handle(request)
+        worker.close()
+    os._exit(0)  # a reader may be deep in a network call

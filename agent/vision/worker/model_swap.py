@@ -1,0 +1,139 @@
+"""Checking a candidate beside the serving model, and switching to it between two frames."""
+
+import gc
+import os
+from collections.abc import Callable
+from functools import partial
+
+from agent import ipc
+from agent.errors import ModelError
+from agent.logs import log
+from agent.system import memory
+from agent.vision.inference import loading
+from agent.vision.inference.model import Model
+from agent.vision.inference.requirements import check_labels, loosest_thresholds
+from agent.vision.pipeline.runner import Pipeline
+from agent.vision.worker.heartbeat import Pulse
+from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
+from backends.table import BACKENDS
+
+SLOWEST_FRAME = 20  # times the warm-up run, before a slow model counts as hung
+
+
+class Swapper:
+    def __init__(
+        self, setup: ipc.Setup, pipeline: Pipeline, pulse: Pulse, send: Callable[[ipc.Report], None]
+    ) -> None:
+        self._setup = setup
+        self._pipeline = pipeline
+        self._pulse = pulse
+        self._send = send
+        self._has_served = False
+        self._last_cost = 0  # bytes that the last model added: the best guess for the next
+
+    def swap(self, request: ipc.Load) -> None:
+        name = f"{request.candidate.file} on {request.candidate.backend}"
+        with self._pulse.within(self._setup.load_timeout, f"loading {name}"):
+            try:
+                self._switch(self._check(request))
+                return
+            except loading.AbsentError as error:
+                refusal = ipc.Refused("absent", str(error))
+            except NotBuiltError as error:
+                refusal = ipc.Refused("not_built", f"{name}: {error}")
+            except NoRoomError as error:
+                fresh = not self._has_served
+                refusal = ipc.Refused("failed" if fresh else "needs_restart", f"{name}: {error}")
+            except (ModelError, BackendError) as error:
+                refusal = ipc.Refused("failed", str(error))
+            except Exception as error:
+                log.exception("loading failed", model=name)
+                refusal = ipc.Refused("failed", f"{name}: {type(error).__name__}: {error}")
+            if refusal.kind != "absent":
+                _release_memory()
+        self._send(refusal)
+
+    def unload(self) -> None:
+        if model := self._pipeline.pause():
+            self._send(ipc.Unloaded())
+            model.close()
+            _release_memory()
+
+    def _check(self, request: ipc.Load) -> Model:
+        file, backend = request.candidate.file, request.candidate.backend
+        limit = self._setup.load_timeout  # a large model on a small CPU may take most of that
+        if BACKENDS[backend].accelerator:
+            limit = self._setup.hang_timeout
+        guard = partial(self._pulse.within, limit, f"the first run of {file} on {backend}")
+        options = Options(
+            *loosest_thresholds(self._setup.sources.values()),
+            settings=request.settings,
+            cache_dir=request.cache_dir,
+        )
+        load = partial(loading.load, request.candidate, options, request.pinned, guard)
+        model = self._load_within(request, load)
+        try:
+            check_labels(model, self._setup.sources.values())
+            if request.known_answers:
+                from agent.vision.evaluation import known_answers
+
+                known_answers.verify(model, request.known_answers, guard)
+            if _used() > request.room:
+                self.unload()
+            if (excess := _used() - request.room) > 0:
+                raise _over_budget(request, excess)
+        except BaseException:
+            model.close()
+            raise
+        return model
+
+    def _load_within(self, request: ipc.Load, load: Callable[[], Model]) -> Model:
+        """Load beside the serving model if both are likely to fit, else in its place."""
+        loading.check_present(request.candidate, request.pinned)
+        file = request.candidate.file
+        size = file.stat().st_size if file.is_file() else 0
+        if size > request.room:
+            raise _over_budget(request, size - request.room)
+        if _used() + max(2 * size, self._last_cost) > request.room:
+            self.unload()
+        before = _used()
+        try:
+            model = load()
+        except NoRoomError:
+            if self._pipeline.model is None:
+                raise
+            self.unload()
+            model = load()
+        self._last_cost = _used() - before
+        return model
+
+    def _switch(self, model: Model) -> None:
+        old = self._pipeline.pause()
+        self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes))
+        limit = max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
+        if BACKENDS[model.info.backend].accelerator:
+            limit = self._setup.hang_timeout
+        self._pulse.usual_limit = limit
+        doing = f"inference on {model.info.backend}"
+        self._pipeline.serve(model, partial(self._pulse.within, limit, doing))
+        self._has_served = True
+        if old:
+            old.close()
+        del old
+        _release_memory()
+
+
+def _used() -> int:
+    return memory.usage(os.getpid()).pss
+
+
+def _release_memory() -> None:
+    gc.collect()
+    memory.give_back()
+
+
+def _over_budget(request: ipc.Load, excess: int) -> ModelError:
+    return ModelError(
+        f"{request.candidate.file} needs at least {excess / memory.MB:.0f} MB more than the memory "
+        "budget allows; use a smaller model, or raise memory.budget_mb"
+    )
