@@ -10,9 +10,9 @@ from unittest import mock
 
 from tests.doubles.chip.build import write_files
 from tests.doubles.nnie import board as nnie
+from tests.platforms import roots
+from tests.platforms.machine import booted
 from tests.support.needs import need_program
-from tests.system import roots
-from tests.system.machine import booted
 
 CARD = "/mnt/mmcblk0p1/edge-agent"
 SHARED = "/srv"  # in the card's root: models, pictures and the double's own files

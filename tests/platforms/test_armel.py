@@ -8,12 +8,12 @@ import pytest
 import yaml
 
 from tests.doubles.nnie import board as nnie
+from tests.platforms import roots
+from tests.platforms.camera import CARD, SHARED, camera, emulated_memory, plug_in_double
+from tests.platforms.roots import documented
 from tests.support import kit_answers
 from tests.support.needs import need_program
 from tests.support.waiting import wait_for
-from tests.system import roots
-from tests.system.camera import CARD, SHARED, camera, emulated_memory, plug_in_double
-from tests.system.roots import documented
 
 pytestmark = [pytest.mark.arm, pytest.mark.timeout(3600)]
 

@@ -16,7 +16,7 @@ from tests.support.waiting import wait_for
 from tests.support.web import file_server
 
 WEIGHTS = {"weights.bin": random.Random(0).randbytes(700_000)}
-FIXTURES = Path(__file__).with_name("fixtures")
+FIXTURES = Path(__file__).parents[2] / "fixtures"
 
 
 def serving(daemon):

@@ -18,7 +18,7 @@ from agent.system import disk
 from tests.support.models import colour_detector
 from tests.support.needs import need_program
 
-BUNDLE_1 = Path(__file__).parents[1] / "supervisor/fixtures/bundle-1.tar.gz"
+BUNDLE_1 = Path(__file__).parents[1] / "fixtures/bundle-1.tar.gz"
 KEY = minisign.SecretKey.generate()
 RESET = orders.Order(prefix="edge", device="d1", serial=1, action="reset")
 

@@ -7,9 +7,9 @@ from functools import partial
 import psutil
 import pytest
 
+from tests.platforms import roots
+from tests.platforms.roots import COMMAND
 from tests.support import kit_answers
-from tests.system import roots
-from tests.system.roots import COMMAND
 
 pytestmark = [pytest.mark.arm, pytest.mark.timeout(3600)]
 

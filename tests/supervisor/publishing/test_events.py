@@ -14,7 +14,7 @@ from tests.support.orders import Operator
 from tests.support.waiting import wait_for
 from tests.support.walks import ONE_WALK, standing, walking
 
-ACL = Path(__file__).parents[2] / "systemd" / "mosquitto.acl"
+ACL = Path(__file__).parents[3] / "systemd" / "mosquitto.acl"
 
 
 def unique(events):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.waiting import wait_for
 
-CUTTER = Path(__file__).parents[1] / "support" / "power_cut.py"
+CUTTER = Path(__file__).parents[2] / "support" / "power_cut.py"
 
 
 class Update:

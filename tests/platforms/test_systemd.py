@@ -7,11 +7,11 @@ import cv2
 import pytest
 import yaml
 
+from tests.platforms import roots
+from tests.platforms.machine import booted
+from tests.platforms.roots import COMMAND, documented
 from tests.support.models import colour_detector, colour_picture
 from tests.support.waiting import wait_for
-from tests.system import roots
-from tests.system.machine import booted
-from tests.system.roots import COMMAND, documented
 
 pytestmark = [pytest.mark.systemd, pytest.mark.timeout(1800)]
 
