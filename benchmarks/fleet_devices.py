@@ -1,6 +1,6 @@
 """Simulated devices: many real supervisors in one process, with the worker and the board doubled.
 
-Each has its own connection, state directory, model store and updater.
+Each has its own connection, state directory, model store and receiver.
 """
 
 import asyncio

@@ -16,7 +16,7 @@ import psutil
 from agent.config.sources import Motion, Source
 from agent.vision.pipeline.motion_gate import MotionGate
 from agent.vision.sources.frames import BgrPicture, Frame
-from agent.vision.tracking.scene import Analyst
+from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Detections, Thresholds
 
 KIT = Path(__file__).resolve().parents[2] / "shared" / "kit"
@@ -26,10 +26,10 @@ EXIT = {"points": [[0.7, 0], [0.7, 1]], "classes": "person"}
 RULES = Source(url="0", zones={"hall": HALL}, lines={"exit": EXIT})
 
 
-def analyst_for(source, labels=("person",)):
-    analyst = Analyst(source, itertools.count(1), tracking=True)
-    analyst.use(labels, 0.25)
-    return analyst
+def analyser_for(source, labels=("person",)):
+    analyser = SceneAnalyser(source, itertools.count(1), tracking=True)
+    analyser.use(labels, 0.25)
+    return analyser
 
 
 def crowd(frames):
@@ -58,13 +58,13 @@ def speed():
     picture, sample = BgrPicture(np.zeros((1080, 1920, 3), "u1")), np.zeros((360, 640, 3), "u1")
     scaling = cost(lambda *_: picture.scale_into(sample), frames[:300])
     for name, source in [("tracking", Source(url="0")), ("with a zone and a line", RULES)]:
-        spent = cost(analyst_for(source).observe, frames)
+        spent = cost(analyser_for(source).observe, frames)
         print(f"50 objects, {name}: {spent:.2f} ms a frame; {spent / scaling:.1f} x a 1080p resize")
 
 
 def memory(total=1_000_000):
     """Waves of 100 objects appear, enter the zone, cross the line and leave the picture."""
-    analyst, process, crossed = analyst_for(RULES), psutil.Process(), 0
+    analyser, process, crossed = analyser_for(RULES), psutil.Process(), 0
     tops = np.linspace(0.5, 0.99, 100)
     wave = [
         Detections(
@@ -78,7 +78,7 @@ def memory(total=1_000_000):
     clock = itertools.count(step=0.25)
     for passed in range(100, total + 1, 100):
         for detections in wave:
-            events = analyst.observe(detections, next(clock), (1, 1)).events
+            events = analyser.observe(detections, next(clock), (1, 1)).events
             crossed += sum(event.type == "line_cross" for event in events)
         if passed in (total // 100, total // 10, total):
             megabytes = process.memory_info().rss / 1e6
@@ -90,7 +90,7 @@ def gate():
     from agent.vision.inference.loading import load_best
 
     model = load_best(KIT / "models" / "yolov8n", conf=0.1)
-    plain, gated = analyst_for(RULES, model.labels), analyst_for(RULES, model.labels)
+    plain, gated = analyser_for(RULES, model.labels), analyser_for(RULES, model.labels)
     motion, events, looks, gating, inferring = MotionGate(Motion()), ([], []), 0, 0.0, 0.0
     with av.open(KIT / "video" / "visitors.mp4") as video:
         for index, decoded in enumerate(video.decode(video=0)):

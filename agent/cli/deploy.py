@@ -132,9 +132,9 @@ async def _show_plan(job: Job) -> None:
     from agent.fleet.deploy.rollout import make_plan
     from agent.fleet.watcher import follow
 
-    async with follow(job.mqtt, job.names) as roster:
+    async with follow(job.mqtt, job.names) as watcher:
         backends = job.release.backends if job.release else None
-        devices = choose(roster, job.group)
+        devices = choose(watcher, job.group)
         plan = make_plan(devices, job.request, backends, job.stages, job.max_failures)
     deploy_output.print_plan(plan, job.request, job.stages is not None, job.as_json)
 
@@ -142,29 +142,29 @@ async def _show_plan(job: Job) -> None:
 async def _carry_out(job: Job, key: "SecretKey") -> None:
     from agent.cli import deploy_output
     from agent.fleet.deploy.all_at_once import choose, deliver, succeeded, tidy_up
-    from agent.fleet.deploy.chunks import Shelf
+    from agent.fleet.deploy.chunks import ChunkTopics
     from agent.fleet.deploy.rollout import Rollout, make_plan
-    from agent.fleet.deploy.sender import Courier
+    from agent.fleet.deploy.sender import OrderSender
     from agent.fleet.watcher import follow
 
     request, release, stopped = job.request, job.release, None
     shelf = None
     if release and request.bundle and not request.bundle.url:
-        shelf = Shelf(job.mqtt, release.ref, release.archive)
-    async with follow(job.mqtt, job.names) as roster:
-        devices = choose(roster, job.group)
-        courier = Courier(roster, key, job.timeout, shelf, deploy_output.Progress(len(devices)))
+        shelf = ChunkTopics(job.mqtt, release.ref, release.archive)
+    async with follow(job.mqtt, job.names) as watcher:
+        devices = choose(watcher, job.group)
+        sender = OrderSender(watcher, key, job.timeout, shelf, deploy_output.Progress(len(devices)))
         if job.stages and release:
             plan = make_plan(devices, request, release.backends, job.stages, job.max_failures)
-            stopped = await Rollout(courier, request, plan).run()
+            stopped = await Rollout(sender, request, plan).run()
         else:
-            await deliver(courier, [device.name for device in devices], request)
-        deploy_output.print_outcomes(courier.outcomes, job.as_json)
-        await tidy_up(roster)
+            await deliver(sender, [device.name for device in devices], request)
+        deploy_output.print_outcomes(sender.outcomes, job.as_json)
+        await tidy_up(watcher)
     if stopped:
         raise AgentError(f"the rollout stopped: {stopped}")
-    if not succeeded(courier.outcomes):
-        raise AgentError(f"not done: {deploy_output.tally(courier.outcomes)}")
+    if not succeeded(sender.outcomes):
+        raise AgentError(f"not done: {deploy_output.tally(sender.outcomes)}")
 
 
 def _check_hosting(url: str | None, release: "Release", file: Path) -> None:

@@ -16,7 +16,7 @@ from agent.errors import SettingsError
 if TYPE_CHECKING:
     from agent.config.broker import Mqtt
     from agent.fleet.summary import Row
-    from agent.fleet.watcher import Roster
+    from agent.fleet.watcher import FleetWatcher
 
 REFRESH_SECONDS = 1
 
@@ -71,10 +71,10 @@ async def _list(mqtt: "Mqtt", names: list[str] | None, group: str | None, as_jso
     from agent.fleet import pings
     from agent.fleet.watcher import follow
 
-    async with follow(mqtt, names) as roster:
-        await pings.ping(roster, pings.unheard(roster, group))
-        rows, silent = _rows(roster, group), pings.unheard(roster, group)
-        notes = _notes(roster, rows, group)
+    async with follow(mqtt, names) as watcher:
+        await pings.ping(watcher, pings.unheard(watcher, group))
+        rows, silent = _rows(watcher, group), pings.unheard(watcher, group)
+        notes = _notes(watcher, rows, group)
     if silent:
         notes.append(f"{len(silent):,} did not answer a ping")
     _print(rows, notes, as_json)
@@ -89,41 +89,41 @@ async def _watch(mqtt: "Mqtt", names: list[str] | None, group: str | None, as_js
     from agent.fleet.watcher import follow
 
     console, shown = Console(), None
-    async with follow(mqtt, names) as roster, contextlib.AsyncExitStack() as stack:
-        stack.callback(asyncio.create_task(pings.ping_newcomers(roster, group)).cancel)
+    async with follow(mqtt, names) as watcher, contextlib.AsyncExitStack() as stack:
+        stack.callback(asyncio.create_task(pings.ping_newcomers(watcher, group)).cancel)
         redraw = console.is_terminal and not as_json
         screen = stack.enter_context(console.screen()) if redraw else None
         while True:
-            rows = _rows(roster, group)
-            notes = _notes(roster, rows, group)
+            rows = _rows(watcher, group)
+            notes = _notes(watcher, rows, group)
             if screen:
                 lines = [Text("; ".join(notes)), *table.table(rows[: console.height])]
                 screen.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines))
             elif (rows, notes) != shown:
                 _print(rows, notes, as_json)
             shown = rows, notes
-            await roster.until(lambda: False, REFRESH_SECONDS)
+            await watcher.until(lambda: False, REFRESH_SECONDS)
 
 
-def _rows(roster: "Roster", group: str | None) -> "list[Row]":
+def _rows(watcher: "FleetWatcher", group: str | None) -> "list[Row]":
     from agent.fleet.summary import summarise, unwell_first
 
-    return unwell_first(summarise(d) for d in roster.devices.values() if group in (None, d.group))
+    return unwell_first(summarise(d) for d in watcher.devices.values() if group in (None, d.group))
 
 
-def _notes(roster: "Roster", rows: "list[Row]", group: str | None) -> list[str]:
+def _notes(watcher: "FleetWatcher", rows: "list[Row]", group: str | None) -> list[str]:
     from agent.fleet.table import tally
 
     notes = [tally(rows)]
-    if roster.error:
-        notes.append(f"out of date, {roster.error}")
-    if roster.overflowed:
+    if watcher.error:
+        notes.append(f"out of date, {watcher.error}")
+    if watcher.overflowed:
         notes.append("more were left out; use --devices FILE to see a part of the fleet")
-    if not roster.devices:
-        where = f"{roster.settings.prefix}/ on {roster.settings.name()}"
+    if not watcher.devices:
+        where = f"{watcher.settings.prefix}/ on {watcher.settings.name()}"
         notes.append(f"no status is under {where}; check mqtt.prefix, or try --devices FILE")
     elif not rows:
-        notes.append(f"none of {len(roster.devices):,} is in the group {group}")
+        notes.append(f"none of {len(watcher.devices):,} is in the group {group}")
     return notes
 
 

@@ -19,7 +19,7 @@ from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
     from agent.config.sources import Source
-    from agent.vision.drawing.save import Album
+    from agent.vision.drawing.save import ResultSaver
     from agent.vision.inference.model import Lane, Model
     from agent.vision.pipeline.runner import Outcome
     from agent.vision.sources.frames import Frame
@@ -44,7 +44,7 @@ def predict(
 ) -> None:
     """Run a model with no broker, and print one result for each frame as JSON Lines."""
     from agent.config.load import load_settings
-    from agent.vision.drawing.save import Album
+    from agent.vision.drawing.save import ResultSaver
     from agent.vision.pipeline.offline import choose_sources, load_for
 
     flags = {"model": model, "backend": backend, "detect.conf": conf, "detect.iou": iou}
@@ -53,8 +53,8 @@ def predict(
     with os.fdopen(os.dup(1), "wb") as results, chatter_to_stderr():
         loaded = load_for(settings, (source for _, source in chosen))
         with contextlib.closing(loaded):
-            album = Album(save, (source for _, source in chosen)) if save else None
-            run = _Run(loaded, settings.device_id, results, album, dump)
+            saver = ResultSaver(save, (source for _, source in chosen)) if save else None
+            run = _Run(loaded, settings.device_id, results, saver, dump)
             run.work_through(chosen)
     if run.failed:
         raise typer.Exit(1)
@@ -62,11 +62,16 @@ def predict(
 
 class _Run:
     def __init__(
-        self, model: "Model", device: str, out: BinaryIO, album: "Album | None", dump: Path | None
+        self,
+        model: "Model",
+        device: str,
+        out: BinaryIO,
+        saver: "ResultSaver | None",
+        dump: Path | None,
     ) -> None:
         self.failed = False
         self._model, self._out, self._dump = model, out, dump
-        self._album = album
+        self._saver = saver
         self._identity = {"schema": messages.SCHEMA, "device": device, "boot": secrets.token_hex(6)}
         self._count = 0
 
@@ -87,14 +92,14 @@ class _Run:
                     with contextlib.closing(frames):
                         for outcome in frames:
                             self._print(outcome)
-                            if self._album:
-                                self._album.add(outcome, source)
+                            if self._saver:
+                                self._saver.add(outcome, source)
                             show(self._count)
                 except SourceError as error:
                     self._complain(str(error))
                 finally:
-                    if self._album:
-                        self._album.end_source()
+                    if self._saver:
+                        self._saver.end_source()
 
     def _print(self, outcome: "Outcome") -> None:
         from agent.vision.pipeline.result_json import render

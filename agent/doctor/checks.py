@@ -43,10 +43,10 @@ def system() -> Iterator[Finding]:
 
 
 def source(name: str, settings: Source) -> Iterator[Finding]:
-    from agent.vision.sources.manager import Feeds
+    from agent.vision.sources.manager import SourceManager
 
     states: list[SourceState] = []
-    feeds = Feeds({name: settings}, lambda _, state: states.append(state), retry=False)
+    feeds = SourceManager({name: settings}, lambda _, state: states.append(state), retry=False)
     with closing(feeds):
         frame = feeds.take()
     if problems := [state.message for state in states if state.problem]:

@@ -30,7 +30,7 @@ class Device:
     order_digest: str = ""
     lost: bool = False  # the broker has no status for it any more, as after a restart
     left_at: float | None = None  # by the monotonic clock, if it was seen to go offline
-    revision: int = 0  # the roster's, when this device last changed
+    revision: int = 0  # the watcher's, when this device last changed
 
     @property
     def state(self) -> str:

@@ -14,20 +14,22 @@ BY_SOURCE = ("counts", "presence")
 
 async def forget(settings: Mqtt, names: Sequence[str]) -> None:
     """Nothing is removed unless every one of them is known, and none is still running."""
-    async with follow(settings, names) as roster:
-        await pings.ping(roster, pings.unheard(roster))
-        for name, device in roster.devices.items():
+    async with follow(settings, names) as watcher:
+        await pings.ping(watcher, pings.unheard(watcher))
+        for name, device in watcher.devices.items():
             if device.reachable and device.telemetry:
                 raise AgentError(f"{name} is still running, and would come back; stop it first")
             if not (device.status or device.model_state or device.order):
                 raise AgentError(f"{settings.name()} holds nothing of {name}; check the id")
         async with mqtt.connect(settings) as client:  # this finds sources that it once had, too
-            filters = [roster.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]
+            filters = [watcher.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]
             found = await retained.read(client, filters)
-        known = [roster.topics(d.name)(kind) for d in roster.devices.values() for kind in _kinds(d)]
+        known = [
+            watcher.topics(d.name)(kind) for d in watcher.devices.values() for kind in _kinds(d)
+        ]
         for topic in dict.fromkeys([*found, *known]):
-            await roster.publish(topic, b"", retain=True)
-        if not await roster.until(lambda: not any(d.status for d in roster.devices.values()), 5):
+            await watcher.publish(topic, b"", retain=True)
+        if not await watcher.until(lambda: not any(d.status for d in watcher.devices.values()), 5):
             raise AgentError(f"{settings.name()} kept the status; check its ACL for this user")
 
 

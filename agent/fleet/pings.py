@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from agent.fleet.devices import Device
-from agent.fleet.watcher import Roster
+from agent.fleet.watcher import FleetWatcher
 
 BATCH = 20
 RATE = 1000  # pings a second
@@ -15,21 +15,21 @@ PATIENCE_SECONDS = 2  # after the last answer
 RETRY_SECONDS = 60
 
 
-def unheard(roster: Roster, group: str | None = None) -> list[Device]:
+def unheard(watcher: FleetWatcher, group: str | None = None) -> list[Device]:
     """The devices that say they are there, but whose telemetry has not come."""
     return [
         device
-        for device in roster.devices.values()
+        for device in watcher.devices.values()
         if device.reachable and not device.telemetry and group in (None, device.group)
     ]
 
 
-async def ping(roster: Roster, devices: Sequence[Device]) -> None:
+async def ping(watcher: FleetWatcher, devices: Sequence[Device]) -> None:
     """Return when all have answered, or when the answers have stopped coming."""
     for number, device in enumerate(devices, 1):
-        await roster.ask(device.name, "ping")
+        await watcher.ask(device.name, "ping")
         if number % BATCH == 0:
-            await asyncio.sleep(BATCH / (LISTED_RATE if roster.listed else RATE))
+            await asyncio.sleep(BATCH / (LISTED_RATE if watcher.listed else RATE))
     deadline = time.monotonic() + PATIENCE_SECONDS
     while devices and time.monotonic() < deadline:
         await asyncio.sleep(0.05)
@@ -38,14 +38,14 @@ async def ping(roster: Roster, devices: Sequence[Device]) -> None:
             devices, deadline = silent, time.monotonic() + PATIENCE_SECONDS
 
 
-async def ping_newcomers(roster: Roster, group: str | None = None) -> NoReturn:
+async def ping_newcomers(watcher: FleetWatcher, group: str | None = None) -> NoReturn:
     """Each is asked once, as its own reports follow; a silent one is asked again now and then."""
     asked: dict[str, float] = {}
     while True:
         now = time.monotonic()
-        waiting = unheard(roster, group) if roster.client else []
+        waiting = unheard(watcher, group) if watcher.client else []
         asked = {d.name: asked[d.name] for d in waiting if now < asked.get(d.name, 0)}
         due = [device for device in waiting if device.name not in asked]
         asked |= {device.name: now + RETRY_SECONDS for device in due}
-        await ping(roster, due)
+        await ping(watcher, due)
         await asyncio.sleep(0.5)

@@ -29,7 +29,7 @@ DEVICES_A_FETCH = 12
 Listener = Callable[[str, str, bytes], None]  # a message's device, rest of the topic, and payload
 
 
-class Roster:
+class FleetWatcher:
     """Open it with `follow`."""
 
     def __init__(self, settings: Mqtt, names: Sequence[str] | None, also: Sequence[str]) -> None:
@@ -209,17 +209,17 @@ async def follow(
     *,
     also: Sequence[str] = (),
     patient: bool = False,
-) -> AsyncIterator[Roster]:
-    """A settled roster of every device, or of `names`, that reconnects by itself from then on.
+) -> AsyncIterator[FleetWatcher]:
+    """A settled watcher of every device, or of `names`, that reconnects by itself from then on.
 
     `also` names further topics of each device, for its `listeners`, which hear every message.
     Raises BrokerError if the first connection fails. A `patient` one is given at once instead.
     """
-    roster = Roster(settings, names, also)
-    task = asyncio.create_task(roster._stay_connected(patient), name="roster")
+    watcher = FleetWatcher(settings, names, also)
+    task = asyncio.create_task(watcher._stay_connected(patient), name="watcher")
     try:
-        await roster.until(lambda: patient or roster.connections)
-        yield roster
+        await watcher.until(lambda: patient or watcher.connections)
+        yield watcher
     finally:
         task.cancel()
         await asyncio.wait([task])

@@ -37,7 +37,7 @@ class Service:
                 await first_of(
                     daemon.run(),
                     systemd.show_status(daemon.status),
-                    systemd.feed_watchdog(daemon.keeper),
+                    systemd.feed_watchdog(daemon.watchdog),
                     self._await_the_end(daemon),
                 )
         log.info("stopped")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agent import messages
 from agent.fleet import parse, summary
-from agent.fleet.watcher import Roster
+from agent.fleet.watcher import FleetWatcher
 
 BUDGET_BYTES = 32_000_000  # for samples, and again for events; the devices share it evenly
 MAX_SAMPLES = 300
@@ -27,13 +27,13 @@ class Entry(NamedTuple):
 class Recent:
     """The newest entries of each device, within a count and a share of the budget."""
 
-    def __init__(self, roster: Roster, most: int) -> None:
-        self._roster, self._most = roster, most
+    def __init__(self, watcher: FleetWatcher, most: int) -> None:
+        self._watcher, self._most = watcher, most
         self._entries: dict[str, deque[Entry]] = {}
         self._numbers = itertools.count(1)
 
     def share(self) -> int:
-        return BUDGET_BYTES // max(1, len(self._roster.devices))
+        return BUDGET_BYTES // max(1, len(self._watcher.devices))
 
     def add(self, name: str, key: object, record: object) -> None:
         """A record with the key of an earlier one is a repeat, and is dropped."""
@@ -53,20 +53,20 @@ class Recent:
 
 
 class History:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
-        self.samples = Recent(roster, MAX_SAMPLES)
-        self.events = Recent(roster, MAX_EVENTS)
-        roster.listeners.append(self._hear)
+    def __init__(self, watcher: FleetWatcher) -> None:
+        self._watcher = watcher
+        self.samples = Recent(watcher, MAX_SAMPLES)
+        self.events = Recent(watcher, MAX_EVENTS)
+        watcher.listeners.append(self._hear)
 
     def _hear(self, name: str, kind: str, payload: bytes) -> None:
-        device = self._roster.devices.get(name)
+        device = self._watcher.devices.get(name)
         if not device:
             self.samples.drop(name)
             self.events.drop(name)
         elif kind.startswith("events/"):
             self._add_event(name, payload)
-        elif kind in ("telemetry", self._roster.replies) and device.telemetry:
+        elif kind in ("telemetry", self._watcher.replies) and device.telemetry:
             self._add_sample(name, device.telemetry)
 
     def _add_event(self, name: str, payload: bytes) -> None:

@@ -11,7 +11,7 @@ import aiomqtt
 
 from agent import messages, mqtt
 from agent.fleet import parse
-from agent.fleet.watcher import Roster, subscribe
+from agent.fleet.watcher import FleetWatcher, subscribe
 
 MAX_LOOKS = 12  # at two subscriptions each, this stays within AWS IoT Core's 50
 WATCH_SECONDS = 6
@@ -25,7 +25,7 @@ class BusyError(Exception):
 
 
 @dataclass
-class Look:
+class LiveView:
     """One source of one device, shared by all who look at it."""
 
     device: str
@@ -42,41 +42,41 @@ class Look:
         return True
 
 
-class Looks:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
-        self._looks: dict[tuple[str, str], Look] = {}
+class LiveViews:
+    def __init__(self, watcher: FleetWatcher) -> None:
+        self._watcher = watcher
+        self._live_views: dict[tuple[str, str], LiveView] = {}
         self._client: mqtt.Client | None = None
-        self._subscribed: dict[str, Look] = {}
-        roster.listeners.append(self._hear)
+        self._subscribed: dict[str, LiveView] = {}
+        watcher.listeners.append(self._hear)
 
     @contextlib.contextmanager
-    def open(self, device: str, source: str, pictures: bool) -> Iterator[Look]:
+    def open(self, device: str, source: str, pictures: bool) -> Iterator[LiveView]:
         key = device, source
-        if key not in self._looks and len(self._looks) >= MAX_LOOKS:
+        if key not in self._live_views and len(self._live_views) >= MAX_LOOKS:
             raise BusyError(f"{MAX_LOOKS} other cameras are being watched; close one of them.")
-        look = self._looks.setdefault(key, Look(device, source))
+        look = self._live_views.setdefault(key, LiveView(device, source))
         look.viewers.append(pictures)
         try:
             yield look
         finally:
             look.viewers.remove(pictures)
             if not look.viewers:
-                del self._looks[key]
+                del self._live_views[key]
 
     async def run(self) -> NoReturn:
         while True:
-            if client := self._roster.client:
-                with contextlib.suppress(aiomqtt.MqttError):  # the roster reconnects
+            if client := self._watcher.client:
+                with contextlib.suppress(aiomqtt.MqttError):  # the watcher reconnects
                     await self._match_subscriptions(client)
-                for look in list(self._looks.values()):
+                for look in list(self._live_views.values()):
                     await self._ask(look)
             await asyncio.sleep(TICK_SECONDS)
 
     async def _match_subscriptions(self, client: mqtt.Client) -> None:
         wanted = {
-            self._roster.topics(look.device)(kind, look.source): look
-            for look in self._looks.values()
+            self._watcher.topics(look.device)(kind, look.source): look
+            for look in self._live_views.values()
             for kind in ("detections", "counts")
             if look.source
         }
@@ -87,41 +87,43 @@ class Looks:
         # A new look at the same topic subscribes again, to be sent the retained counts.
         await subscribe(client, [t for t, look in wanted.items() if held.get(t) is not look])
 
-    async def _ask(self, look: Look) -> None:
-        device = self._roster.devices.get(look.device)
+    async def _ask(self, look: LiveView) -> None:
+        device = self._watcher.devices.get(look.device)
         if not (device and device.reachable):
             look.asked.clear()
             return
         # A device answers about five commands a second, which its sources must share.
-        sharing = sum(other.device == look.device for other in self._looks.values())
+        sharing = sum(other.device == look.device for other in self._live_views.values())
         if look.source and look.due("watch", WATCH_SECONDS / 2):
-            await self._roster.ask(look.device, "watch", source=look.source, seconds=WATCH_SECONDS)
+            await self._watcher.ask(look.device, "watch", source=look.source, seconds=WATCH_SECONDS)
         if look.due("ping", PING_SECONDS * sharing):
-            await self._roster.ask(look.device, "ping")
+            await self._watcher.ask(look.device, "ping")
         allowed = look.latest.get("shapes", {}).get("snapshots")
         if allowed and any(look.viewers) and look.due("snapshot", PICTURE_SECONDS * sharing):
-            await self._roster.ask(look.device, "snapshot", source=look.source, annotate=False)
+            await self._watcher.ask(look.device, "snapshot", source=look.source, annotate=False)
 
     def _hear(self, name: str, kind: str, payload: bytes) -> None:
         topic, _, source = kind.partition("/")
-        looks = {look.source: look for look in self._looks.values() if look.device == name}
-        if topic == "detections" and source in looks:
+        live_views = {
+            look.source: look for look in self._live_views.values() if look.device == name
+        }
+        if topic == "detections" and source in live_views:
             result = parse.read(messages.Result, payload)
             if result and result["frame"].get("width") and result["frame"].get("height"):
-                looks[source].latest["result"] = result
-        elif topic == "counts" and source in looks:
+                live_views[source].latest["result"] = result
+        elif topic == "counts" and source in live_views:
             if counts := parse.read(messages.Counts, payload):
-                looks[source].latest["counts"] = counts
-        elif looks and kind == self._roster.replies:
-            self._take_reply(looks, parse.read(messages.Reply, payload))
+                live_views[source].latest["counts"] = counts
+        elif live_views and kind == self._watcher.replies:
+            self._take_reply(live_views, parse.read(messages.Reply, payload))
 
-    def _take_reply(self, looks: dict[str, Look], reply: messages.Reply | None) -> None:
+    def _take_reply(self, live_views: dict[str, LiveView], reply: messages.Reply | None) -> None:
         if not reply:
             return
         for source, shapes in reply.get("watching", {}).items():
-            if source in looks:
-                looks[source].latest["shapes"] = shapes
-        if "snapshot" in reply and (look := looks.get(reply.get("source", ""))):
+            if source in live_views:
+                live_views[source].latest["shapes"] = shapes
+        if "snapshot" in reply and (look := live_views.get(reply.get("source", ""))):
             # A snapshot is of the frame whose result came last; later ones would run ahead of it.
             look.latest["picture"] = {
                 "jpeg": reply["snapshot"],

@@ -14,9 +14,9 @@ from agent.errors import AgentError
 from agent.fleet import pings
 from agent.fleet.dashboard.access import Access, add_headers
 from agent.fleet.dashboard.history import History
-from agent.fleet.dashboard.live_view import Looks
-from agent.fleet.dashboard.session import Viewer
-from agent.fleet.watcher import Roster, follow
+from agent.fleet.dashboard.live_view import LiveViews
+from agent.fleet.dashboard.session import Session
+from agent.fleet.watcher import FleetWatcher, follow
 
 STATIC = Path(__file__).with_name("static")
 # Not the system's table of types, which on some machines calls a script plain text.
@@ -45,13 +45,13 @@ async def serve(
     """
     access = Access(host, token, allowed_hosts)
     async with contextlib.AsyncExitStack() as stack:
-        roster = await stack.enter_async_context(
+        watcher = await stack.enter_async_context(
             follow(mqtt, devices, also=["events/+"], patient=True)
         )
-        looks = Looks(roster)
-        for job in (looks.run(), pings.ping_newcomers(roster)):
+        live_views = LiveViews(watcher)
+        for job in (live_views.run(), pings.ping_newcomers(watcher)):
             stack.callback(asyncio.create_task(job).cancel)
-        app = _application(access, roster, looks)
+        app = _application(access, watcher, live_views)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -73,8 +73,8 @@ def _reachable(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def _application(access: Access, roster: Roster, looks: Looks) -> web.Application:
-    history = History(roster)
+def _application(access: Access, watcher: FleetWatcher, live_views: LiveViews) -> web.Application:
+    history = History(watcher)
     files = {file.name: file for file in STATIC.iterdir() if file.suffix in TYPES}
     pages: set[web.WebSocketResponse] = set()
 
@@ -90,7 +90,7 @@ def _application(access: Access, roster: Roster, looks: Looks) -> web.Applicatio
         pages.add(page)
         try:
             await page.prepare(request)
-            await Viewer(page, roster, history, looks).run()
+            await Session(page, watcher, history, live_views).run()
         finally:
             pages.discard(page)
         return page

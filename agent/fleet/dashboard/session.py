@@ -11,15 +11,15 @@ from typing_extensions import TypedDict
 from agent import messages
 from agent.fleet import parse, summary
 from agent.fleet.dashboard.history import History
-from agent.fleet.dashboard.live_view import BusyError, Look, Looks
+from agent.fleet.dashboard.live_view import BusyError, LiveView, LiveViews
 from agent.fleet.devices import is_device_id
-from agent.fleet.watcher import Roster
+from agent.fleet.watcher import FleetWatcher
 
 FLEET_SECONDS = 0.5
 LOOK_SECONDS = 1 / 15
 
 
-class Wish(TypedDict):
+class Selection(TypedDict):
     """All that a page can say: what it looks at. With no device, it looks at none."""
 
     number: int  # comes back with each update, so that the page can drop those of an older wish
@@ -28,11 +28,20 @@ class Wish(TypedDict):
     pictures: bool
 
 
-class Viewer:
+class Session:
     def __init__(
-        self, socket: web.WebSocketResponse, roster: Roster, history: History, looks: Looks
+        self,
+        socket: web.WebSocketResponse,
+        watcher: FleetWatcher,
+        history: History,
+        live_views: LiveViews,
     ) -> None:
-        self._socket, self._roster, self._history, self._looks = socket, roster, history, looks
+        self._socket, self._watcher, self._history, self._live_views = (
+            socket,
+            watcher,
+            history,
+            live_views,
+        )
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
@@ -40,8 +49,8 @@ class Viewer:
             self._replace("fleet", self._send_fleet())
             async for message in self._socket:
                 is_text = message.type is WSMsgType.TEXT
-                if is_text and (wish := parse.read(Wish, message.data.encode())):
-                    self._replace("look", self._look(wish))
+                if is_text and (selection := parse.read(Selection, message.data.encode())):
+                    self._replace("look", self._look(selection))
         finally:
             for task in self._tasks.values():
                 task.cancel()
@@ -56,49 +65,51 @@ class Viewer:
             await self._socket.send_str(messages.encode(*parts).decode())
 
     async def _send_fleet(self) -> None:
-        roster, revision = self._roster, -1
+        watcher, revision = self._watcher, -1
         shown: set[str] = set()
         while True:
             broker = {
-                "name": roster.settings.name(),
-                "prefix": roster.settings.prefix,
-                "connected": roster.client is not None,
-                "error": roster.error,
-                "overflowed": roster.overflowed,
+                "name": watcher.settings.name(),
+                "prefix": watcher.settings.prefix,
+                "connected": watcher.client is not None,
+                "error": watcher.error,
+                "overflowed": watcher.overflowed,
             }
-            rows = [summary.summarise(d) for d in roster.devices.values() if d.revision > revision]
+            rows = [summary.summarise(d) for d in watcher.devices.values() if d.revision > revision]
             update = {
                 "whole": revision < 0,
                 "broker": broker,
                 "rows": [{**row, "rank": summary.rank(row)} for row in rows],
-                "gone": list(shown - roster.devices.keys()),
+                "gone": list(shown - watcher.devices.keys()),
             }
-            revision, shown = roster.revision, set(roster.devices)
+            revision, shown = watcher.revision, set(watcher.devices)
             await self._send({"fleet": update})
             await asyncio.sleep(FLEET_SECONDS)
-            while roster.revision == revision:
-                await roster.changed()
+            while watcher.revision == revision:
+                await watcher.changed()
 
-    async def _look(self, wish: Wish) -> None:
-        # Only what the roster holds may become part of a topic.
-        if wish["device"] not in self._roster.devices:
+    async def _look(self, selection: Selection) -> None:
+        # Only what the watcher holds may become part of a topic.
+        if selection["device"] not in self._watcher.devices:
             return
-        source = wish["source"] if is_device_id(wish["source"]) else ""
-        about = {"look": wish.get("number", 0)}
+        source = selection["source"] if is_device_id(selection["source"]) else ""
+        about = {"look": selection.get("number", 0)}
         while True:
             try:
-                with self._looks.open(wish["device"], source, wish.get("pictures", False)) as look:
+                with self._live_views.open(
+                    selection["device"], source, selection.get("pictures", False)
+                ) as look:
                     await self._send_look(about, look)
             except BusyError as error:
                 await self._send(about, {"notice": str(error)})
                 await asyncio.sleep(1)
 
-    async def _send_look(self, about: dict[str, int], look: Look) -> None:
+    async def _send_look(self, about: dict[str, int], look: LiveView) -> None:
         sent: dict[str, object] = {}
         lists = {"samples": self._history.samples, "events": self._history.events}
         numbers = dict.fromkeys(lists, 0)
         while True:
-            device = self._roster.devices.get(look.device)
+            device = self._watcher.devices.get(look.device)
             latest = {**look.latest, "telemetry": device and device.telemetry}
             changes = {key: value for key, value in latest.items() if sent.get(key) is not value}
             if not sent:

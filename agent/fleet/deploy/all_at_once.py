@@ -10,37 +10,37 @@ from agent import mqtt
 from agent.errors import AgentError
 from agent.fleet.deploy import chunks
 from agent.fleet.deploy.outcomes import Outcome, has_verdict
-from agent.fleet.deploy.sender import Courier, Request
+from agent.fleet.deploy.sender import OrderSender, Request
 from agent.fleet.devices import Device, is_device_id
-from agent.fleet.watcher import Roster
+from agent.fleet.watcher import FleetWatcher
 from agent.logs import log
 from agent.signing.orders import BundleRef, OrderError, claimed
 
 
-def choose(roster: Roster, group: str | None) -> list[Device]:
-    devices = [device for device in roster.devices.values() if is_device_id(device.name)]
+def choose(watcher: FleetWatcher, group: str | None) -> list[Device]:
+    devices = [device for device in watcher.devices.values() if is_device_id(device.name)]
     if chosen := [device for device in devices if group in (None, device.group)]:
         return chosen
     groups = sorted({d.group for d in devices if d.group and is_device_id(d.group)})
     raise AgentError(
-        f"no device under {roster.settings.prefix}/ on {roster.settings.name()} is in the group "
+        f"no device under {watcher.settings.prefix}/ on {watcher.settings.name()} is in the group "
         f"{group}; known groups: {', '.join(groups[:20]) or 'none (try --devices FILE)'}"
     )
 
 
-async def deliver(courier: Courier, names: Sequence[str], request: Request) -> None:
+async def deliver(sender: OrderSender, names: Sequence[str], request: Request) -> None:
     """Offline devices are waited for only while no other has answered."""
     requests = dict.fromkeys(names, request)
     if request.action == "revert" and request.bundle is None:
-        requests = await _name_what_to_leave(courier, names, request)
+        requests = await _name_what_to_leave(sender, names, request)
     ordered = list(requests)
 
     def enough() -> bool:
-        states = {courier.outcomes[name].state for name in ordered}
-        return states != {"offline"} and not courier.awaits(ordered)
+        states = {sender.outcomes[name].state for name in ordered}
+        return states != {"offline"} and not sender.awaits(ordered)
 
-    await courier.send(requests)
-    await courier.follow(ordered, enough)
+    await sender.send(requests)
+    await sender.follow(ordered, enough)
 
 
 def succeeded(outcomes: Mapping[str, Outcome]) -> bool:
@@ -49,22 +49,22 @@ def succeeded(outcomes: Mapping[str, Outcome]) -> bool:
     return taken and not any(outcome.failed for outcome in outcomes.values())
 
 
-async def tidy_up(roster: Roster) -> None:
+async def tidy_up(watcher: FleetWatcher) -> None:
     try:
-        await chunks.sweep(roster.settings)
+        await chunks.sweep(watcher.settings)
     except mqtt.BrokerError as error:
         log.warning("old chunks stay on the broker until the next deploy", cause=str(error))
 
 
 async def _name_what_to_leave(
-    courier: Courier, names: Sequence[str], request: Request
+    sender: OrderSender, names: Sequence[str], request: Request
 ) -> dict[str, Request]:
-    standing, requests = await courier.standing_orders(names), {}
+    standing, requests = await sender.standing_orders(names), {}
     for name in names:
-        if bundle := _to_leave(courier.device(name), standing.get(name, b"")):
+        if bundle := _to_leave(sender.device(name), standing.get(name, b"")):
             requests[name] = replace(request, bundle=bundle)
         else:
-            courier.note(name, Outcome("skipped", "it reports no deployed model to revert"))
+            sender.note(name, Outcome("skipped", "it reports no deployed model to revert"))
     return requests
 
 

@@ -20,7 +20,7 @@ from agent.signing.orders import MAX_BUNDLE_BYTES, BundleRef, OrderError, claime
 POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_length())]
 
 
-class Shelf:
+class ChunkTopics:
     """One bundle's place on the broker."""
 
     def __init__(self, settings: Mqtt, bundle: BundleRef, archive: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from agent.fleet.deploy.outcomes import FAILURES, UNDER_WAY, Outcome
-from agent.fleet.deploy.sender import Courier, Request
+from agent.fleet.deploy.sender import OrderSender, Request
 from agent.fleet.devices import Device
 from agent.logs import log
 from agent.signing.orders import BundleRef
@@ -105,17 +105,17 @@ def _suits(device: Device, backends: Collection[str] | None) -> bool:
 
 
 class Rollout:
-    def __init__(self, courier: Courier, request: Request, plan: Plan) -> None:
-        self._courier, self._request, self._plan = courier, request, plan
-        self._outcomes = courier.outcomes
+    def __init__(self, sender: OrderSender, request: Request, plan: Plan) -> None:
+        self._sender, self._request, self._plan = sender, request, plan
+        self._outcomes = sender.outcomes
 
     async def run(self) -> str | None:
         """Returns why it stopped short, if it did."""
         plan = self._plan
         for name in plan.unsuited:
-            self._courier.note(name, Outcome("skipped", "no file in the bundle suits its backends"))
+            self._sender.note(name, Outcome("skipped", "no file in the bundle suits its backends"))
         for name in plan.current:
-            self._courier.note(name, Outcome("active", "it runs this bundle already"))
+            self._sender.note(name, Outcome("active", "it runs this bundle already"))
         stopped = await self._advance()
         if stopped is None and plan.everyone:
             await self._order(self._untouched())
@@ -123,7 +123,7 @@ class Rollout:
         if self._past_the_limit():
             await self._take_back()
         for name in self._untouched():
-            self._courier.note(name, Outcome("skipped", "the rollout did not reach it"))
+            self._sender.note(name, Outcome("skipped", "the rollout did not reach it"))
         return stopped
 
     async def _advance(self) -> str | None:
@@ -141,31 +141,29 @@ class Rollout:
         return None if self._passed() else "no device that is online took it, to prove it on"
 
     async def _order(self, names: list[str]) -> None:
-        courier = self._courier
-        await courier.send(dict.fromkeys(names, self._request))
-        await courier.follow(
-            names, lambda: bool(self._past_the_limit()) or not courier.awaits(names)
-        )
+        sender = self._sender
+        await sender.send(dict.fromkeys(names, self._request))
+        await sender.follow(names, lambda: bool(self._past_the_limit()) or not sender.awaits(names))
         if not self._past_the_limit():
             for name in names:
                 if self._outcomes[name].state == "waiting":
-                    courier.note(name, Outcome("timed_out", "it is online, but never answered"))
+                    sender.note(name, Outcome("timed_out", "it is online, but never answered"))
 
     async def _take_back(self) -> None:
         """A device that turned the bundle down is left alone, so that its reason stays in view."""
-        courier, earlier = self._courier, dict(self._outcomes)
+        sender, earlier = self._sender, dict(self._outcomes)
         names = [name for name, o in earlier.items() if o.state not in (*FAILURES, "skipped")]
         names += filter(self._holds_the_bundle, self._untouched())
         log.warning("too many failures; rolling back", devices=len(names))
-        await courier.send(dict.fromkeys(names, Request("revert", self._request.bundle)))
-        await courier.follow(names, lambda: not courier.awaits(names))
+        await sender.send(dict.fromkeys(names, Request("revert", self._request.bundle)))
+        await sender.follow(names, lambda: not sender.awaits(names))
         for name in names:
             was, now = earlier.get(name), self._outcomes[name]
             cause = f"{was.reason}; " if was and was.failed else ""
             if now.state == "active":
-                courier.note(name, Outcome("reverted", f"{cause}it runs what it ran before"))
+                sender.note(name, Outcome("reverted", f"{cause}it runs what it ran before"))
             else:
-                courier.note(name, Outcome(now.state, f"{cause}told to revert: {now.reason}"))
+                sender.note(name, Outcome(now.state, f"{cause}told to revert: {now.reason}"))
 
     def _past_the_limit(self) -> str | None:
         failures, limit = sum(o.failed for o in self._outcomes.values()), self._plan.max_failures
@@ -178,8 +176,8 @@ class Rollout:
         return [n for n in [*self._plan.queue, *self._plan.offline] if n not in self._outcomes]
 
     def _next_in_line(self, count: int) -> list[str]:
-        return list(filter(self._courier.roster.expects, self._untouched()))[: max(count, 0)]
+        return list(filter(self._sender.watcher.expects, self._untouched()))[: max(count, 0)]
 
     def _holds_the_bundle(self, name: str) -> bool:
-        state, bundle = self._courier.device(name).model_state, self._request.bundle
+        state, bundle = self._sender.device(name).model_state, self._request.bundle
         return bool(state and bundle and state["bundle"] == bundle.sha256)

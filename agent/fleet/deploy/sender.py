@@ -10,10 +10,10 @@ from typing import Any
 
 from agent import mqtt
 from agent.fleet import retained
-from agent.fleet.deploy.chunks import Shelf
+from agent.fleet.deploy.chunks import ChunkTopics
 from agent.fleet.deploy.outcomes import UNDER_WAY, VERDICTS, Outcome, read_outcome
 from agent.fleet.devices import Device
-from agent.fleet.watcher import Roster
+from agent.fleet.watcher import FleetWatcher
 from agent.signing.minisign import SecretKey
 from agent.signing.orders import Action, BundleRef, Order, OrderError, sign, verify
 
@@ -33,28 +33,28 @@ class Request:
 
 
 @dataclass
-class _Letter:
+class _PendingOrder:
     order: Order
     payload: bytes = field(repr=False)
     earlier_serial: int | None  # what the device reported beforehand
-    posted_on: int = 0  # which of the roster's connections; 0 if none yet
+    posted_on: int = 0  # which of the watcher's connections; 0 if none yet
 
 
-class Courier:
+class OrderSender:
     """Keeps orders and chunks on the broker until they are answered, whatever it forgets."""
 
     def __init__(
         self,
-        roster: Roster,
+        watcher: FleetWatcher,
         key: SecretKey,
         timeout: float,
-        shelf: Shelf | None = None,
+        chunk_topics: ChunkTopics | None = None,
         report: Callable[[str, Outcome], None] = lambda name, outcome: None,
     ) -> None:
-        self.roster, self.timeout = roster, timeout
+        self.watcher, self.timeout = watcher, timeout
         self.outcomes: dict[str, Outcome] = {}
-        self._key, self._shelf, self._report = key, shelf, report
-        self._letters: dict[str, _Letter] = {}
+        self._key, self._chunk_topics, self._report = key, chunk_topics, report
+        self._pending_orders: dict[str, _PendingOrder] = {}
         self._serial = 0
         self._stocked_on, self._stocked_at = 0, 0.0
 
@@ -69,7 +69,7 @@ class Courier:
         busy = [name for name in requests if self._reported(name, "state") in UNDER_WAY]
         standing = await self.standing_orders(busy)
         for name, request in requests.items():
-            self._letters[name] = self._write(name, request, standing.get(name, b""))
+            self._pending_orders[name] = self._write(name, request, standing.get(name, b""))
             self.outcomes.pop(name, None)
         deadline = time.monotonic() + self.timeout
         while failure := await self._try_to_post(list(requests)):
@@ -101,16 +101,16 @@ class Courier:
         topics, found = {self._topic(name): name for name in names}, {}
         if topics:
             with contextlib.suppress(mqtt.BrokerError):
-                async with mqtt.connect(self.roster.settings) as client:
+                async with mqtt.connect(self.watcher.settings) as client:
                     found = await retained.read(client, list(topics))
         return {topics[topic]: payload for topic, payload in found.items()}
 
-    def _write(self, name: str, request: Request, standing: bytes) -> _Letter:
+    def _write(self, name: str, request: Request, standing: bytes) -> _PendingOrder:
         expires, earlier = request.expires, self._reported(name, "serial")
         if isinstance(expires, timedelta):
             expires = datetime.now(timezone.utc) + expires
         order = Order(
-            prefix=self.roster.settings.prefix,
+            prefix=self.watcher.settings.prefix,
             device=name,
             serial=self._serial,
             action=request.action,
@@ -121,8 +121,8 @@ class Courier:
         with contextlib.suppress(OrderError):
             begun, _ = verify(standing, [self._key.public])
             if begun == order.model_copy(update={"serial": earlier, "expires": begun.expires}):
-                return _Letter(begun, standing, earlier)
-        return _Letter(order, sign(order, self._key), earlier)
+                return _PendingOrder(begun, standing, earlier)
+        return _PendingOrder(order, sign(order, self._key), earlier)
 
     async def _try_to_post(self, names: list[str]) -> mqtt.BrokerError | None:
         """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""
@@ -136,37 +136,37 @@ class Courier:
         return None
 
     async def _post(self, names: list[str]) -> None:
-        connection = self.roster.connections
-        letters = {name: self._letters[name] for name in names}
-        installing = any(letter.order.action == "install" for letter in letters.values())
+        connection = self.watcher.connections
+        pending_orders = {name: self._pending_orders[name] for name in names}
+        installing = any(pending.order.action == "install" for pending in pending_orders.values())
         stale = time.monotonic() - self._stocked_at > RESTOCK_SECONDS
-        if self._shelf and installing and (stale or self._stocked_on != connection):
-            await self._shelf.stock()
+        if self._chunk_topics and installing and (stale or self._stocked_on != connection):
+            await self._chunk_topics.stock()
             self._stocked_on, self._stocked_at = connection, time.monotonic()
-        for name, letter in letters.items():
-            if letter.posted_on == connection:
+        for name, pending in pending_orders.items():
+            if pending.posted_on == connection:
                 continue
             standing = self.device(name).order
-            if letter.posted_on and standing and standing.serial > letter.order.serial:
+            if pending.posted_on and standing and standing.serial > pending.order.serial:
                 self.note(name, SUPERSEDED)
             else:
-                await self.roster.publish(self._topic(name), letter.payload, retain=True)
-            letter.posted_on = connection
+                await self.watcher.publish(self._topic(name), pending.payload, retain=True)
+            pending.posted_on = connection
 
     def _look_at(self, name: str) -> None:
-        letter, device = self._letters[name], self.device(name)
+        pending, device = self._pending_orders[name], self.device(name)
         before = self.outcomes.get(name)
-        outcome = read_outcome(device.model_state, letter.order, letter.payload)
+        outcome = read_outcome(device.model_state, pending.order, pending.payload)
         serial = self._reported(name, "serial")
         if outcome:
             self.note(name, outcome)
         elif before and before.state in VERDICTS:
             pass
-        elif serial != letter.earlier_serial and (serial or 0) > letter.order.serial:
+        elif serial != pending.earlier_serial and (serial or 0) > pending.order.serial:
             self.note(name, SUPERSEDED)
         elif before and before.state in UNDER_WAY:
             pass
-        elif self.roster.expects(name):
+        elif self.watcher.expects(name):
             self.note(name, Outcome("waiting", "it has not answered"))
         else:
             self.note(name, Outcome("offline", "it takes the order when it returns"))
@@ -181,7 +181,7 @@ class Courier:
         return state.get(field) if state else None
 
     def device(self, name: str) -> Device:
-        return self.roster.devices.get(name) or Device(name)
+        return self.watcher.devices.get(name) or Device(name)
 
     def _topic(self, name: str) -> str:
-        return self.roster.topics(name)("model", "desired")
+        return self.watcher.topics(name)("model", "desired")

@@ -24,7 +24,7 @@ Handler = Callable[[str, bytes, bool], None]  # topic, payload, whether it was r
 Fields = Mapping[str, Any]
 
 
-class Link:
+class BrokerConnection:
     def __init__(self, settings: Mqtt, device: str) -> None:
         self.topics = messages.Topics(settings.prefix, device)
         self.boot = secrets.token_hex(6)

@@ -4,20 +4,20 @@ import time
 
 from pydantic_core import from_json
 
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 
 MEMORY_SECONDS = 60
 
 
-class TwinWatch:
+class DuplicateIdWatch:
     """Reads our own status topic, where a twin or a late will overwrites what we said."""
 
-    def __init__(self, link: Link, status: Status) -> None:
-        self._link = link
+    def __init__(self, connection: BrokerConnection, status: Status) -> None:
+        self._connection = connection
         self._status = status
         self._last_stranger = float("-inf")
-        link.listen(link.topics("status"), self._check)
+        connection.listen(connection.topics("status"), self._check)
 
     def _check(self, topic: str, payload: bytes, retained: bool) -> None:
         try:
@@ -28,11 +28,11 @@ class TwinWatch:
         if state == "offline" and not retained:
             self._status.publish(again=True)
         # Our last run's status is left on the broker, but only a twin writes one after ours.
-        if boot == self._link.boot or not self._link.has_sent(topic):
+        if boot == self._connection.boot or not self._connection.has_sent(topic):
             return
         now = time.monotonic()
         if now - self._last_stranger < MEMORY_SECONDS:  # once may be a broker's old backup
-            device = self._link.topics.device
+            device = self._connection.topics.device
             message = f"{host} also uses the id {device}; give each board its own device_id"
             self._status.report_for_a_while("twin", "duplicate_device_id", message, MEMORY_SECONDS)
         self._last_stranger = now

@@ -10,7 +10,7 @@ from agent.config import defaults
 from agent.config.settings import Settings
 from agent.ipc import SourceState
 from agent.logs import log
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.tasks import Signal
 
 MAX_MESSAGE_LENGTH = 600
@@ -19,15 +19,15 @@ MAX_MESSAGE_LENGTH = 600
 class Status:
     """Each part of the daemon reports on its own subject; any problem makes it `degraded`."""
 
-    def __init__(self, settings: Settings, link: Link) -> None:
+    def __init__(self, settings: Settings, connection: BrokerConnection) -> None:
         self.changed = Signal()
         self.model: messages.Model | None = None
         self.sources = dict.fromkeys(settings.sources, SourceState("down"))
         self._backends: Sequence[str] | None = None
         self._problems: dict[str, messages.Problem] = {}
         self._expiries: dict[str, asyncio.TimerHandle] = {}
-        self._link = link
-        self._topic = link.topics("status")
+        self._connection = connection
+        self._topic = connection.topics("status")
         host = f"{socket.gethostname()} ({defaults.hardware_mark()})"
         self._fixed = {"group": settings.group, "version": __version__, "host": host}
         self.publish()
@@ -104,12 +104,12 @@ class Status:
         while len(messages.encode(status)) > messages.MAX_RETAINED_BYTES - 1000:
             problems.pop()
             status["truncated"] = True
-        self._link.retain(self._topic, status, again)
+        self._connection.retain(self._topic, status, again)
         self.changed.fire()
 
     async def follow_link(self) -> None:
-        link = self._link
-        while await link.changed.until(lambda: link.failure):
-            self.report("broker", "broker_down", failure := link.failure or "")
-            await link.changed.until(lambda: link.failure != failure)
+        connection = self._connection
+        while await connection.changed.until(lambda: connection.failure):
+            self.report("broker", "broker_down", failure := connection.failure or "")
+            await connection.changed.until(lambda: connection.failure != failure)
             self.clear("broker")

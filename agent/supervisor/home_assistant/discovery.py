@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from agent import __version__, ipc, messages
 from agent.config.settings import Settings
 from agent.logs import log
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.home_assistant import entities
 from agent.supervisor.serving.driver import Serving
 
@@ -21,8 +21,8 @@ LOOK_SECONDS = 1
 class HomeAssistant:
     """The broker's copy of the last announcement is our memory of which entities exist."""
 
-    def __init__(self, settings: Settings, link: Link, serving: Serving) -> None:
-        self._link, self._serving = link, serving
+    def __init__(self, settings: Settings, connection: BrokerConnection, serving: Serving) -> None:
+        self._connection, self._serving = connection, serving
         self._sources = settings.effective_sources()
         self._off_delay = settings.home_assistant.off_delay
         self._id = f"{settings.mqtt.prefix}-{settings.device_id}".replace("/", "-").replace(
@@ -32,7 +32,7 @@ class HomeAssistant:
         self._platforms: dict[str, str] = {}  # of every entity that was announced, by id
         self._on_until: dict[str, dict[str, float]] = {name: {} for name in self._sources}
         self._announced_for: object = None
-        link.listen(self._topic, self._recall)
+        connection.listen(self._topic, self._recall)
 
     async def run(self) -> None:
         while True:
@@ -52,7 +52,7 @@ class HomeAssistant:
         now = time.monotonic()
         labels = sorted(label for label, until in self._on_until[source].items() if until > now)
         presence: messages.Presence = {"source": source, "labels": labels}
-        self._link.retain(self._link.topics("presence", source), presence)
+        self._connection.retain(self._connection.topics("presence", source), presence)
 
     def _recall(self, topic: str, payload: bytes, retained: bool) -> None:
         with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
@@ -64,7 +64,7 @@ class HomeAssistant:
         inputs = self._serving.labels, seen, len(self._platforms)
         if inputs == self._announced_for or self._serving.current is None:
             return
-        self._announced_for, topics = inputs, self._link.topics
+        self._announced_for, topics = inputs, self._connection.topics
         wanted = entities.of_device(topics)
         for name, source in self._sources.items():
             wanted |= entities.of_source(topics, name, source)
@@ -75,7 +75,7 @@ class HomeAssistant:
             wanted.popitem()
             log.warning("too many entities for Home Assistant; narrow detect.classes")
         self._platforms |= {key: entity["platform"] for key, entity in wanted.items()}
-        self._link.retain(self._topic, payload)
+        self._connection.retain(self._topic, payload)
 
     def _labels(self, source: str) -> list[str]:
         settings = self._sources[source]
@@ -96,7 +96,7 @@ class HomeAssistant:
         software = {"name": "edge-agent", "sw_version": __version__}
         device = {
             "identifiers": [self._id],
-            "name": self._link.topics.device,
+            "name": self._connection.topics.device,
             "model": "edge-agent",
         }
         return messages.encode(

@@ -11,9 +11,9 @@ from pydantic_core import from_json
 from agent import ipc, messages
 from agent.config.fields import unknown
 from agent.config.settings import Settings
-from agent.supervisor.broker.connection import Fields, Link
+from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.monitoring.telemetry import Telemetry
-from agent.supervisor.worker.watchdog import Keeper
+from agent.supervisor.worker.watchdog import WorkerWatchdog
 
 PER_SECOND, BURST = 5, 20
 DEFAULT_WATCH, LONGEST_WATCH = 10, 60  # seconds
@@ -21,14 +21,20 @@ SNAPSHOT_SECONDS = 5
 
 
 class Commands:
-    def __init__(self, settings: Settings, link: Link, keeper: Keeper, telemetry: Telemetry):
+    def __init__(
+        self,
+        settings: Settings,
+        connection: BrokerConnection,
+        watchdog: WorkerWatchdog,
+        telemetry: Telemetry,
+    ):
         self._sources = settings.sources
-        self._link = link
-        self._keeper = keeper
+        self._connection = connection
+        self._watchdog = watchdog
         self._telemetry = telemetry
         self._requests: asyncio.Queue[tuple[str, str, Fields]] = asyncio.Queue(BURST)
         self._allowance, self._counted = float(BURST), time.monotonic()
-        link.listen(link.topics("cmd", "+"), self._receive)
+        connection.listen(connection.topics("cmd", "+"), self._receive)
 
     async def run(self) -> None:
         actions = {"ping": self._ping, "watch": self._watch, "snapshot": self._snapshot}
@@ -40,7 +46,7 @@ class Commands:
                 answer = {"ok": True, **await actions[name](request)}
             except ValueError as error:
                 answer = {"ok": False, "error": str(error)}
-            self._link.reply(request_id, answer)
+            self._connection.reply(request_id, answer)
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if retained or len(payload) > messages.MAX_COMMAND_BYTES:
@@ -71,7 +77,7 @@ class Commands:
         if type(seconds) not in (int, float) or not seconds > 0:
             raise ValueError("`seconds` must be a number above 0")
         names, seconds = self._chosen_sources(request), min(seconds, LONGEST_WATCH)
-        self._keeper.send(ipc.Watch(names, seconds))
+        self._watchdog.send(ipc.Watch(names, seconds))
         watching: dict[str, Any] = {}
         for name in names:
             source = self._sources[name]
@@ -92,7 +98,7 @@ class Commands:
         if self._sources[name].snapshots == "never":
             raise ValueError(f"snapshots are off; set sources.{name}.snapshots to `request`")
         asked = ipc.TakeSnapshot(name, annotated=request.get("annotate") is not False)
-        snapshot = await self._keeper.ask(asked, ipc.Snapshot, SNAPSHOT_SECONDS)
+        snapshot = await self._watchdog.ask(asked, ipc.Snapshot, SNAPSHOT_SECONDS)
         if snapshot is None or snapshot.jpeg is None:
             raise ValueError(f"{name} has no picture now")
         return {"source": name, "snapshot": base64.b64encode(snapshot.jpeg).decode()}

@@ -10,10 +10,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 
 from agent import __version__, messages
 from agent.config.settings import Metrics as MetricsSettings
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring.telemetry import Telemetry
-from agent.supervisor.publishing.detections import Results
+from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
 
 RETRY_SECONDS = 10
@@ -21,9 +21,14 @@ RETRY_SECONDS = 10
 
 class Metrics:
     def __init__(
-        self, link: Link, status: Status, telemetry: Telemetry, results: Results, events: Events
+        self,
+        connection: BrokerConnection,
+        status: Status,
+        telemetry: Telemetry,
+        results: DetectionPublisher,
+        events: Events,
     ) -> None:
-        self._link, self._status, self._telemetry = link, status, telemetry
+        self._connection, self._status, self._telemetry = connection, status, telemetry
         self._results, self._events = results, events
 
     async def serve(self, settings: MetricsSettings) -> None:
@@ -63,12 +68,14 @@ class Metrics:
 
     def _of_status(self) -> Iterator[Metric]:
         status, model = self._status, self._status.model
-        device = [(self._link.topics.device, __version__, 1)]
+        device = [(self._connection.topics.device, __version__, 1)]
         yield _family("info", "The device.", device, "device", "version")
         yield _family("online", "1 if there is no problem.", [(not status.problems,)])
         problems = sorted({(p["code"], p.get("source", ""), 1) for p in status.problems})
         yield _family("problem", "Each present problem.", problems, "code", "source")
-        yield _family("broker_connected", "1 if connected.", [(self._link.client is not None,)])
+        yield _family(
+            "broker_connected", "1 if connected.", [(self._connection.client is not None,)]
+        )
         serving = [(*model.values(), 1)] if model else []
         yield _family("model_info", "The serving model.", serving, *(model or ()))
         up = [(name, now.state != "down") for name, now in status.sources.items()]
@@ -96,7 +103,7 @@ class Metrics:
             for counted in labels.items()
         ]
         yield _family("zone_objects", "Objects in a zone.", inside, "source", "zone", "label")
-        crossings = events.ledger.crossings()
+        crossings = events.totals.crossings()
         names = "source", "line", "direction", "label"
         yield _family("line_crossings_total", "Crossings, over restarts.", crossings, *names)
 

@@ -7,9 +7,9 @@ import socket
 import time
 
 from agent.supervisor.broker.status import Status
-from agent.supervisor.worker.watchdog import Keeper
+from agent.supervisor.worker.watchdog import WorkerWatchdog
 
-NEGLECT_SECONDS = 20  # the keeper looks every second, and waits at most 8 between workers
+NEGLECT_SECONDS = 20  # the watchdog looks every second, and waits at most 8 between workers
 
 
 def notify(*assignments: str) -> None:
@@ -30,11 +30,11 @@ async def show_status(status: Status) -> None:
         notify(f"STATUS={shown}")
 
 
-async def feed_watchdog(keeper: Keeper) -> None:
+async def feed_watchdog(watchdog: WorkerWatchdog) -> None:
     """A missing camera, broker or model is no reason to be restarted; a stuck supervisor is."""
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     while True:
-        if time.monotonic() - keeper.attended < NEGLECT_SECONDS:
+        if time.monotonic() - watchdog.attended < NEGLECT_SECONDS:
             notify("WATCHDOG=1")
         await asyncio.sleep(int(microseconds) / 3e6 if microseconds.isdigit() else 3600)
 

@@ -10,13 +10,13 @@ import psutil
 
 from agent import ipc, messages
 from agent.config.settings import Settings
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring import sensors
-from agent.supervisor.publishing.detections import Results
-from agent.supervisor.publishing.outbox_sender import Postman
+from agent.supervisor.publishing.detections import DetectionPublisher
+from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.serving.driver import Serving
-from agent.supervisor.worker.watchdog import Keeper
+from agent.supervisor.worker.watchdog import WorkerWatchdog
 from agent.system import memory
 from backends import host
 
@@ -38,16 +38,16 @@ class Telemetry:
     def __init__(
         self,
         settings: Settings,
-        link: Link,
+        connection: BrokerConnection,
         status: Status,
-        keeper: Keeper,
+        watchdog: WorkerWatchdog,
         serving: Serving,
-        results: Results,
-        postman: Postman,
+        results: DetectionPublisher,
+        sender: OutboxSender,
     ) -> None:
-        self._postman = postman
-        self._settings, self._link, self._status = settings, link, status
-        self._keeper, self._serving, self._results = keeper, serving, results
+        self._sender = sender
+        self._settings, self._connection, self._status = settings, connection, status
+        self._watchdog, self._serving, self._results = watchdog, serving, results
         self._cores = host.usable_cores()
         self._started = time.monotonic()
         self._before = self._totals()
@@ -60,8 +60,10 @@ class Telemetry:
         await self._status.changed.until(lambda: self._status.model, min(5, interval))
         self._before = self._totals()
         await asyncio.sleep(min(1, interval))
-        while await self._link.changed.until(lambda: self._link.client):
-            self._link.send(self._link.topics("telemetry"), await self.sample(min(1, interval / 2)))
+        while await self._connection.changed.until(lambda: self._connection.client):
+            self._connection.send(
+                self._connection.topics("telemetry"), await self.sample(min(1, interval / 2))
+            )
             await asyncio.sleep(interval)
 
     async def sample(self, fresh: float = FRESH_SECONDS) -> messages.Telemetry:
@@ -71,7 +73,7 @@ class Telemetry:
             return self._latest
 
     async def _measure(self) -> messages.Telemetry:
-        health = await self._keeper.ask(ipc.ReadHealth(), ipc.Health, 1)
+        health = await self._watchdog.ask(ipc.ReadHealth(), ipc.Health, 1)
         power, temperature, disk = await asyncio.to_thread(
             lambda: (
                 sensors.power_flags(),
@@ -87,11 +89,11 @@ class Telemetry:
             "temperature": temperature,
             "disk": disk,
             "accelerator": health and health.accelerator,
-            "outbox": self._postman.readings(),
+            "outbox": self._sender.readings(),
         }
         report: Any = {
             "uptime": round(now.at - self._started, 1),
-            "restarts": self._keeper.restarts,
+            "restarts": self._watchdog.restarts,
             "memory": self._memory(),
             "cpu": {
                 "cores": self._cores,
@@ -121,9 +123,9 @@ class Telemetry:
             "supervisor_pss_bytes": usages[0].pss,
             "available_bytes": psutil.virtual_memory().available,
             "buffer_bytes": self._serving.buffer_bytes if self._serving.current else 0,
-            "budget_bytes": self._keeper.budget,
+            "budget_bytes": self._watchdog.budget,
         }
-        now, pss, life = time.monotonic(), report["pss_bytes"], self._keeper.restarts
+        now, pss, life = time.monotonic(), report["pss_bytes"], self._watchdog.restarts
         if self._trend and self._trend[-1][2] != life:
             self._trend.clear()
         if self._serving.current and (not self._trend or now - self._trend[-1][0] >= TREND_STEP):
@@ -133,7 +135,7 @@ class Telemetry:
         return report
 
     def _pids(self) -> list[int]:
-        worker = self._keeper.worker
+        worker = self._watchdog.worker
         return [os.getpid(), *([worker.pid] if worker and worker.pid else [])]
 
     def _totals(self) -> Totals:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agent import ipc, messages
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 
 
@@ -17,15 +17,17 @@ class Tally:
     skipped: int = 0
 
 
-class Results:
+class DetectionPublisher:
     """The totals here only ever rise; readers take differences."""
 
-    def __init__(self, sources: Iterable[str], link: Link, status: Status) -> None:
+    def __init__(
+        self, sources: Iterable[str], connection: BrokerConnection, status: Status
+    ) -> None:
         self.tallies = {name: Tally() for name in sources}
         self.stage_seconds: dict[str, float] = {}
         self.stage_counts: Counter[str] = Counter()
         self.unpublished = 0
-        self._link = link
+        self._connection = connection
         self._status = status
 
     def report(self, report: ipc.Report) -> None:
@@ -55,5 +57,5 @@ class Results:
     def _publish(self, frame: ipc.Processed, result: bytes) -> None:
         width, height = frame.size
         heading = messages.heading(frame.source, frame.index, width, height, self._status.model)
-        topic = self._link.topics("detections", frame.source)
-        self.unpublished += not self._link.send(topic, heading, result, at=frame.captured)
+        topic = self._connection.topics("detections", frame.source)
+        self.unpublished += not self._connection.send(topic, heading, result, at=frame.captured)

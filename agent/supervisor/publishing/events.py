@@ -9,36 +9,40 @@ from typing import Any
 
 from agent import ipc, messages
 from agent.config.settings import Settings
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
-from agent.supervisor.publishing.outbox import Letter
-from agent.supervisor.publishing.outbox_sender import Postman
-from agent.supervisor.publishing.totals import Ledger, Visit
+from agent.supervisor.publishing.outbox import QueuedEvent
+from agent.supervisor.publishing.outbox_sender import OutboxSender
+from agent.supervisor.publishing.totals import EventTotals, Visit
 from agent.tasks import Signal
 
 COUNTS_SECONDS = 1  # at least, between two messages
 
 
 class Events:
-    def __init__(self, settings: Settings, link: Link, status: Status, postman: Postman) -> None:
-        self.ledger = Ledger()
+    def __init__(
+        self, settings: Settings, connection: BrokerConnection, status: Status, sender: OutboxSender
+    ) -> None:
+        self.totals = EventTotals()
         self.seen = {name: _nothing(name) for name in settings.sources}
         self.on_seen: list[Callable[[ipc.Observed], None]] = []
         self._sources = settings.sources
-        self._link, self._status, self._postman = link, status, postman
+        self._connection, self._status, self._sender = connection, status, sender
         self._numbers = itertools.count(1)
         self._model: messages.Model | None = None  # the last that served
         self._stale = set(settings.sources)
         self._changed = Signal()
 
     async def open(self) -> None:
-        await self._postman.open(self.ledger.saved, self._take_over)
+        await self._sender.open(self.totals.saved, self._take_over)
 
     async def publish_counts(self) -> None:
         while await self._changed.until(lambda: self._stale):
             while self._stale:
                 source = self._stale.pop()
-                self._link.retain(self._link.topics("counts", source), self._counts(source))
+                self._connection.retain(
+                    self._connection.topics("counts", source), self._counts(source)
+                )
             await asyncio.sleep(COUNTS_SECONDS)
 
     def report(self, report: ipc.Report) -> None:
@@ -50,7 +54,7 @@ class Events:
             self._see(observed)
 
     def worker_lost(self, reason: str) -> None:
-        self._close(list(self.ledger.visits.values()))
+        self._close(list(self.totals.visits.values()))
         for source in self._sources:
             self._see(_nothing(source))
 
@@ -62,7 +66,7 @@ class Events:
             listener(observed)
 
     def _take_over(self, saved: bytes) -> None:
-        self._close(self.ledger.take_over(saved))
+        self._close(self.totals.take_over(saved))
         self._stale.update(self._sources)
         self._changed.fire()
 
@@ -74,7 +78,7 @@ class Events:
 
     def _raise(self, source: str, event: ipc.Event, at: float, snapshot: bytes | None) -> None:
         fields: messages.Event = {
-            "id": f"{self._link.boot}-{next(self._numbers)}",
+            "id": f"{self._connection.boot}-{next(self._numbers)}",
             "source": source,
             "type": event.type,
             "name": event.name,
@@ -88,9 +92,9 @@ class Events:
             fields["dwell"] = round(event.dwell, 2)
         if snapshot:
             fields["snapshot"] = base64.b64encode(snapshot).decode()
-        self.ledger.enter(source, event, time.monotonic())
-        envelope = self._link.stamp(self._link.topics("events", source), at)
-        self._postman.post(Letter(source, messages.encode(envelope, fields)))
+        self.totals.enter(source, event, time.monotonic())
+        envelope = self._connection.stamp(self._connection.topics("events", source), at)
+        self._sender.post(QueuedEvent(source, messages.encode(envelope, fields)))
 
     def _counts(self, source: str) -> dict[str, Any]:
         seen, settings = self.seen[source], self._sources[source]
@@ -98,7 +102,7 @@ class Events:
             "source": source,
             "present": dict(seen.present),
             "zones": {name: dict(seen.zones.get(name, {})) for name in settings.zones},
-            "lines": {name: self.ledger.line_totals(source, name) for name in settings.lines},
+            "lines": {name: self.totals.line_totals(source, name) for name in settings.lines},
         }
         while len(messages.encode(counts)) > messages.MAX_RETAINED_BYTES - 1000:
             (counts["lines"] or counts["zones"] or counts["present"]).popitem()

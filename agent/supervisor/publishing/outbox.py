@@ -29,7 +29,7 @@ class DamagedOutboxError(OutboxError):
     """The file was set aside. The next call starts a new one."""
 
 
-class Letter(NamedTuple):
+class QueuedEvent(NamedTuple):
     source: str
     payload: bytes
 
@@ -48,16 +48,16 @@ class Outbox:
         self._database: sqlite3.Connection | None = None
         self._sent = 0  # kept here too, as a full disk refuses even to delete
 
-    def ledger(self) -> bytes:
+    def totals(self) -> bytes:
         with self._transaction() as database:
             return bytes(database.execute("SELECT ledger FROM notes").fetchone()[0])
 
-    def add(self, letters: Sequence[Letter], ledger: bytes) -> None:
+    def add(self, batch: Sequence[QueuedEvent], totals: bytes) -> None:
         """Events and the totals that count them are saved together. Past the cap, the oldest go."""
         with self._transaction() as database:
             database.execute("DELETE FROM events WHERE number <= ?", [self._sent])
-            database.executemany("INSERT INTO events (source, payload) VALUES (?, ?)", letters)
-            database.execute("UPDATE notes SET ledger = ?", [ledger])
+            database.executemany("INSERT INTO events (source, payload) VALUES (?, ?)", batch)
+            database.execute("UPDATE notes SET ledger = ?", [totals])
             while (
                 backlog := self._measure(database)
             ).events > 1 and backlog.bytes > self._max_bytes:
@@ -67,15 +67,15 @@ class Outbox:
                 )
                 database.execute("UPDATE notes SET dropped = dropped + ?", [gone.rowcount])
 
-    def oldest(self, count: int) -> dict[int, Letter]:
+    def oldest(self, count: int) -> dict[int, QueuedEvent]:
         """Fewer if they are large, so that on a slow link a status never waits long behind them."""
-        letters, size = {}, 0
+        batch, size = {}, 0
         with self._transaction() as database:
             query = "SELECT * FROM events WHERE number > ? ORDER BY number LIMIT ?"
             for number, source, payload in database.execute(query, [self._sent, count]).fetchall():
                 if size < BATCH_BYTES:
-                    letters[number], size = Letter(source, payload), size + len(payload)
-        return letters
+                    batch[number], size = QueuedEvent(source, payload), size + len(payload)
+        return batch
 
     def remove_up_to(self, number: int) -> None:
         self._sent = number

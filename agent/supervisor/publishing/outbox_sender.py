@@ -11,9 +11,9 @@ import aiomqtt
 
 from agent import mqtt
 from agent.config.settings import Settings
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
-from agent.supervisor.publishing.outbox import DamagedOutboxError, Letter, Outbox, OutboxError
+from agent.supervisor.publishing.outbox import DamagedOutboxError, Outbox, OutboxError, QueuedEvent
 from agent.system import memory
 from agent.tasks import Signal, backoff, first_of
 
@@ -26,30 +26,30 @@ PATIENCE_SECONDS = 900
 T = TypeVar("T")
 
 
-class Postman:
-    def __init__(self, settings: Settings, link: Link, status: Status) -> None:
-        self._ledger: Callable[[], bytes] = bytes
-        self._take_over: Callable[[bytes], None] | None = None  # until the old ledger is read
-        self._link, self._status = link, status
+class OutboxSender:
+    def __init__(self, settings: Settings, connection: BrokerConnection, status: Status) -> None:
+        self._totals: Callable[[], bytes] = bytes
+        self._take_over: Callable[[bytes], None] | None = None  # until the old totals are read
+        self._connection, self._status = connection, status
         self._rate = settings.outbox.rate
         self._outbox = Outbox(
             settings.state_dir / "outbox.db", int(settings.outbox.max_mb * memory.MB)
         )
         self._disk = ThreadPoolExecutor(1, "outbox")
-        self._unsaved: deque[Letter] = deque()
+        self._unsaved: deque[QueuedEvent] = deque()
         self._unsaved_bytes = self._lost = 0
         self._ledger_is_saved = self._disk_works = True
         self._changed = Signal()
 
-    async def open(self, ledger: Callable[[], bytes], take_over: Callable[[bytes], None]) -> None:
-        """`ledger` is saved with each event, once `take_over` has had the one from before."""
-        self._ledger, self._take_over = ledger, take_over
+    async def open(self, totals: Callable[[], bytes], take_over: Callable[[bytes], None]) -> None:
+        """`totals` is saved with each event, once `take_over` has had the one from before."""
+        self._totals, self._take_over = totals, take_over
         with contextlib.suppress(OutboxError):
             await self._hand_over_ledger()
 
-    def post(self, letter: Letter) -> None:
-        self._unsaved.append(letter)
-        self._unsaved_bytes += len(letter.payload)
+    def post(self, queued: QueuedEvent) -> None:
+        self._unsaved.append(queued)
+        self._unsaved_bytes += len(queued.payload)
         self._ledger_is_saved = False
         while self._unsaved_bytes > MAX_UNSAVED_BYTES:
             self._forget([self._unsaved[0]])
@@ -69,7 +69,7 @@ class Postman:
             await first_of(self._save(), self._deliver())
         finally:
             if (self._unsaved or not self._ledger_is_saved) and not self._take_over:
-                self._disk.submit(self._outbox.add, list(self._unsaved), self._ledger())
+                self._disk.submit(self._outbox.add, list(self._unsaved), self._totals())
             await asyncio.wrap_future(self._disk.submit(self._outbox.close))
             self._disk.shutdown(wait=False)
 
@@ -78,14 +78,14 @@ class Postman:
             dropped = self.readings()["dropped"]
             try:
                 await self._hand_over_ledger()
-                letters, self._ledger_is_saved = list(self._unsaved), True
-                await self._on_disk(self._outbox.add, letters, self._ledger())
+                batch, self._ledger_is_saved = list(self._unsaved), True
+                await self._on_disk(self._outbox.add, batch, self._totals())
             except OutboxError:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             finally:
                 self._changed.fire()
-            self._forget(letters)
+            self._forget(batch)
             self._disk_works = True
             self._status.clear("outbox")
             if self.readings()["dropped"] > dropped:
@@ -94,42 +94,42 @@ class Postman:
 
     async def _hand_over_ledger(self) -> None:
         if self._take_over:
-            self._take_over(await self._on_disk(self._outbox.ledger))
+            self._take_over(await self._on_disk(self._outbox.totals))
             self._take_over = None
 
     async def _deliver(self) -> None:
         waits, count = backoff(2, 10), int(min(IN_FLIGHT, max(1, self._rate / 10)))
         refused = False
-        while await self._link.changed.until(lambda: self._link.client):
+        while await self._connection.changed.until(lambda: self._connection.client):
             stored = await self._try(self._outbox.oldest, 1 if refused else count) or {}
             # Events that the disk will not take are better sent than lost.
             unsaved = [self._unsaved[0]] if self._unsaved and not self._disk_works else []
-            letters = list(stored.values()) or unsaved
-            if not letters:
+            batch = list(stored.values()) or unsaved
+            if not batch:
                 self._status.clear("backlog")
                 await self._changed.until(
                     self._has_work, None if self._disk_works else RETRY_SECONDS
                 )
                 continue
-            accepted, refused = await self._publish(letters)
+            accepted, refused = await self._publish(batch)
             if stored and accepted:
                 await self._try(self._outbox.remove_up_to, list(stored)[accepted - 1])
             elif accepted:
-                self._forget(letters)
-            failed = accepted < len(letters)
+                self._forget(batch)
+            failed = accepted < len(batch)
             await asyncio.sleep(next(waits) if failed else accepted / self._rate)
 
     def _has_work(self) -> bool:
         return bool(self._outbox.backlog.events if self._disk_works else self._unsaved)
 
-    async def _publish(self, letters: Sequence[Letter]) -> tuple[int, bool]:
+    async def _publish(self, batch: Sequence[QueuedEvent]) -> tuple[int, bool]:
         """How many the broker accepted, counted from the first, and whether it refused the next."""
-        if (client := self._link.client) is None:
+        if (client := self._connection.client) is None:
             return 0, False
-        topics = [self._link.topics("events", letter.source) for letter in letters]
+        topics = [self._connection.topics("events", queued.source) for queued in batch]
         sends = [
-            client.publish(t, letter.payload, qos=1, timeout=PATIENCE_SECONDS)
-            for t, letter in zip(topics, letters, strict=True)
+            client.publish(t, queued.payload, qos=1, timeout=PATIENCE_SECONDS)
+            for t, queued in zip(topics, batch, strict=True)
         ]
         for index, error in enumerate(await asyncio.gather(*sends, return_exceptions=True)):
             if isinstance(error, mqtt.RefusedError):
@@ -140,11 +140,11 @@ class Postman:
             if error:
                 raise error
         self._status.clear("events")
-        return len(letters), False
+        return len(batch), False
 
-    def _forget(self, letters: Sequence[Letter]) -> None:
-        for letter in letters:
-            if self._unsaved and self._unsaved[0] is letter:
+    def _forget(self, batch: Sequence[QueuedEvent]) -> None:
+        for queued in batch:
+            if self._unsaved and self._unsaved[0] is queued:
                 self._unsaved_bytes -= len(self._unsaved.popleft().payload)
 
     async def _try(self, work: Callable[..., T], *arguments: Any) -> T | None:

@@ -13,7 +13,7 @@ class Visit(BaseModel):
     since: float | None = None  # by the monotonic clock, so it means nothing after a restart
 
 
-class Ledger(BaseModel):
+class EventTotals(BaseModel):
     """Saved in the outbox, whose format covers it."""
 
     # By source, line, direction and label.
@@ -23,7 +23,7 @@ class Ledger(BaseModel):
     def take_over(self, saved: bytes) -> list[Visit]:
         """Add an earlier run's totals to ours. Returns the visits that it left open."""
         try:
-            earlier = Ledger.model_validate_json(saved)
+            earlier = EventTotals.model_validate_json(saved)
         except ValidationError:  # empty, as in a new outbox
             return []
         for source, line, direction, label, count in earlier.crossings():

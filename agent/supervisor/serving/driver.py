@@ -12,7 +12,7 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.serving import engine_build
 from agent.supervisor.serving.lineup import Lineup, Release
 from agent.supervisor.worker.process import WorkerLostError
-from agent.supervisor.worker.watchdog import Keeper
+from agent.supervisor.worker.watchdog import WorkerWatchdog
 from agent.tasks import first_of
 from backends.table import BACKENDS
 
@@ -22,13 +22,15 @@ Choice = tuple[Release, ipc.Candidate]
 
 
 class Serving:
-    def __init__(self, settings: Settings, keeper: Keeper, lineup: Lineup, status: Status) -> None:
+    def __init__(
+        self, settings: Settings, watchdog: WorkerWatchdog, lineup: Lineup, status: Status
+    ) -> None:
         self.current: Choice | None = None
         self.labels: list[str] = []
         self.buffer_bytes = 0
         self.made_room = False  # the last load had to close the model before it
         self._settings = settings
-        self._keeper = keeper
+        self._watchdog = watchdog
         self._lineup = lineup
         self._status = status
         self._loading: Choice | None = None
@@ -79,11 +81,11 @@ class Serving:
             choice = cast(Choice, self._next())
             self.made_room &= self.current is None
             self._set_loading(choice)
-            self._keeper.send(self._request(choice))
+            self._watchdog.send(self._request(choice))
 
     def _next(self) -> Choice | None:
         self._explain()
-        if self._keeper.worker is None or self._loading:
+        if self._watchdog.worker is None or self._loading:
             return None
         best = self._lineup.best(blind=self.current is None)
         return best if best and best[1] != self.candidate else None
@@ -93,7 +95,7 @@ class Serving:
         on_trial = self._lineup.trial and self._lineup.trial.release is release
         return ipc.Load(
             candidate,
-            self._keeper.room(),
+            self._watchdog.room(),
             pinned=self._settings.backend != "auto",
             settings=self._settings.backend_options.get(candidate.backend) or {},
             cache_dir=self._settings.cache_dir,
@@ -138,7 +140,7 @@ class Serving:
             await asyncio.sleep(1)  # or a build that leaves nothing behind would spin
 
     def _set_loading(self, choice: Choice | None) -> None:
-        self._loading, self._keeper.loading = choice, choice is not None
+        self._loading, self._watchdog.loading = choice, choice is not None
 
     def _set_current(self, choice: Choice | None, model: messages.Model | None = None) -> None:
         self.current = choice

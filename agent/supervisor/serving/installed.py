@@ -23,7 +23,7 @@ RETRY_SECONDS = 10  # between attempts to write to a full or read-only disk
 T = TypeVar("T")
 
 
-class Releases:
+class InstalledModels:
     """`record` changes at once and the disk follows, so a task may be cancelled anywhere."""
 
     def __init__(self, settings: Settings, lineup: Lineup, status: Status) -> None:

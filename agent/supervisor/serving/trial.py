@@ -9,7 +9,7 @@ from agent import ipc
 from agent.supervisor.broker.status import Status
 from agent.supervisor.serving.driver import Serving
 from agent.supervisor.serving.lineup import Lineup, Release, Trial
-from agent.supervisor.worker.watchdog import Keeper
+from agent.supervisor.worker.watchdog import WorkerWatchdog
 
 MIN_INFERENCES = 20
 MAX_ATTEMPTS = 3  # that were cut short, as by a model that takes the whole board down
@@ -59,8 +59,10 @@ class Pace:
 
 
 class Trials:
-    def __init__(self, keeper: Keeper, lineup: Lineup, serving: Serving, status: Status) -> None:
-        self._keeper = keeper
+    def __init__(
+        self, watchdog: WorkerWatchdog, lineup: Lineup, serving: Serving, status: Status
+    ) -> None:
+        self._watchdog = watchdog
         self._lineup = lineup
         self._serving = serving
         self._status = status
@@ -102,20 +104,20 @@ class Trials:
 
     async def _sit_out_probation(self, trial: Trial, seconds: float) -> Pace:
         pace, ends = Pace(), time.monotonic() + seconds
-        self._keeper.listeners.append(pace)
+        self._watchdog.listeners.append(pace)
         try:
             while pace.inferences < MIN_INFERENCES or time.monotonic() < ends:
                 no_camera = all(source.state != "up" for source in self._status.sources.values())
                 # Once the time is up, a slow camera or a still scene is not waited for.
                 if pace.inferences < MIN_INFERENCES and (no_camera or time.monotonic() >= ends):
-                    answered = await self._keeper.ask(ipc.Exercise(), ipc.Exercised, 600)
+                    answered = await self._watchdog.ask(ipc.Exercise(), ipc.Exercised, 600)
                 else:
                     answered = None
                 if not answered:
                     await self._lineup.changed.until(lambda: trial.failure, GLANCE_SECONDS)
                 _raise_if_failed(trial, "rolled_back")
         finally:
-            self._keeper.listeners.remove(pace)
+            self._watchdog.listeners.remove(pace)
         return pace
 
 

@@ -10,15 +10,15 @@ from agent.models.discovery import sha256
 from agent.models.download import DownloadError, InterruptedDownloadError, download
 from agent.mqtt import MAX_FILTERS
 from agent.signing.orders import BundleRef
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.tasks import Signal, backoff, first_of
 
 TICK_SECONDS = 0.5
 
 
-class Fetch:
-    def __init__(self, bundle: BundleRef, file: Path, link: Link) -> None:
-        self._bundle, self._file, self._link = bundle, file, link
+class BundleDownload:
+    def __init__(self, bundle: BundleRef, file: Path, connection: BrokerConnection) -> None:
+        self._bundle, self._file, self._connection = bundle, file, connection
         self._done = self._resumed_at = file.stat().st_size
         self._hitch = "the server is too slow"
 
@@ -31,7 +31,9 @@ class Fetch:
         if not self._resumed_at:
             raise DownloadError("the download has the wrong SHA-256; upload or deploy it again")
         os.truncate(self._file, 0)  # what a power cut left may be anything
-        await Fetch(self._bundle, self._file, self._link).run(stall_seconds, on_progress)
+        await BundleDownload(self._bundle, self._file, self._connection).run(
+            stall_seconds, on_progress
+        )
 
     async def _watch(self, stall_seconds: float, on_progress: Callable[[float], None]) -> None:
         """A link that is down only delays us. One that is up must bring a chunk now and then."""
@@ -41,7 +43,7 @@ class Fetch:
             on_progress(self._done / self._bundle.size)
             if self._done - mark >= CHUNK_BYTES:
                 mark, waited = self._done, 0
-            elif self._link.client:
+            elif self._connection.client:
                 waited += TICK_SECONDS
         figures = f"{self._done:,} of {self._bundle.size:,} bytes"
         raise DownloadError(f"the download stalled at {figures}: {self._hitch}")
@@ -67,7 +69,7 @@ class Fetch:
                 await asyncio.to_thread(stream.writelines, chunks)
 
     async def _chunks(self, starts: range) -> list[bytes]:
-        prefix, bundle = self._link.topics.prefix, self._bundle
+        prefix, bundle = self._connection.topics.prefix, self._bundle
         sizes = {
             chunk_topic(prefix, bundle.sha256, at // CHUNK_BYTES): min(
                 CHUNK_BYTES, bundle.size - at
@@ -86,7 +88,7 @@ class Fetch:
         def is_amiss() -> bool:
             return any(len(chunk) != sizes[topic] for topic, chunk in chunks.items())
 
-        async with self._link.listening(list(sizes), take):
+        async with self._connection.listening(list(sizes), take):
             await arrival.until(lambda: len(chunks) == len(sizes) or is_amiss())
         if is_amiss():
             raise DownloadError(f"the bundle on the broker is not of the size {bundle.size:,}")

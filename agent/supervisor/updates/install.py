@@ -11,10 +11,10 @@ from agent.logs import log
 from agent.messages import OrderState
 from agent.models.record import Job, Stored
 from agent.signing.orders import BundleRef, Order
-from agent.supervisor.broker.connection import Link
-from agent.supervisor.serving.installed import Releases
+from agent.supervisor.broker.connection import BrokerConnection
+from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.trial import MAX_ATTEMPTS, FailedTrialError, Terms, Trials
-from agent.supervisor.updates.download import Fetch
+from agent.supervisor.updates.download import BundleDownload
 from agent.supervisor.updates.local_files import LocalModel
 from backends.contract import BackendError
 
@@ -24,7 +24,7 @@ PROGRESS_STEPS = 20  # each costs a message
 Show = Callable[[Job, float | None], None]  # with the progress of a download
 
 
-class Errand:
+class OrderInstaller:
     """A verdict is on disk before it is shown, in the same write as the model that it names."""
 
     _job: Job
@@ -32,13 +32,13 @@ class Errand:
     def __init__(
         self,
         settings: Updates,
-        link: Link,
-        releases: Releases,
+        connection: BrokerConnection,
+        releases: InstalledModels,
         trials: Trials,
         local: LocalModel,
         show: Show,
     ) -> None:
-        self._settings, self._link, self._show = settings, link, show
+        self._settings, self._connection, self._show = settings, connection, show
         self._releases, self._trials, self._local = releases, trials, local
 
     async def run(self, order: Order, job: Job, serials: dict[str, int]) -> None:
@@ -108,7 +108,9 @@ class Errand:
 
         releases = self._releases
         file = await releases.on_disk(releases.store.download_file, bundle.sha256, bundle.size)
-        await Fetch(bundle, file, self._link).run(self._settings.stall_timeout, show_progress)
+        await BundleDownload(bundle, file, self._connection).run(
+            self._settings.stall_timeout, show_progress
+        )
         return file
 
     async def _try(

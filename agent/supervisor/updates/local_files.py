@@ -10,7 +10,7 @@ from agent.models import pull
 from agent.models.discovery import find_candidates, is_code, is_server, model_files, text_digest
 from agent.models.record import Stored, Suspect
 from agent.supervisor.broker.status import Status
-from agent.supervisor.serving.installed import Releases
+from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.lineup import Lineup, Release
 from agent.supervisor.serving.trial import MAX_ATTEMPTS, FailedTrialError, Terms, Trials
 from agent.tasks import backoff, first_of
@@ -25,7 +25,7 @@ class LocalModel:
     def __init__(
         self,
         settings: Settings,
-        releases: Releases,
+        releases: InstalledModels,
         trials: Trials,
         lineup: Lineup,
         status: Status,

@@ -8,36 +8,38 @@ from agent.config.settings import Settings
 from agent.logs import log
 from agent.models.record import Job
 from agent.signing.orders import Order, OrderError
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
-from agent.supervisor.serving.installed import Releases
+from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.trial import Trials
-from agent.supervisor.updates.install import Errand
+from agent.supervisor.updates.install import OrderInstaller
 from agent.supervisor.updates.local_files import LocalModel
-from agent.supervisor.updates.verify import Gate
+from agent.supervisor.updates.verify import OrderVerifier
 from agent.tasks import Signal, first_of
 
 
-class Updater:
+class OrderReceiver:
     def __init__(
         self,
         settings: Settings,
-        link: Link,
+        connection: BrokerConnection,
         status: Status,
-        releases: Releases,
+        releases: InstalledModels,
         trials: Trials,
         local: LocalModel,
     ) -> None:
-        self._link, self._status, self._releases = link, status, releases
-        self._gate = Gate(settings)
-        self._errand = Errand(settings.updates, link, releases, trials, local, self._show)
+        self._connection, self._status, self._releases = connection, status, releases
+        self._verifier = OrderVerifier(settings)
+        self._installer = OrderInstaller(
+            settings.updates, connection, releases, trials, local, self._show
+        )
         self._order: Order | None = None
         self._job: Job | None = None
         self._serials: dict[str, int] = {}
         self._progress: float | None = None
         self._refused: messages.Refusal | None = None
         self._ordered = Signal()
-        link.listen(link.topics("model", "desired"), self._receive)
+        connection.listen(connection.topics("model", "desired"), self._receive)
 
     def recall(self) -> None:
         """Pick up from the record, before the link brings anything new."""
@@ -45,7 +47,7 @@ class Updater:
         self._serials, self._job = dict(record.serials), record.job
         if job := record.job:
             try:
-                self._order, _ = self._gate.open(job.payload.encode())
+                self._order, _ = self._verifier.open(job.payload.encode())
             except OrderError as error:
                 if not job.finished:
                     self._job = job.model_copy(update={"state": "rejected", "reason": str(error)})
@@ -55,11 +57,11 @@ class Updater:
 
     async def _obey(self) -> None:
         if self._job and self._job.finished:  # the power may have gone just after the verdict
-            await self._errand.tidy_up()
+            await self._installer.tidy_up()
         while await self._ordered.until(lambda: self._job and not self._job.finished):
             assert self._order and self._job
             await first_of(
-                self._errand.run(self._order, self._job, dict(self._serials)),
+                self._installer.run(self._order, self._job, dict(self._serials)),
                 self._replaced(self._order),
             )
 
@@ -76,9 +78,9 @@ class Updater:
         if not payload:  # the topic was cleared
             return
         try:
-            order, key = self._gate.open(payload)
+            order, key = self._verifier.open(payload)
             if order != self._order:
-                self._gate.check_fresh(order, self._serials)
+                self._verifier.check_fresh(order, self._serials)
                 self._accept(order, key, payload)
             self._refused = None
         except OrderError as error:
@@ -118,4 +120,4 @@ class Updater:
             state["progress"] = self._progress
         if self._refused:
             state["refused"] = self._refused
-        self._link.retain(self._link.topics("model", "state"), state, again)
+        self._connection.retain(self._connection.topics("model", "state"), state, again)

@@ -9,7 +9,7 @@ from agent.signing.minisign import PublicKey
 from agent.signing.orders import Order, OrderError, verify
 
 
-class Gate:
+class OrderVerifier:
     def __init__(self, settings: Settings) -> None:
         self._address = settings.mqtt.prefix, settings.device_id
         try:

@@ -29,7 +29,7 @@ class Listener(Protocol):
     def worker_lost(self, reason: str) -> None: ...
 
 
-class Keeper:
+class WorkerWatchdog:
     def __init__(self, settings: Settings, start_worker: StartWorker) -> None:
         self.worker: Worker | None = None
         self.listeners: list[Listener] = []

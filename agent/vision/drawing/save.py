@@ -20,7 +20,7 @@ from agent.vision.sources.open import frame_rate
 CAMERA_RATE = 15  # for a source that does not say
 
 
-class Album:
+class ResultSaver:
     """No file is written twice, and no input is written over."""
 
     def __init__(self, folder: Path, sources: Iterable[Source]) -> None:

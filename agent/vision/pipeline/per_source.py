@@ -10,7 +10,7 @@ from agent.vision.inference.loading import DEFAULT_CONF
 from agent.vision.inference.model import Model
 from agent.vision.inference.requirements import is_tracked
 from agent.vision.pipeline.motion_gate import MotionGate
-from agent.vision.tracking.scene import Analyst
+from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Thresholds
 
 
@@ -30,7 +30,7 @@ class TrackIds:
             return self.upcoming - 1
 
 
-class Turnstile:
+class CaptureOrder:
     """Lets frames that are worked on side by side through one step in capture order."""
 
     def __init__(self) -> None:
@@ -57,12 +57,12 @@ class Turnstile:
             self._moved.notify_all()
 
 
-class Stream:
+class SourceContext:
     def __init__(self, source: Source, track_ids: TrackIds) -> None:
         self.source = source
-        self.analyst = Analyst(source, track_ids, is_tracked(source))
+        self.analyser = SceneAnalyser(source, track_ids, is_tracked(source))
         self.gate = MotionGate(source.motion) if source.motion else None
-        self.entry, self.exit = Turnstile(), Turnstile()
+        self.entry, self.exit = CaptureOrder(), CaptureOrder()
         self.thresholds = Thresholds()
         self.time = 0.0  # of the last frame
 
@@ -74,8 +74,8 @@ class Stream:
     def use(self, model: Model) -> None:
         detect = self.source.detect
         conf = next(c for c in (detect.conf, model.conf, DEFAULT_CONF) if c is not None)
-        self.analyst.use(model.labels, conf)
+        self.analyser.use(model.labels, conf)
         wanted = None
         if detect.classes:
             wanted = frozenset(i for i, label in enumerate(model.labels) if label in detect.classes)
-        self.thresholds = Thresholds(self.analyst.floor, detect.iou, wanted)
+        self.thresholds = Thresholds(self.analyser.floor, detect.iou, wanted)

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 from agent.config.sources import Source
 from agent.ipc import Event, SourceState
 from agent.vision.inference.model import Lane, Model
-from agent.vision.pipeline.per_source import Stream, TrackIds
+from agent.vision.pipeline.per_source import SourceContext, TrackIds
 from agent.vision.sources.frames import Frame
-from agent.vision.sources.manager import Feeds
+from agent.vision.sources.manager import SourceManager
 from agent.vision.tracking.scene import Observation
 from backends.contract import Array
 from decoders.objects import TASKS
@@ -61,12 +61,12 @@ class Pipeline:
         self._sink = sink
         self._on_outputs = on_outputs
         self._guard: Callable[[], AbstractContextManager[Any]] = nullcontext
-        self._streams = {name: Stream(source, track_ids) for name, source in sources.items()}
+        self._streams = {name: SourceContext(source, track_ids) for name, source in sources.items()}
         self._stop = threading.Event()
         self._lanes: list[tuple[threading.Thread, threading.Lock]] = []
         self._changes = ThreadPoolExecutor(1, "source states")
         self._opened = threading.Event()
-        self._feeds = Feeds(sources, self._on_state, resume=resume or {}, retry=retry)
+        self._feeds = SourceManager(sources, self._on_state, resume=resume or {}, retry=retry)
         self._opened.set()
 
     def serve(
@@ -79,7 +79,7 @@ class Pipeline:
             with stream.exit.after(0):
                 stream.use(model)
                 if model.info.task not in TASKS:
-                    self._sink.lost_sight(name, stream.analyst.finish(stream.time))
+                    self._sink.lost_sight(name, stream.analyser.finish(stream.time))
         for lane in model.lanes:
             in_use = threading.Lock()
             thread = threading.Thread(target=self._run, args=(model, lane, in_use), daemon=True)
@@ -125,11 +125,11 @@ class Pipeline:
             self._sink.frame(outcome)
 
     @staticmethod
-    def _is_wanted(stream: Stream, frame: Frame) -> bool:
+    def _is_wanted(stream: SourceContext, frame: Frame) -> bool:
         if stream.gate is None:
             return True
         with stream.entry.turn(frame.turn):
-            return stream.gate.wants(frame, stream.analyst.busy)
+            return stream.gate.wants(frame, stream.analyser.busy)
 
     def _infer(self, lane: Lane, outcome: Outcome, thresholds: Thresholds) -> None:
         placement = lane.prepare(outcome.frame.picture)
@@ -144,12 +144,12 @@ class Pipeline:
             self._on_outputs(outcome.frame, lane, outputs)
 
     @staticmethod
-    def _observe(stream: Stream, outcome: Outcome) -> None:
+    def _observe(stream: SourceContext, outcome: Outcome) -> None:
         frame, started = outcome.frame, time.monotonic()
         stream.time = frame.time
         if isinstance(outcome.result, Detections):
             size = (frame.picture.width, frame.picture.height)
-            outcome.observation = stream.analyst.observe(outcome.result, frame.time, size)
+            outcome.observation = stream.analyser.observe(outcome.result, frame.time, size)
             outcome.result = outcome.observation.detections
             outcome.stages["track"] = time.monotonic() - started
 
@@ -165,7 +165,7 @@ class Pipeline:
                 self._sink.state(source, state)
                 return
             with stream.exit.after(frames_before):
-                self._sink.lost_sight(source, stream.analyst.finish(stream.time))
+                self._sink.lost_sight(source, stream.analyser.finish(stream.time))
                 self._sink.state(source, state)
         except Exception as error:
             self._sink.failure(error)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from agent.vision.sources.raw_frame import Shot
+from agent.vision.sources.raw_frame import RawFrame
 
 
 @dataclass
@@ -12,7 +12,7 @@ class Offer:
     source: str
     index: int
     time: float
-    shot: Shot
+    raw: RawFrame
     dropped: int = 0
     ticket: int = 0  # its place among the offers claimed from this source
 
@@ -26,7 +26,7 @@ class _Tally:
     taken: int = 0  # the settled offers that could be decoded
 
 
-class Turns:
+class FrameQueue:
     """A taker claims an offer, decodes it while others decode theirs, and then settles it."""
 
     def __init__(self, sources: Iterable[str]) -> None:

@@ -9,10 +9,10 @@ from agent.errors import SourceError
 from agent.vision.sources.inputs import images
 from agent.vision.sources.inputs.picamera import read_picamera
 from agent.vision.sources.inputs.v4l2 import read_device
-from agent.vision.sources.raw_frame import Position, Shots
+from agent.vision.sources.raw_frame import Position, RawFrames
 
 
-def open_source(source: Source, last: Position | None) -> Shots:
+def open_source(source: Source, last: Position | None) -> RawFrames:
     """A recording starts after `last`."""
     if is_url(source.url):
         return _open_url(source, last)
@@ -27,7 +27,7 @@ def open_source(source: Source, last: Position | None) -> Shots:
     return read_recording(source, last)
 
 
-def _open_url(source: Source, last: Position | None) -> Shots:
+def _open_url(source: Source, last: Position | None) -> RawFrames:
     try:
         address = source.address()  # afresh each time, so a changed password file is picked up
     except ValueError as error:

@@ -9,7 +9,7 @@ import numpy as np
 
 from agent.errors import SourceError
 from agent.ipc import SourceState
-from agent.vision.sources.raw_frame import Shot
+from agent.vision.sources.raw_frame import RawFrame
 
 LOOK_EVERY = 1.0  # seconds
 SAMPLE = (72, 96, 3)
@@ -29,7 +29,7 @@ BLACK = SourceState(
 FROZEN = SourceState("up", "source_frozen", "the camera repeats one picture; restart it")
 
 
-class LieDetector:
+class PictureHealth:
     """Looks at a few thousand pixels a second.
 
     Between key frames an encoder repeats a still scene exactly, so that proves nothing. But each
@@ -45,13 +45,13 @@ class LieDetector:
         self._repeats = 0
         self._last_lit = self._last_changed = self._unreadable_since = math.inf
 
-    def judge(self, shot: Shot) -> SourceState | None:
+    def judge(self, shot: RawFrame) -> SourceState | None:
         """None until a picture has been readable. Raises SourceError if none is for too long."""
         now = shot.arrived
         if now < self._next_look[shot.key]:
             return self._verdict
         try:
-            shot.develop().scale_into(self._sample)
+            shot.decode().scale_into(self._sample)
         except SourceError:
             self._unreadable_since = min(self._unreadable_since, now)
             if now - self._unreadable_since > self._timeout:

@@ -23,7 +23,7 @@ CHECK_PATH = "there is no stream at that path; check the URL"
 
 
 @dataclass
-class Shot:
+class RawFrame:
     """A frame that may still be compressed, since it may never be wanted."""
 
     content: Picture | Callable[[], Picture]
@@ -35,7 +35,7 @@ class Shot:
     lost: int = 0  # and those that there was no time to decode
     arrived: float = field(default_factory=monotonic)
 
-    def develop(self) -> Picture:
+    def decode(self) -> Picture:
         """Decode, once. Raises SourceError."""
         if callable(self.content):
             self.content = self.content()
@@ -55,7 +55,7 @@ class Position(NamedTuple):
     time: float
 
 
-Shots = Generator[Shot | Damage, None, None]
+RawFrames = Generator[RawFrame | Damage, None, None]
 
 
 def check_size(what: str, width: int, height: int) -> None:

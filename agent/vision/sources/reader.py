@@ -10,12 +10,12 @@ from contextlib import closing
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.ipc import SourceState
-from agent.vision.sources.frame_queue import Offer, Turns
+from agent.vision.sources.frame_queue import FrameQueue, Offer
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.open import open_source
-from agent.vision.sources.picture_health import LieDetector
+from agent.vision.sources.picture_health import PictureHealth
 from agent.vision.sources.pixels.orientation import orient
-from agent.vision.sources.raw_frame import Damage, Position, Shot
+from agent.vision.sources.raw_frame import Damage, Position, RawFrame
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 4.0  # seconds
 DAMAGE_SHOWN = 10.0  # seconds for which damage stays in the state
@@ -45,12 +45,12 @@ class Reader:
         self,
         name: str,
         source: Source,
-        turns: Turns,
+        queue: FrameQueue,
         on_state: Callable[[SourceState], None],
         last: Position | None,
         retry: bool,
     ) -> None:
-        self._name, self._source, self._turns = name, source, turns
+        self._name, self._source, self._queue = name, source, queue
         self._last, self._retry = last, retry
         self._limit = RateLimit(source.max_fps, last.time if last else None)
         self._on_state = on_state
@@ -62,54 +62,54 @@ class Reader:
     def run(self) -> None:
         delay = FIRST_RETRY
         try:
-            while not self._turns.closed.is_set():
+            while not self._queue.closed.is_set():
                 began = time.monotonic()
                 failure = self._read()
                 if failure is None or not self._retry:
-                    self._turns.wait_until_taken(self._name)
+                    self._queue.wait_until_taken(self._name)
                     self._report(failure or SourceState("ended", None, ""))
                     return
-                self._turns.withdraw(self._name)  # it would be stale by the time it was taken
+                self._queue.withdraw(self._name)  # it would be stale by the time it was taken
                 self._report(failure)
                 if time.monotonic() - began > STEADY:
                     delay = FIRST_RETRY
-                self._turns.closed.wait(delay * random.uniform(0.75, 1))
+                self._queue.closed.wait(delay * random.uniform(0.75, 1))
                 delay = min(delay * 2, LONGEST_RETRY)
         finally:
-            self._turns.finish(self._name)
+            self._queue.finish(self._name)
 
     def hand_over(self, offer: Offer) -> Frame | None:
         """Runs on the taker's thread, so that only wanted frames are decoded."""
-        shot, picture = offer.shot, None
+        raw, picture = offer.raw, None
         try:
-            picture = orient(shot.develop(), self._source.rotate, self._source.flip)
+            picture = orient(raw.decode(), self._source.rotate, self._source.flip)
         except SourceError as error:
             with self._reporting:
                 if self._state and self._state.state == "up":
                     self._report_damage(str(error))
         finally:
-            turn = self._turns.settle(offer, decoded=picture is not None)
+            turn = self._queue.settle(offer, decoded=picture is not None)
         if picture is None:
             return None
-        captured = time.time() - (time.monotonic() - shot.arrived)
+        captured = time.time() - (time.monotonic() - raw.arrived)
         return Frame(
-            self._name, offer.index, picture, captured, offer.time, offer.dropped, shot.file, turn
+            self._name, offer.index, picture, captured, offer.time, offer.dropped, raw.file, turn
         )
 
     def _read(self) -> SourceState | None:
         """Read through one connection. Returns the failure that ended it, if one did."""
         self._clock_offset, self._damaged_until = None, -math.inf
-        lies = LieDetector(self._source.timeout)
+        lies = PictureHealth(self._source.timeout)
         try:
-            with closing(open_source(self._source, self._last)) as shots:
-                for shot in shots:
-                    if isinstance(shot, Damage):
-                        self._report_damage(shot.message)
-                    elif shot.time is None:
-                        self._pass_live(shot, lies)
+            with closing(open_source(self._source, self._last)) as raw_frames:
+                for raw in raw_frames:
+                    if isinstance(raw, Damage):
+                        self._report_damage(raw.message)
+                    elif raw.time is None:
+                        self._pass_live(raw, lies)
                     else:
-                        self._pass_recorded(shot, shot.time)
-                    if self._turns.closed.is_set():
+                        self._pass_recorded(raw, raw.time)
+                    if self._queue.closed.is_set():
                         break
         except SourceError as error:
             return SourceState("down", "source_down", str(error))
@@ -117,41 +117,41 @@ class Reader:
             return SourceState("down", "source_down", f"reading failed: {type(error).__name__}")
         return None
 
-    def _pass_live(self, shot: Shot, lies: LieDetector) -> None:
-        offer = self._number(shot, shot.arrived)
-        if state := lies.judge(shot):
+    def _pass_live(self, raw: RawFrame, lies: PictureHealth) -> None:
+        offer = self._number(raw, raw.arrived)
+        if state := lies.judge(raw):
             self._report_up(state)
             if self._limit.admits(offer.time, jitter=0.25):
-                if shot.borrowed:
-                    shot.develop()
-                self._turns.offer(offer)
+                if raw.borrowed:
+                    raw.decode()
+                self._queue.offer(offer)
 
-    def _pass_recorded(self, shot: Shot, stream_time: float) -> None:
-        offer = self._number(shot, stream_time)
+    def _pass_recorded(self, raw: RawFrame, stream_time: float) -> None:
+        offer = self._number(raw, stream_time)
         if not self._limit.admits(offer.time):
             return
         if self._clock_offset is not None:
-            self._turns.closed.wait(offer.time + self._clock_offset - time.monotonic())
+            self._queue.closed.wait(offer.time + self._clock_offset - time.monotonic())
         else:
             try:
-                shot.develop()  # it is sure to be taken, so decode it ahead
+                raw.decode()  # it is sure to be taken, so decode it ahead
             except SourceError as error:
                 self._report_damage(str(error))
                 return
-            self._turns.wait_until_taken(self._name)
+            self._queue.wait_until_taken(self._name)
         self._report_up(SourceState("up", None, ""))
-        shot.arrived = time.monotonic()
-        self._turns.offer(offer)
+        raw.arrived = time.monotonic()
+        self._queue.offer(offer)
         if self._source.pace and self._clock_offset is None:
-            self._turns.wait_until_taken(self._name)
+            self._queue.wait_until_taken(self._name)
             self._clock_offset = time.monotonic() - offer.time
 
-    def _number(self, shot: Shot, when: float) -> Offer:
+    def _number(self, raw: RawFrame, when: float) -> Offer:
         index, earliest = self._last or (-1, when)
-        self._last = Position(index + 1 + shot.skipped + shot.lost, max(when, earliest))
-        if shot.lost:
-            self._turns.count_dropped(self._name, shot.lost)
-        return Offer(self._name, *self._last, shot)
+        self._last = Position(index + 1 + raw.skipped + raw.lost, max(when, earliest))
+        if raw.lost:
+            self._queue.count_dropped(self._name, raw.lost)
+        return Offer(self._name, *self._last, raw)
 
     def _report_damage(self, message: str) -> None:
         self._damaged_until = time.monotonic() + DAMAGE_SHOWN
@@ -164,6 +164,6 @@ class Reader:
 
     def _report(self, state: SourceState) -> None:
         with self._reporting:
-            if state != self._state and not self._turns.closed.is_set():
+            if state != self._state and not self._queue.closed.is_set():
                 self._state = state
                 self._on_state(state)

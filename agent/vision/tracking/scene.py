@@ -29,7 +29,7 @@ def score_floor(source: Source, conf: float, tracking: bool) -> float:
     return min(conf, WEAK_SCORE if tracking else conf, *source.detect.class_conf.values())
 
 
-class Analyst:
+class SceneAnalyser:
     """Call `use` before the first frame, and `observe` in capture order."""
 
     def __init__(self, source: Source, track_ids: Iterator[int], tracking: bool) -> None:

@@ -18,7 +18,7 @@ class _Task:
     spent: float = 0
 
 
-class Pulse:
+class Heartbeat:
     """A call that hangs without the GIL is reported from here; with it, the silence tells.
 
     Time is counted in beats, so a long load that holds the GIL is not held against other threads.
@@ -29,7 +29,7 @@ class Pulse:
         self._send = send
         self._tasks: dict[int, _Task] = {}  # the innermost of each thread
         self._announcing = threading.Lock()
-        threading.Thread(target=self._run, name="pulse", daemon=True).start()
+        threading.Thread(target=self._run, name="heartbeat", daemon=True).start()
 
     @contextlib.contextmanager
     def within(self, limit: float, doing: str) -> Iterator[None]:

@@ -16,8 +16,8 @@ from agent.logs import log
 from agent.system import memory
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.runner import Pipeline
-from agent.vision.worker.heartbeat import Pulse
-from agent.vision.worker.model_swap import Swapper
+from agent.vision.worker.heartbeat import Heartbeat
+from agent.vision.worker.model_swap import ModelSwapper
 from agent.vision.worker.reporter import Reporter
 from backends.contract import Accelerator
 from backends.table import BACKENDS, import_backend
@@ -48,11 +48,11 @@ class Worker:
     def __init__(self, setup: ipc.Setup, send: Callable[[ipc.Report], None]) -> None:
         self._send = send
         self._setup = setup
-        self._pulse = Pulse(send, setup.hang_timeout)
+        self._heartbeat = Heartbeat(send, setup.hang_timeout)
         track_ids = TrackIds(setup.next_track_id)
         self._reporter = Reporter(setup.sources, track_ids, send)
         self._pipeline = Pipeline(setup.sources, self._reporter, track_ids, resume=setup.resume)
-        self._swapper = Swapper(setup, self._pipeline, self._pulse, send)
+        self._swapper = ModelSwapper(setup, self._pipeline, self._heartbeat, send)
         # Models are touched by one thread at a time, while the main one stays free to listen.
         self._model_thread = ThreadPoolExecutor(1, "models")
         self._backends: list[str] | None = None
@@ -81,7 +81,7 @@ class Worker:
                     self._pipeline.exercise()
                     self._send(ipc.Exercised(started, time.monotonic()))
                 case ipc.ReadHealth():
-                    with self._pulse.within(self._setup.load_timeout, "reading sensors"):
+                    with self._heartbeat.within(self._setup.load_timeout, "reading sensors"):
                         self._send(self._health())
         except Exception as error:
             self._reporter.failure(error)

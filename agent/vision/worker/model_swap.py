@@ -13,27 +13,31 @@ from agent.vision.inference import loading
 from agent.vision.inference.model import Model
 from agent.vision.inference.requirements import check_labels, loosest_thresholds
 from agent.vision.pipeline.runner import Pipeline
-from agent.vision.worker.heartbeat import Pulse
+from agent.vision.worker.heartbeat import Heartbeat
 from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
 from backends.table import BACKENDS
 
 SLOWEST_FRAME = 20  # times the warm-up run, before a slow model counts as hung
 
 
-class Swapper:
+class ModelSwapper:
     def __init__(
-        self, setup: ipc.Setup, pipeline: Pipeline, pulse: Pulse, send: Callable[[ipc.Report], None]
+        self,
+        setup: ipc.Setup,
+        pipeline: Pipeline,
+        heartbeat: Heartbeat,
+        send: Callable[[ipc.Report], None],
     ) -> None:
         self._setup = setup
         self._pipeline = pipeline
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._send = send
         self._has_served = False
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
     def swap(self, request: ipc.Load) -> None:
         name = f"{request.candidate.file} on {request.candidate.backend}"
-        with self._pulse.within(self._setup.load_timeout, f"loading {name}"):
+        with self._heartbeat.within(self._setup.load_timeout, f"loading {name}"):
             try:
                 self._switch(self._check(request))
                 return
@@ -64,7 +68,7 @@ class Swapper:
         limit = self._setup.load_timeout  # a large model on a small CPU may take most of that
         if BACKENDS[backend].accelerator:
             limit = self._setup.hang_timeout
-        guard = partial(self._pulse.within, limit, f"the first run of {file} on {backend}")
+        guard = partial(self._heartbeat.within, limit, f"the first run of {file} on {backend}")
         options = Options(
             *loosest_thresholds(self._setup.sources.values()),
             settings=request.settings,
@@ -113,9 +117,9 @@ class Swapper:
         limit = max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
         if BACKENDS[model.info.backend].accelerator:
             limit = self._setup.hang_timeout
-        self._pulse.usual_limit = limit
+        self._heartbeat.usual_limit = limit
         doing = f"inference on {model.info.backend}"
-        self._pipeline.serve(model, partial(self._pulse.within, limit, doing))
+        self._pipeline.serve(model, partial(self._heartbeat.within, limit, doing))
         self._has_served = True
         if old:
             old.close()

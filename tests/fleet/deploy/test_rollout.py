@@ -11,7 +11,7 @@ from agent.config.broker import Mqtt
 from agent.demo import DETECTOR
 from agent.fleet import watcher
 from agent.fleet.deploy.rollout import Rollout, make_plan, parse_stages
-from agent.fleet.deploy.sender import Courier, Request
+from agent.fleet.deploy.sender import OrderSender, Request
 from agent.models import bundle
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
@@ -201,9 +201,9 @@ async def test_devices_that_drop_out_together_are_not_all_sent_an_unproven_relea
     first.client.on_message = pass_and_lose_the_others
     async with watcher.follow(Mqtt(url=broker.url)) as fleet:
         plan = make_plan(list(fleet.devices.values()), release, None, parse_stages("1,3,100%"))
-        courier = Courier(fleet, SecretKey.generate(), 60)
-        assert "to fill stage 2" in await Rollout(courier, release, plan).run()
-    assert [courier.outcomes[name].state for name in "abcdef"] == ["active", *["skipped"] * 5]
+        sender = OrderSender(fleet, SecretKey.generate(), 60)
+        assert "to fill stage 2" in await Rollout(sender, release, plan).run()
+    assert [sender.outcomes[name].state for name in "abcdef"] == ["active", *["skipped"] * 5]
 
 
 def test_a_list_of_devices_does_without_wildcards(site):

@@ -11,7 +11,7 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.mqtt import MAX_UNSENT_BYTES
-from agent.supervisor.broker.connection import Link
+from agent.supervisor.broker.connection import BrokerConnection
 from tests.support.certificates import Authority
 from tests.support.needs import need_program, skip_or_fail
 from tests.support.waiting import PATIENCE, free_port
@@ -22,7 +22,7 @@ PASSWORD = "p@ss:w/o#rd%zz"
 @contextlib.asynccontextmanager
 async def linked(**settings):
     """A link that has connected, or failed to."""
-    link = Link(Mqtt(**settings), "d1")
+    link = BrokerConnection(Mqtt(**settings), "d1")
     task = asyncio.create_task(link.run({"state": "offline"}))
     assert await link.changed.until(lambda: link.client or link.failure, PATIENCE)
     try:
@@ -52,7 +52,7 @@ async def test_a_link_that_was_stopped_while_connecting_never_logs_in(monkeypatc
 
     monkeypatch.setattr(socket, "getaddrinfo", slowly)
     with socket.create_server(("127.0.0.1", 0)) as server:
-        link = Link(Mqtt(url=f"mqtt://127.0.0.1:{server.getsockname()[1]}"), "d1")
+        link = BrokerConnection(Mqtt(url=f"mqtt://127.0.0.1:{server.getsockname()[1]}"), "d1")
         task = asyncio.create_task(link.run({"state": "offline"}))
         await asyncio.to_thread(asked.wait, PATIENCE)
         task.cancel()

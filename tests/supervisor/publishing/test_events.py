@@ -8,7 +8,7 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
-from agent.supervisor.publishing.outbox import Letter, Outbox
+from agent.supervisor.publishing.outbox import Outbox, QueuedEvent
 from tests.support.needs import need_program
 from tests.support.orders import Operator
 from tests.support.waiting import wait_for
@@ -98,14 +98,16 @@ def test_the_acl_suffices_and_an_event_that_it_refuses_is_kept(daemon, broker, t
 def test_the_cap_drops_the_oldest_events_and_counts_them(tmp_path):
     outbox = Outbox(tmp_path / "outbox.db", max_bytes=100_000)
     for batch in range(20):
-        outbox.add([Letter("cam", b"%300d" % (batch * 100 + n)) for n in range(100)], b"totals")
+        outbox.add(
+            [QueuedEvent("cam", b"%300d" % (batch * 100 + n)) for n in range(100)], b"totals"
+        )
     outbox.close()
     outbox = Outbox(tmp_path / "outbox.db", max_bytes=100_000)
-    kept = [int(letter.payload) for letter in outbox.oldest(300).values()]
+    kept = [int(event.payload) for event in outbox.oldest(300).values()]
     events, size, dropped = outbox.backlog
     assert kept == list(range(dropped, 2000))
     assert 200 < events == len(kept) and size <= 100_000
-    assert outbox.ledger() == b"totals"
+    assert outbox.totals() == b"totals"
     outbox.close()
 
 
@@ -121,5 +123,5 @@ def test_totals_that_could_not_be_read_at_first_are_added_later(daemon, tmp_path
 
 def test_large_events_leave_a_few_at_a_time(tmp_path):
     with contextlib.closing(Outbox(tmp_path / "outbox.db", 10**7)) as outbox:
-        outbox.add([Letter("cam", bytes(80_000))] * 20, b"")
+        outbox.add([QueuedEvent("cam", bytes(80_000))] * 20, b"")
         assert list(outbox.oldest(20)) == [1, 2]

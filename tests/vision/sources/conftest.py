@@ -1,11 +1,11 @@
-"""Feeds under watch."""
+"""SourceManager under watch."""
 
 import threading
 
 import pytest
 
 from agent.config.sources import Source
-from agent.vision.sources.manager import Feeds
+from agent.vision.sources.manager import SourceManager
 from tests.support.cameras import HttpCamera, numbered, write_video
 from tests.support.waiting import PATIENCE, wait_for
 
@@ -15,7 +15,9 @@ class Watched:
         self.reports = {name: [] for name in sources}
         self.states = next(iter(self.reports.values()))  # of the first source
         self.frames = []
-        self.feeds = Feeds(sources, lambda name, state: self.reports[name].append(state), **options)
+        self.feeds = SourceManager(
+            sources, lambda name, state: self.reports[name].append(state), **options
+        )
 
     def take(self, count):
         return [self.feeds.take() for _ in range(count)]

@@ -11,8 +11,8 @@ import cv2
 import pytest
 
 from agent.config.sources import Source
-from agent.vision.sources.frame_queue import Offer, Turns
-from agent.vision.sources.raw_frame import Shot
+from agent.vision.sources.frame_queue import FrameQueue, Offer
+from agent.vision.sources.raw_frame import RawFrame
 from agent.vision.sources.reader import RateLimit
 from tests.support.cameras import number_of, numbered, write_video
 from tests.support.waiting import wait_for
@@ -73,18 +73,18 @@ def test_max_fps_holds_on_average_for_a_jittery_camera(camera, limit, expected):
 @pytest.mark.parametrize("count", [1, 4, 16])
 def test_a_fast_source_gets_no_more_turns_than_a_slow_one(count):
     names = [f"cam{n}" for n in range(count)]
-    turns, served = Turns(names), Counter()
+    turns, served = FrameQueue(names), Counter()
     for _ in range(count * 20):
         for name in ["cam0"] * 5 + names:
-            turns.offer(Offer(name, 0, 0, Shot(None)))
+            turns.offer(Offer(name, 0, 0, RawFrame(None)))
         served[turns.claim(None).source] += 1
     assert served == dict.fromkeys(names, 20)
 
 
 def test_turns_keep_capture_order_and_close_over_a_frame_that_cannot_be_decoded():
-    turns, offers = Turns(["cam"]), []
+    turns, offers = FrameQueue(["cam"]), []
     for index in range(3):
-        turns.offer(Offer("cam", index, 0, Shot(None)))
+        turns.offer(Offer("cam", index, 0, RawFrame(None)))
         offers.append(turns.claim(None))
     with ThreadPoolExecutor() as pool:
         third = pool.submit(turns.settle, offers[2], True)
@@ -135,8 +135,8 @@ def test_pictures_are_read_without_loading_ffmpeg(tmp_path):
     script = f"""
 import sys
 from agent.config.sources import Source
-from agent.vision.sources import Feeds
-assert Feeds({{"a": Source(url={str(tmp_path)!r})}}, print).take()
+from agent.vision.sources import SourceManager
+assert SourceManager({{"a": Source(url={str(tmp_path)!r})}}, print).take()
 assert not {{"av", "aiohttp"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

@@ -7,7 +7,7 @@ import pytest
 from agent.vision.sources import picture_health
 from agent.vision.sources.frames import BgrPicture
 from agent.vision.sources.pixels.yuv import as_picture
-from agent.vision.sources.raw_frame import Shot
+from agent.vision.sources.raw_frame import RawFrame
 from tests.support.cameras import scene, write_video
 
 SIZE, RATE = (192, 96), 2
@@ -15,11 +15,13 @@ SIZE, RATE = (192, 96), 2
 
 def verdicts(tmp_path, pictures, **options):
     """One for each second of what a real encoder makes of the pictures."""
-    detector = picture_health.LieDetector(timeout=5)
+    detector = picture_health.PictureHealth(timeout=5)
     with av.open(
         write_video(tmp_path / "a.mp4", pictures, RATE, preset="veryfast", **options)
     ) as film:
-        shots = [Shot(as_picture(f), key=f.key_frame, arrived=f.time) for f in film.decode(video=0)]
+        shots = [
+            RawFrame(as_picture(f), key=f.key_frame, arrived=f.time) for f in film.decode(video=0)
+        ]
     return [detector.judge(shot).problem for shot in shots][::RATE]
 
 
@@ -47,10 +49,10 @@ def test_a_black_picture_is_reported_despite_a_clock_on_it(tmp_path):
 
 
 def test_a_dark_night_is_not_black():
-    detector, random = picture_health.LieDetector(timeout=5), np.random.default_rng(0)
+    detector, random = picture_health.PictureHealth(timeout=5), np.random.default_rng(0)
     for second in range(40):
         night = BgrPicture(random.integers(3, 16, (96, 192, 3), np.uint8))
-        assert detector.judge(Shot(night, arrived=second)).problem is None
+        assert detector.judge(RawFrame(night, arrived=second)).problem is None
 
 
 def test_a_lying_camera_is_up_with_a_problem(watch, web, monkeypatch):

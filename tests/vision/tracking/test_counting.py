@@ -13,7 +13,7 @@ from agent.demo.scene import Scene
 from agent.vision.inference.loading import load_best
 from agent.vision.pipeline.motion_gate import MotionGate
 from agent.vision.sources.frames import BgrPicture, Frame
-from agent.vision.tracking.scene import Analyst
+from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Detections, Thresholds
 from tests.support.waiting import wait_for
 
@@ -22,20 +22,20 @@ EXIT = {"points": [[0.7, 0], [0.7, 1]], "classes": ["person"]}
 RULES = {"zones": {"hall": HALL}, "lines": {"exit": EXIT}}
 
 
-def analyst_for(labels=("person", "dog"), **settings):
-    analyst = Analyst(Source(url="0", **settings), itertools.count(1), tracking=True)
-    analyst.use(labels, 0.25)
-    return analyst
+def analyser_for(labels=("person", "dog"), **settings):
+    analyser = SceneAnalyser(Source(url="0", **settings), itertools.count(1), tracking=True)
+    analyser.use(labels, 0.25)
+    return analyser
 
 
 def follow(path, rate=10, **settings):
     """Observations of one object, given as (x, score, class) or None in each frame."""
-    analyst = analyst_for(**RULES | settings)
+    analyser = analyser_for(**RULES | settings)
     for index, step in enumerate(path):
         rows = np.array([step] if step else [], float).reshape(-1, 3)
         boxes = np.array([[x - 0.05, 0.5, x + 0.05, 0.8] for x in rows[:, 0]]).reshape(-1, 4)
         found = Detections(boxes, rows[:, 1], rows[:, 2].astype(int))
-        yield analyst.observe(found, index / rate, (1, 1))
+        yield analyser.observe(found, index / rate, (1, 1))
 
 
 def events(observations):
@@ -90,7 +90,7 @@ def test_a_busy_street_is_counted_within_2_percent():
     lines = {"middle": {"points": [[0.5, 0], [0.5, 1]], "anchor": "center"}}
     for seed in range(3):
         scene, sides = Scene(seed, objects=40, period=20), {}
-        analyst = analyst_for(model.labels, lines=lines)
+        analyser = analyser_for(model.labels, lines=lines)
         for time in np.arange(-30, 230) / 10:
             if 0 <= time <= 20:  # each object passes once in a period
                 for number, label, (x1, _, x2, _) in scene.truth(time):
@@ -98,8 +98,8 @@ def test_a_busy_street_is_counted_within_2_percent():
                     true[label] += sides.setdefault(number, side) != side
                     sides[number] = side
             picture = BgrPicture(scene.picture(time))
-            found = model.lanes[0].infer(picture, Thresholds(analyst.floor))
-            raised = analyst.observe(found, time, scene.size).events
+            found = model.lanes[0].infer(picture, Thresholds(analyser.floor))
+            raised = analyser.observe(found, time, scene.size).events
             counted.update(event.label for event in raised if 2.95 < time < 22.95)
     model.close()
     assert true.total() > 90

@@ -23,8 +23,8 @@ from agent.vision.sources.raw_frame import (
     CHECK_PATH,
     JPEG_START,
     Position,
-    Shot,
-    Shots,
+    RawFrame,
+    RawFrames,
 )
 
 SNAPSHOTS_PER_SECOND = 5.0  # unless `max_fps` is set
@@ -40,7 +40,7 @@ class Refused(Exception):
     """The camera answers, but not with pictures. The text quotes nothing that it said."""
 
 
-def read_web(source: Source, address: Url, last: Position | None) -> Shots:
+def read_web(source: Source, address: Url, last: Position | None) -> RawFrames:
     try:
         with closing(Camera(address, source.timeout)) as camera:
             response = camera.get()
@@ -61,7 +61,7 @@ def _is_video(response: http.client.HTTPResponse) -> bool:
     raise Refused("it answers with a page, and not with pictures; check the path")
 
 
-def _pictures(camera: "Camera", response: http.client.HTTPResponse, source: Source) -> Shots:
+def _pictures(camera: "Camera", response: http.client.HTTPResponse, source: Source) -> RawFrames:
     what = str(camera.address)
     jpegs = JpegDecoder(what)
     due = time.monotonic()
@@ -71,7 +71,7 @@ def _pictures(camera: "Camera", response: http.client.HTTPResponse, source: Sour
             yield from map(jpegs.shot, _split(response, source.timeout))
         else:
             data = b"".join(_chunks(response, source.timeout))
-            yield Shot(partial(decode_picture, data, f"the picture from {what}"))
+            yield RawFrame(partial(decode_picture, data, f"the picture from {what}"))
         if endless:
             raise Refused("the stream ended")
         response.close()

@@ -15,8 +15,8 @@ from agent.vision.sources.raw_frame import (
     MAX_PICTURE_BYTES,
     Damage,
     Position,
-    Shot,
-    Shots,
+    RawFrame,
+    RawFrames,
     check_size,
     declared_size,
 )
@@ -78,7 +78,7 @@ def pictures_per_second(source: Source) -> float:
     return source.max_fps or 1.0
 
 
-def read_stills(source: Source, last: Position | None) -> Shots:
+def read_stills(source: Source, last: Position | None) -> RawFrames:
     path = Path(source.url)
     index, time = last or (-1, -1 / pictures_per_second(source))
     files = list_pictures(path)
@@ -97,7 +97,7 @@ def read_stills(source: Source, last: Position | None) -> Shots:
                 raise SourceError(f"none of the pictures in {path} can be read") from None
         else:
             time += 1 / pictures_per_second(source)
-            yield Shot(picture, time, str(file), skipped=unreadable)
+            yield RawFrame(picture, time, str(file), skipped=unreadable)
             unreadable = 0
         if source.loop and (index + 1) % len(files) == 0:
             files = list_pictures(path)

@@ -9,7 +9,7 @@ import cv2
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.vision.sources.frames import BgrPicture, Picture
-from agent.vision.sources.raw_frame import Shot, Shots
+from agent.vision.sources.raw_frame import RawFrame, RawFrames
 
 DEFAULT_SIZE = (1280, 720)
 BUFFERS = 3  # one that we hold, one being filled, and one to spare
@@ -21,7 +21,7 @@ _TO_BGR = {  # libcamera's names read backwards: RGB888 lies in memory as B, G, 
 }
 
 
-def read_picamera(source: Source) -> Shots:
+def read_picamera(source: Source) -> RawFrames:
     layout = (source.format or "RGB888").upper()
     if layout not in _TO_BGR:
         raise SourceError(f"{source.url} takes a `format` out of: {', '.join(_TO_BGR)}")
@@ -51,7 +51,7 @@ def _open(name: str) -> Any:
     return Picamera2(number)
 
 
-def _capture(camera: Any, source: Source, layout: str) -> Shots:
+def _capture(camera: Any, source: Source, layout: str) -> RawFrames:
     main = {"size": source.size or DEFAULT_SIZE, "format": layout}
     camera.configure(camera.create_video_configuration(main=main, buffer_count=BUFFERS))
     camera.start()
@@ -64,7 +64,7 @@ def _capture(camera: Any, source: Source, layout: str) -> Shots:
                 f"cannot read {source.url}: no frame for {source.timeout:g} s; check its cable"
             ) from None
         try:
-            yield Shot(partial(_copy, request, layout), borrowed=True)
+            yield RawFrame(partial(_copy, request, layout), borrowed=True)
         finally:
             request.release()
 

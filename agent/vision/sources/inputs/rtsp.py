@@ -15,7 +15,7 @@ from agent.config.urls import Url
 from agent.errors import SourceError
 from agent.vision.sources.pixels.ffmpeg import Decoder, Packet, explained, open_video
 from agent.vision.sources.pixels.yuv import as_picture
-from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH, Damage, Shot, Shots
+from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH, Damage, RawFrame, RawFrames
 
 MAX_LAG = 0.5  # seconds for which a packet may wait to be decoded
 MAX_PACKETS = 256
@@ -28,7 +28,7 @@ _OPTIONS = {
 }
 
 
-def read_stream(source: Source, address: Url) -> Shots:
+def read_stream(source: Source, address: Url) -> RawFrames:
     what = str(address)
     silent = f"no answer for {source.timeout:g} s"
     advice: dict[type[Exception], str] = {
@@ -52,7 +52,7 @@ def read_stream(source: Source, address: Url) -> Shots:
     raise SourceError(f"cannot read {what}: {'the stream ended' if backlog.ended else silent}")
 
 
-def _decode(backlog: "Backlog", decoder: Decoder, source: Source) -> Shots:
+def _decode(backlog: "Backlog", decoder: Decoder, source: Source) -> RawFrames:
     skipped = lost = 0
     started = in_step = False  # in step: no packet was missed since a key frame
     last_picture = time.monotonic()
@@ -60,14 +60,14 @@ def _decode(backlog: "Backlog", decoder: Decoder, source: Source) -> Shots:
         packet, arrived, missed = arrival
         in_step = packet.is_keyframe or (in_step and not missed)
         lost += missed
-        shots: list[Shot | Damage] = []
+        shots: list[RawFrame | Damage] = []
         if source.keyframes_only and not packet.is_keyframe:
             skipped += 1
         elif decoder.standalone:
-            shots = [Shot(partial(decoder.decode_alone, packet))]
+            shots = [RawFrame(partial(decoder.decode_alone, packet))]
         elif in_step:
             shots = [
-                Shot(partial(as_picture, frame), key=bool(frame.key_frame))
+                RawFrame(partial(as_picture, frame), key=bool(frame.key_frame))
                 if isinstance(frame, av.VideoFrame)
                 else frame
                 for frame in decoder.decode(packet)
@@ -75,7 +75,7 @@ def _decode(backlog: "Backlog", decoder: Decoder, source: Source) -> Shots:
         else:
             lost += started
         for shot in shots:
-            if isinstance(shot, Shot):
+            if isinstance(shot, RawFrame):
                 shot.arrived, shot.skipped, shot.lost = arrived, skipped * started, lost
                 skipped, lost, started, last_picture = 0, 0, True, arrived
             yield shot

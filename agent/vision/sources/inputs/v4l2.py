@@ -10,7 +10,7 @@ import cv2
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.vision.sources.frames import BgrPicture, Picture
-from agent.vision.sources.raw_frame import Shot, Shots, check_size
+from agent.vision.sources.raw_frame import RawFrame, RawFrames, check_size
 from backends.contract import Array
 
 _FOURCCS = {
@@ -27,7 +27,7 @@ _ADVICE: dict[type[OSError], str] = {
 }
 
 
-def read_device(source: Source) -> Shots:
+def read_device(source: Source) -> RawFrames:
     device = source.url
     try:
         os.close(os.open(device, os.O_RDWR | os.O_NONBLOCK))  # OpenCV would not say why
@@ -48,7 +48,7 @@ def read_device(source: Source) -> Shots:
         camera.release()
 
 
-def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Shot]:
+def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], RawFrame]:
     """Where we can convert the camera's format later, have OpenCV hand it over as it is."""
     if source.format:
         wanted = _FOURCCS.get(source.format.lower(), source.format.upper()).ljust(4)
@@ -73,10 +73,10 @@ def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Sh
         return lambda data: jpegs.shot(data.tobytes())
     if fourcc in _PACKED:
         camera.set(cv2.CAP_PROP_CONVERT_RGB, 0)
-        return lambda data: Shot(partial(_unpack, data, width, height, fourcc, source.url))
+        return lambda data: RawFrame(partial(_unpack, data, width, height, fourcc, source.url))
     if not camera.get(cv2.CAP_PROP_CONVERT_RGB):
         raise SourceError(f"{source.url} gives {fourcc!r}; set `format: mjpeg` or `format: yuyv`")
-    return lambda pixels: Shot(BgrPicture(pixels))
+    return lambda pixels: RawFrame(BgrPicture(pixels))
 
 
 def _unpack(data: Array, width: int, height: int, fourcc: str, device: str) -> Picture:

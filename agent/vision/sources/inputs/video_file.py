@@ -15,7 +15,7 @@ from agent.config.urls import is_url
 from agent.errors import SourceError
 from agent.vision.sources.pixels.ffmpeg import Decoder, Packet, explained, open_video
 from agent.vision.sources.pixels.yuv import as_picture
-from agent.vision.sources.raw_frame import Damage, Position, Shot, Shots
+from agent.vision.sources.raw_frame import Damage, Position, RawFrame, RawFrames
 
 DEFAULT_RATE = 25.0
 SEEK_MARGIN = 30.0  # seconds; some formats seek to a place after the key frame that is needed
@@ -31,7 +31,7 @@ def measure(source: Source) -> tuple[int, float]:
         return video.stream.frames or round(video.declared_length / video.step), 1 / video.step
 
 
-def read_recording(source: Source, last: Position | None) -> Shots:
+def read_recording(source: Source, last: Position | None) -> RawFrames:
     lap_start, after, skipped = 0.0, last.time if last else None, 0
     if source.loop and after is not None:
         with _opened(source) as video:
@@ -87,11 +87,11 @@ class Recording:
             pass
         return self.length
 
-    def shots(self, offset: float, after: float | None) -> Generator[Shot | Damage, None, bool]:
+    def shots(self, offset: float, after: float | None) -> Generator[RawFrame | Damage, None, bool]:
         """One pass, leaving out frames up to the time `after`. Returns whether it gave any."""
         previous, shift, given = -math.inf, 0.0, False
         for shot in self._decode(self._packets() if after is None else self._packets_from(after)):
-            if isinstance(shot, Shot):
+            if isinstance(shot, RawFrame):
                 time = previous + self.step if shot.time is None else shot.time + shift
                 if time < previous:  # recordings that were joined end to end
                     shift += previous + self.step - time
@@ -106,18 +106,18 @@ class Recording:
             yield Damage(f"{self.what} is cut off after {self.length:.1f} s")
         return given
 
-    def _decode(self, packets: Iterator[Packet]) -> Iterator[Shot | Damage]:
+    def _decode(self, packets: Iterator[Packet]) -> Iterator[RawFrame | Damage]:
         decoder = Decoder(self.stream, self._source, self.what)
         for packet in chain(packets, [None]):
             if not decoder.standalone:
                 for frame in decoder.decode(packet):
                     if isinstance(frame, av.VideoFrame):
-                        yield Shot(partial(as_picture, frame), self._seconds(frame.pts))
+                        yield RawFrame(partial(as_picture, frame), self._seconds(frame.pts))
                     elif not self._cut_off:  # which is reported as that
                         yield frame
             elif packet is not None and packet.is_keyframe:
                 content = partial(decoder.decode_alone, packet)
-                yield Shot(content, self._seconds(packet.pts), skipped=self.skipped)
+                yield RawFrame(content, self._seconds(packet.pts), skipped=self.skipped)
                 self.skipped = 0
             else:
                 self.skipped += packet is not None

@@ -10,7 +10,7 @@ from agent.errors import SourceError
 from agent.vision.sources.frames import Picture
 from agent.vision.sources.pixels.ffmpeg import LIMITS
 from agent.vision.sources.pixels.yuv import as_picture
-from agent.vision.sources.raw_frame import Shot, check_size, declared_size
+from agent.vision.sources.raw_frame import RawFrame, check_size, declared_size
 
 _START = b"\xff\xd8\xff"
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd8-\xfe]")  # other pairs belong to the compressed data
@@ -71,8 +71,8 @@ class JpegDecoder:
         self._codec.options = dict(LIMITS)
         self._codec.thread_count = 1
 
-    def shot(self, data: bytes) -> Shot:
-        return Shot(partial(self._decode, data))
+    def shot(self, data: bytes) -> RawFrame:
+        return RawFrame(partial(self._decode, data))
 
     def _decode(self, data: bytes) -> Picture:
         check_size(f"the picture from {self._what}", *declared_size(data))
