@@ -56,6 +56,13 @@ class Event:
     dwell: float | None = None  # seconds
 
 
+@dataclass(frozen=True, kw_only=True)
+class Numbered:
+    """An answer has the id of its request. A loaded model goes by the id of its `Load`."""
+
+    id: int = 0
+
+
 # To the worker.
 
 
@@ -71,7 +78,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Load:
+class Load(Numbered):
     """Check a candidate beside the serving model, then switch. Answered by Loaded or Refused."""
 
     candidate: Candidate
@@ -80,10 +87,12 @@ class Load:
     settings: Mapping[str, Any] = field(default_factory=dict)
     cache_dir: Path | None = None
     known_answers: Path | None = None
+    update: bool = False  # it is new to the device, so it must suit the zones and lines
+    compare: bool = False  # it must find again what the serving model was sure of
 
 
 @dataclass(frozen=True)
-class Exercise:
+class Exercise(Numbered):
     """Infer once on the warm-up picture. Answered by Exercised."""
 
 
@@ -96,7 +105,7 @@ class Watch:
 
 
 @dataclass(frozen=True)
-class TakeSnapshot:
+class TakeSnapshot(Numbered):
     """Answered by Snapshot."""
 
     source: str
@@ -104,7 +113,7 @@ class TakeSnapshot:
 
 
 @dataclass(frozen=True)
-class ReadHealth:
+class ReadHealth(Numbered):
     """Answered by Health."""
 
 
@@ -119,6 +128,7 @@ class Alive:
 
     seconds: float
     doing: str
+    model: int | None = None  # the one that it is working on
 
 
 @dataclass(frozen=True)
@@ -126,6 +136,7 @@ class Failed:
     """The worker's last words."""
 
     reason: str
+    model: int | None = None  # the one that hung or failed
 
 
 @dataclass(frozen=True)
@@ -134,35 +145,36 @@ class Unloaded:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class Loaded(Numbered):
     """Every later result is this model's."""
 
     model: ModelInfo
     labels: Sequence[str]
     buffer_bytes: int
+    note: str | None = None  # for the verdict: why it was not compared
 
 
 @dataclass(frozen=True)
-class Refused:
+class Refused(Numbered):
     # absent: no such hardware or runtime. needs_restart: it may load in a new worker.
     kind: Literal["absent", "failed", "not_built", "needs_restart"]
     reason: str
 
 
 @dataclass(frozen=True)
-class Exercised:
+class Exercised(Numbered):
     started: float  # by the monotonic clock, which both processes share
     finished: float
 
 
 @dataclass(frozen=True)
-class Health:
+class Health(Numbered):
     backends: Sequence[str]  # those that this board has
     accelerator: Mapping[str, float]
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Numbered):
     source: str
     jpeg: bytes | None  # None before the first frame
 
@@ -200,6 +212,7 @@ class Processed:
     next_track_id: int
     result: bytes | None  # the task's fields, as a JSON object, if they are to be published
     observed: Observed | None
+    model: int = 0
 
 
 Answer = Loaded | Refused | Exercised | Health | Snapshot

@@ -34,6 +34,7 @@ class Updates(Section):
         default_factory=list
     )
     probation: Annotated[float, Field(ge=0, le=86_400)] = 30
+    compare: bool = True  # a new model must find again what the serving one was sure of
     stall_timeout: Seconds = 120  # for a download, counted while the broker is connected
 
 

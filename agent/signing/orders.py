@@ -76,6 +76,7 @@ class Order(_Part):
     bundle: BundleRef | None = None  # the one to install, or for `revert` the one to leave
     expires: AwareDatetime | None = None
     min_fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
+    compare: Literal[False] | None = None  # absent unless off, since 0.1 refuses the field
 
     @model_validator(mode="after")
     def _check_bundle(self) -> "Order":

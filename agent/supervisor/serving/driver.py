@@ -100,6 +100,8 @@ class Serving:
             settings=self._settings.backend_options.get(candidate.backend) or {},
             cache_dir=self._settings.cache_dir,
             known_answers=release.known_answers if on_trial else None,
+            update=bool(on_trial),
+            compare=bool(on_trial),
         )
 
     def _on_loaded(self, choice: Choice, loaded: ipc.Loaded) -> None:

@@ -16,6 +16,10 @@ EXIT_SECONDS = 1.0  # to leave by itself, and again to die once killed
 class WorkerLostError(Exception):
     """The worker crashed, hung or must be replaced. The text says why."""
 
+    def __init__(self, reason: str, model: int | None = None) -> None:
+        super().__init__(reason)
+        self.model = model  # the one that the worker named, if it had the time
+
 
 class Worker(Protocol):
     @property

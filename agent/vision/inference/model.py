@@ -62,6 +62,8 @@ class Lane:
 
 
 class Model:
+    number = 0  # by which the worker names it to the supervisor
+
     def __init__(
         self, candidate: Candidate, options: Options, guard: Guard = contextlib.nullcontext
     ) -> None:

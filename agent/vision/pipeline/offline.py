@@ -37,7 +37,7 @@ class _Handover:
     def lost_sight(self, source: str, events: Sequence[Event]) -> None:
         """There is nobody to tell."""
 
-    def failure(self, error: Exception) -> None:
+    def failure(self, error: Exception, model: Model | None = None) -> None:
         self._put(error)
 
     def _put(self, item: Outcome | SourceState | Exception) -> None:

@@ -40,7 +40,7 @@ class Sink(Protocol):
     def lost_sight(self, source: str, events: Sequence[Event]) -> None:
         """No more detections are coming for now. The events close the open zone visits."""
 
-    def failure(self, error: Exception) -> None:
+    def failure(self, error: Exception, model: Model | None = None) -> None:
         """The pipeline is broken, and must not be used again."""
 
 
@@ -111,7 +111,7 @@ class Pipeline:
                 self._process(Outcome(frame, model), lane, in_use)
                 del frame  # or each waiting lane would hold megabytes of pixels
         except Exception as error:
-            self._sink.failure(error)
+            self._sink.failure(error, model)
             for stream in self._streams.values():
                 stream.abandon()
 

@@ -15,6 +15,7 @@ BEAT = 1.0  # seconds
 class _Task:
     doing: str
     limit: float
+    model: int | None
     spent: float = 0
 
 
@@ -32,11 +33,11 @@ class Heartbeat:
         threading.Thread(target=self._run, name="heartbeat", daemon=True).start()
 
     @contextlib.contextmanager
-    def within(self, limit: float, doing: str) -> Iterator[None]:
+    def within(self, limit: float, doing: str, model: int | None = None) -> Iterator[None]:
         thread = threading.get_ident()
         outer = self._tasks.get(thread)
         unusual = outer is not None or limit > self.usual_limit
-        self._tasks[thread] = _Task(doing, limit)
+        self._tasks[thread] = _Task(doing, limit, model)
         if unusual:
             self._announce()
         try:
@@ -56,10 +57,12 @@ class Heartbeat:
             for task in list(self._tasks.values()):
                 task.spent += BEAT
                 if task.spent > task.limit + BEAT / 2:
-                    self._send(ipc.Failed(f"{task.doing} hung for over {task.limit:.0f} s"))
+                    reason = f"{task.doing} hung for over {task.limit:.0f} s"
+                    self._send(ipc.Failed(reason, task.model))
 
     def _announce(self) -> None:
         with self._announcing:
-            tasks = [(task.limit - task.spent, task.doing) for task in list(self._tasks.values())]
-            seconds, doing = max(tasks, default=(0, "the worker"))
-            self._send(ipc.Alive(max(seconds, self.usual_limit) + BEAT, doing))
+            idle = _Task("the worker", 0, None)
+            task = max(list(self._tasks.values()), key=lambda t: t.limit - t.spent, default=idle)
+            seconds = max(task.limit - task.spent, self.usual_limit) + BEAT
+            self._send(ipc.Alive(seconds, task.doing, task.model))

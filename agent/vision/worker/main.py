@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, cast
 
 from agent import ipc
@@ -62,7 +63,8 @@ class Worker:
             case ipc.Watch(sources, seconds):
                 self._reporter.watch(sources, seconds)
             case ipc.TakeSnapshot(source, annotated):
-                self._send(ipc.Snapshot(source, self._reporter.snapshot(source, annotated)))
+                jpeg = self._reporter.snapshot(source, annotated)
+                self._send(ipc.Snapshot(source, jpeg, id=request.id))
             case _:
                 self._model_thread.submit(self._handle_in_turn, request)
 
@@ -79,12 +81,12 @@ class Worker:
                 case ipc.Exercise():
                     started = time.monotonic()
                     self._pipeline.exercise()
-                    self._send(ipc.Exercised(started, time.monotonic()))
+                    self._send(ipc.Exercised(started, time.monotonic(), id=request.id))
                 case ipc.ReadHealth():
                     with self._heartbeat.within(self._setup.load_timeout, "reading sensors"):
-                        self._send(self._health())
+                        self._send(replace(self._health(), id=request.id))
         except Exception as error:
-            self._reporter.failure(error)
+            self._reporter.failure(error, self._pipeline.model)
 
     def _health(self) -> ipc.Health:
         memory.give_back()  # so that a past peak does not read as growth

@@ -3,6 +3,7 @@
 import gc
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from agent import ipc
@@ -32,21 +33,21 @@ class ModelSwapper:
         self._pipeline = pipeline
         self._heartbeat = heartbeat
         self._send = send
-        self._has_served = False
+        self._used_backends: set[str] = set()  # whose chips may hold what only a restart frees
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
     def swap(self, request: ipc.Load) -> None:
         name = f"{request.candidate.file} on {request.candidate.backend}"
-        with self._heartbeat.within(self._setup.load_timeout, f"loading {name}"):
+        with self._heartbeat.within(self._setup.load_timeout, f"loading {name}", request.id):
             try:
-                self._switch(self._check(request))
+                self._switch(self._check(request), request.id)
                 return
             except loading.AbsentError as error:
                 refusal = ipc.Refused("absent", str(error))
             except NotBuiltError as error:
                 refusal = ipc.Refused("not_built", f"{name}: {error}")
             except NoRoomError as error:
-                fresh = not self._has_served
+                fresh = request.candidate.backend not in self._used_backends
                 refusal = ipc.Refused("failed" if fresh else "needs_restart", f"{name}: {error}")
             except (ModelError, BackendError) as error:
                 refusal = ipc.Refused("failed", str(error))
@@ -55,7 +56,7 @@ class ModelSwapper:
                 refusal = ipc.Refused("failed", f"{name}: {type(error).__name__}: {error}")
             if refusal.kind != "absent":
                 _release_memory()
-        self._send(refusal)
+        self._send(replace(refusal, id=request.id))
 
     def unload(self) -> None:
         if model := self._pipeline.pause():
@@ -68,7 +69,8 @@ class ModelSwapper:
         limit = self._setup.load_timeout  # a large model on a small CPU may take most of that
         if BACKENDS[backend].accelerator:
             limit = self._setup.hang_timeout
-        guard = partial(self._heartbeat.within, limit, f"the first run of {file} on {backend}")
+        doing = f"the first run of {file} on {backend}"
+        guard = partial(self._heartbeat.within, limit, doing, request.id)
         options = Options(
             *loosest_thresholds(self._setup.sources.values()),
             settings=request.settings,
@@ -111,16 +113,17 @@ class ModelSwapper:
         self._last_cost = _used() - before
         return model
 
-    def _switch(self, model: Model) -> None:
+    def _switch(self, model: Model, number: int) -> None:
         old = self._pipeline.pause()
-        self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes))
+        model.number = number
+        self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes, id=number))
         limit = max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
         if BACKENDS[model.info.backend].accelerator:
             limit = self._setup.hang_timeout
         self._heartbeat.usual_limit = limit
         doing = f"inference on {model.info.backend}"
-        self._pipeline.serve(model, partial(self._heartbeat.within, limit, doing))
-        self._has_served = True
+        self._pipeline.serve(model, partial(self._heartbeat.within, limit, doing, number))
+        self._used_backends.add(model.info.backend)
         if old:
             old.close()
         del old

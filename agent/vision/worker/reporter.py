@@ -9,6 +9,7 @@ from agent.config.sources import Source
 from agent.logs import log
 from agent.messages import MAX_BODY_BYTES
 from agent.vision.drawing import snapshots
+from agent.vision.inference.model import Model
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.result_json import count_labels, render
 from agent.vision.pipeline.runner import Outcome
@@ -70,6 +71,7 @@ class Reporter:
                 self._track_ids.upcoming,
                 body,
                 observed,
+                outcome.model.number,
             )
         )
 
@@ -83,10 +85,10 @@ class Reporter:
         seen.present, seen.zones = None, {}
         self._send(ipc.Observed(source, time.time(), events, {}, {}))
 
-    def failure(self, error: Exception) -> None:
+    def failure(self, error: Exception, model: Model | None = None) -> None:
         if not isinstance(error, BackendError):
             log.error("the pipeline failed", exc_info=error)
-        self._send(ipc.Failed(f"inference failed: {error}"))
+        self._send(ipc.Failed(f"inference failed: {error}", model.number if model else None))
 
     def _observe(self, seen: _Seen, outcome: Outcome, result: Result) -> ipc.Observed | None:
         if now := outcome.observation:
