@@ -1,4 +1,4 @@
-"""The order of the examination, and its report."""
+"""Running the checks in order, and reporting them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ REFERENCES = ("onnxruntime", "opencv")  # they run the ONNX file as it is
 
 @dataclass
 class Report:
-    """`show` is given each section as it is finished, since an examination can take minutes."""
+    """`show` is given each section as it is finished, since the checks can take minutes."""
 
     settings: Settings
     seconds: float  # for one check

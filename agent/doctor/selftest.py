@@ -1,4 +1,4 @@
-"""Putting one backend through its paces, on the real hardware."""
+"""Testing one backend on the real hardware."""
 
 import itertools
 import statistics
@@ -64,8 +64,8 @@ def _repeatability(lanes: Sequence[Lane], picture: Picture) -> Finding:
         return Finding("repeat", False, "two different pictures gave the same outputs", REPORT_IT)
 
     def repeats(index: int) -> list[bool]:
-        turns = [(index + turn) % 2 for turn in range(2 * ROUNDS)]
-        return [_same(_outputs(lanes[index], pair[turn]), expected[turn]) for turn in turns]
+        order = [(index + run) % 2 for run in range(2 * ROUNDS)]
+        return [_same(_outputs(lanes[index], pair[n]), expected[n]) for n in order]
 
     with ThreadPoolExecutor(len(lanes)) as threads:
         matches = list(itertools.chain(*threads.map(repeats, range(len(lanes)))))

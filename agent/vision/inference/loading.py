@@ -18,7 +18,7 @@ from backends.contract import BackendError, Builder, NotBuiltError, Options
 from backends.table import BACKENDS, import_backend
 
 DEFAULT_CONF = 0.25
-REHEARSAL_SECONDS = 120
+FORK_SECONDS = 120
 
 
 class AbsentError(ModelError):
@@ -70,7 +70,7 @@ def load_best(
         options = Options(conf, iou, settings=settings, cache_dir=cache_dir)
         try:
             if BACKENDS[candidate.backend].accelerator and candidate is not candidates[-1]:
-                _rehearse(candidate, options, pinned=backend != "auto")
+                _try_in_fork(candidate, options, pinned=backend != "auto")
             model = _load_or_build(candidate, options, pinned=backend != "auto")
         except ModelError as error:
             failures.append(error)
@@ -83,8 +83,8 @@ def load_best(
     raise real[0] if real else ModelError("\n".join(map(str, failures)))
 
 
-def _rehearse(candidate: Candidate, options: Options, pinned: bool) -> None:
-    """Load it in a fork first, so that a crash or a hang leaves the next candidate its turn."""
+def _try_in_fork(candidate: Candidate, options: Options, pinned: bool) -> None:
+    """Load it in a fork first, so that a crash or a hang does not stop the next candidate."""
     from agent.system.isolate import isolated
 
     def attempt() -> tuple[()]:
@@ -94,7 +94,7 @@ def _rehearse(candidate: Candidate, options: Options, pinned: bool) -> None:
 
     check_present(candidate, pinned)
     if threading.active_count() == 1:  # or the fork might wait for another thread's lock
-        for fault in isolated(candidate.backend, attempt, REHEARSAL_SECONDS):
+        for fault in isolated(candidate.backend, attempt, FORK_SECONDS):
             raise ModelError(f"{candidate.file} on {candidate.backend}: {fault.detail}")
 
 

@@ -7,7 +7,7 @@ from agent.config.sources import Source
 from agent.errors import ModelError
 from agent.vision.inference.loading import DEFAULT_CONF
 from agent.vision.inference.model import Model
-from agent.vision.sources.open import is_still
+from agent.vision.sources.open import is_images
 from agent.vision.tracking.scene import score_floor
 from decoders.results import Thresholds
 
@@ -15,7 +15,7 @@ from decoders.results import Thresholds
 def is_tracked(source: Source) -> bool:
     if source.track is not None:
         return source.track
-    return bool(source.zones or source.lines) or not is_still(source)
+    return bool(source.zones or source.lines) or not is_images(source)
 
 
 def loosest_thresholds(sources: Iterable[Source]) -> tuple[float, float]:

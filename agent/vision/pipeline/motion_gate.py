@@ -20,16 +20,16 @@ class MotionGate:
         self._sample = np.zeros((2 * HEIGHT, 2 * WIDTH, 3), np.uint8)
         self._now, self._then, self._scratch = np.zeros((3, HEIGHT, WIDTH, 3), np.uint8)
         self._unchanged = np.zeros((HEIGHT, WIDTH), np.uint8)
-        self._last_look = -math.inf
+        self._last_passed = -math.inf
 
     def wants(self, frame: Frame, busy: bool) -> bool:
         frame.picture.scale_into(self._sample)
         cv2.resize(self._sample, (WIDTH, HEIGHT), self._scratch, interpolation=cv2.INTER_AREA)
         cv2.blur(self._scratch, (3, 3), self._now)
-        due = frame.time - self._last_look >= self._settings.interval
+        due = frame.time - self._last_passed >= self._settings.interval
         if not (busy or due or self._changed_share() >= self._settings.threshold):
             return False
-        self._now, self._then, self._last_look = self._then, self._now, frame.time
+        self._now, self._then, self._last_passed = self._then, self._now, frame.time
         return True
 
     def _changed_share(self) -> float:

@@ -23,7 +23,7 @@ AHEAD = 2  # results that may wait for the caller
 EVERY_FRAME_ONCE = {"pace": False, "loop": False, "motion": None}
 
 
-class _Handover:
+class _QueueSink:
     def __init__(self) -> None:
         self.items: queue.Queue[Outcome | SourceState | Exception] = queue.Queue(AHEAD)
         self.open = True
@@ -34,7 +34,7 @@ class _Handover:
     def state(self, source: str, state: SourceState) -> None:
         self._put(state)
 
-    def lost_sight(self, source: str, events: Sequence[Event]) -> None:
+    def detections_stopped(self, source: str, events: Sequence[Event]) -> None:
         """There is nobody to tell."""
 
     def failure(self, error: Exception, model: Model | None = None) -> None:
@@ -55,12 +55,12 @@ def outcomes(
     on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
 ) -> Generator[Outcome, None, None]:
     """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
-    handover = _Handover()
-    pipeline = Pipeline({name: source}, handover, TrackIds(), retry=False, on_outputs=on_outputs)
+    sink = _QueueSink()
+    pipeline = Pipeline({name: source}, sink, TrackIds(), retry=False, on_outputs=on_outputs)
     try:
         pipeline.serve(model)
         while True:
-            match item := handover.items.get():
+            match item := sink.items.get():
                 case Outcome():
                     yield item
                 case SourceState("ended"):
@@ -72,7 +72,7 @@ def outcomes(
                 case Exception():
                     raise item
     finally:
-        handover.open = False
+        sink.open = False
         pipeline.close()
         pipeline.pause()
 

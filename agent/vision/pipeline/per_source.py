@@ -38,8 +38,8 @@ class CaptureOrder:
         self._moved = threading.Condition()
 
     @contextlib.contextmanager
-    def turn(self, number: int) -> Iterator[None]:
-        with self.after(number):
+    def in_order(self, sequence: int) -> Iterator[None]:
+        with self.after(sequence):
             yield
             self._passed += 1
             self._moved.notify_all()
@@ -51,7 +51,7 @@ class CaptureOrder:
             self._moved.wait_for(lambda: self._passed >= count)
             yield
 
-    def open_for_good(self) -> None:
+    def release_all(self) -> None:
         with self._moved:
             self._passed = math.inf
             self._moved.notify_all()
@@ -67,9 +67,9 @@ class SourceContext:
         self.time = 0.0  # of the last frame
 
     def abandon(self) -> None:
-        """A frame will never take its turn, so nobody is to wait for it."""
-        self.entry.open_for_good()
-        self.exit.open_for_good()
+        """A frame will never arrive, so nobody is to wait for it."""
+        self.entry.release_all()
+        self.exit.release_all()
 
     def use(self, model: Model) -> None:
         detect = self.source.detect

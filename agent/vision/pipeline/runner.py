@@ -37,7 +37,7 @@ class Sink(Protocol):
 
     def state(self, source: str, state: SourceState) -> None: ...
 
-    def lost_sight(self, source: str, events: Sequence[Event]) -> None:
+    def detections_stopped(self, source: str, events: Sequence[Event]) -> None:
         """No more detections are coming for now. The events close the open zone visits."""
 
     def failure(self, error: Exception, model: Model | None = None) -> None:
@@ -61,12 +61,14 @@ class Pipeline:
         self._sink = sink
         self._on_outputs = on_outputs
         self._guard: Callable[[], AbstractContextManager[Any]] = nullcontext
-        self._streams = {name: SourceContext(source, track_ids) for name, source in sources.items()}
+        self._contexts = {
+            name: SourceContext(source, track_ids) for name, source in sources.items()
+        }
         self._stop = threading.Event()
         self._lanes: list[tuple[threading.Thread, threading.Lock]] = []
         self._changes = ThreadPoolExecutor(1, "source states")
         self._opened = threading.Event()
-        self._feeds = SourceManager(sources, self._on_state, resume=resume or {}, retry=retry)
+        self._sources = SourceManager(sources, self._on_state, resume=resume or {}, retry=retry)
         self._opened.set()
 
     def serve(
@@ -75,11 +77,11 @@ class Pipeline:
         """Start on a model, with none serving. `guard` goes around the work on each frame."""
         self.model, self._guard = model, guard
         self._stop.clear()
-        for name, stream in self._streams.items():
-            with stream.exit.after(0):
-                stream.use(model)
+        for name, context in self._contexts.items():
+            with context.exit.after(0):
+                context.use(model)
                 if model.info.task not in TASKS:
-                    self._sink.lost_sight(name, stream.analyser.finish(stream.time))
+                    self._sink.detections_stopped(name, context.analyser.finish(context.time))
         for lane in model.lanes:
             in_use = threading.Lock()
             thread = threading.Thread(target=self._run, args=(model, lane, in_use), daemon=True)
@@ -89,7 +91,7 @@ class Pipeline:
     def pause(self) -> Model | None:
         """Finish the frames in flight, and hand back the model."""
         self._stop.set()
-        self._feeds.wake()
+        self._sources.wake()
         while self._lanes:
             self._lanes.pop()[0].join()
         model, self.model = self.model, None
@@ -102,34 +104,34 @@ class Pipeline:
                 self.model.lanes[0].infer(self.model.warm_up_picture, Thresholds())
 
     def close(self) -> None:
-        self._feeds.close()
+        self._sources.close()
         self._changes.shutdown(wait=False)
 
     def _run(self, model: Model, lane: Lane, in_use: threading.Lock) -> None:
         try:
-            while frame := self._feeds.take(self._stop):
+            while frame := self._sources.take(self._stop):
                 self._process(Outcome(frame, model), lane, in_use)
                 del frame  # or each waiting lane would hold megabytes of pixels
         except Exception as error:
             self._sink.failure(error, model)
-            for stream in self._streams.values():
-                stream.abandon()
+            for context in self._contexts.values():
+                context.abandon()
 
     def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock) -> None:
-        frame, stream = outcome.frame, self._streams[outcome.frame.source]
-        if self._is_wanted(stream, frame):
+        frame, context = outcome.frame, self._contexts[outcome.frame.source]
+        if self._is_wanted(context, frame):
             with in_use, self._guard():
-                self._infer(lane, outcome, stream.thresholds)
-        with stream.exit.turn(frame.turn):
-            self._observe(stream, outcome)
+                self._infer(lane, outcome, context.thresholds)
+        with context.exit.in_order(frame.sequence):
+            self._observe(context, outcome)
             self._sink.frame(outcome)
 
     @staticmethod
-    def _is_wanted(stream: SourceContext, frame: Frame) -> bool:
-        if stream.gate is None:
+    def _is_wanted(context: SourceContext, frame: Frame) -> bool:
+        if context.gate is None:
             return True
-        with stream.entry.turn(frame.turn):
-            return stream.gate.wants(frame, stream.analyser.busy)
+        with context.entry.in_order(frame.sequence):
+            return context.gate.wants(frame, context.analyser.busy)
 
     def _infer(self, lane: Lane, outcome: Outcome, thresholds: Thresholds) -> None:
         placement = lane.prepare(outcome.frame.picture)
@@ -144,28 +146,28 @@ class Pipeline:
             self._on_outputs(outcome.frame, lane, outputs)
 
     @staticmethod
-    def _observe(stream: SourceContext, outcome: Outcome) -> None:
+    def _observe(context: SourceContext, outcome: Outcome) -> None:
         frame, started = outcome.frame, time.monotonic()
-        stream.time = frame.time
+        context.time = frame.time
         if isinstance(outcome.result, Detections):
             size = (frame.picture.width, frame.picture.height)
-            outcome.observation = stream.analyser.observe(outcome.result, frame.time, size)
+            outcome.observation = context.analyser.observe(outcome.result, frame.time, size)
             outcome.result = outcome.observation.detections
             outcome.stages["track"] = time.monotonic() - started
 
     def _on_state(self, source: str, state: SourceState) -> None:
         # On a thread of its own, as it waits for frames that the caller may be holding.
         self._opened.wait()
-        self._changes.submit(self._change_state, source, state, self._feeds.taken(source))
+        self._changes.submit(self._change_state, source, state, self._sources.taken(source))
 
     def _change_state(self, source: str, state: SourceState, frames_before: int) -> None:
-        stream = self._streams[source]
+        context = self._contexts[source]
         try:
             if state.state == "up":
                 self._sink.state(source, state)
                 return
-            with stream.exit.after(frames_before):
-                self._sink.lost_sight(source, stream.analyser.finish(stream.time))
+            with context.exit.after(frames_before):
+                self._sink.detections_stopped(source, context.analyser.finish(context.time))
                 self._sink.state(source, state)
         except Exception as error:
             self._sink.failure(error)

@@ -52,4 +52,4 @@ class Frame:
     time: float  # seconds, never going back: stream time for files, else the monotonic clock
     dropped: int = 0  # frames lost since the last one taken, because the model was busy
     file: str | None = None  # the path of a still picture
-    turn: int = 0  # how many frames were taken from this source before this one
+    sequence: int = 0  # how many frames were taken from this source before this one

@@ -40,12 +40,12 @@ class SourceManager:
     def take(self, stop: threading.Event | None = None) -> Frame | None:
         """Wait for a frame. None means `stop` is set (call `wake`), all is finished, or closed."""
         while offer := self._queue.claim(stop):
-            if frame := self._readers[offer.source].hand_over(offer):
+            if frame := self._readers[offer.source].decode_offer(offer):
                 return frame
         return None
 
     def taken(self, source: str) -> int:
-        """How many of its frames have been taken: the `turn` of the next one."""
+        """How many of its frames have been taken: the `sequence` of the next one."""
         return self._queue.taken(source)
 
     def wake(self) -> None:

@@ -13,18 +13,18 @@ from agent.vision.sources.raw_frame import Position, RawFrames
 
 
 def open_source(source: Source, last: Position | None) -> RawFrames:
-    """A recording starts after `last`."""
+    """A file starts after `last`."""
     if is_url(source.url):
         return _open_url(source, last)
     if _is_picamera(source):
         return read_picamera(source)
     if _is_device(source):
         return read_device(source)
-    if is_still(source):
-        return images.read_stills(source, last)
-    from agent.vision.sources.inputs.video_file import read_recording
+    if is_images(source):
+        return images.read_images(source, last)
+    from agent.vision.sources.inputs.video_file import read_video_file
 
-    return read_recording(source, last)
+    return read_video_file(source, last)
 
 
 def _open_url(source: Source, last: Position | None) -> RawFrames:
@@ -36,12 +36,12 @@ def _open_url(source: Source, last: Position | None) -> RawFrames:
         from agent.vision.sources.inputs.rtsp import read_stream
 
         return read_stream(source, address)
-    from agent.vision.sources.inputs.http import read_web
+    from agent.vision.sources.inputs.http import read_http
 
-    return read_web(source, address, last)
+    return read_http(source, address, last)
 
 
-def is_still(source: Source) -> bool:
+def is_images(source: Source) -> bool:
     """Whether it is a picture, or a folder of them."""
     named_so = Path(source.url).suffix.lower() in images.SUFFIXES
     return _is_path(source) and (named_so or os.path.isdir(source.url))  # noqa: PTH112 - never raises
@@ -52,7 +52,7 @@ def count_frames(source: Source) -> int | None:
     if not _is_path(source) or source.loop:
         return None
     try:
-        if is_still(source):
+        if is_images(source):
             return len(images.list_pictures(Path(source.url)))
         from agent.vision.sources.inputs.video_file import measure
 
@@ -68,7 +68,7 @@ def frame_rate(source: Source) -> float | None:
     """Frames a second after `max_fps`, where that is known without connecting to a camera."""
     if not _is_path(source):
         return source.max_fps
-    if is_still(source):
+    if is_images(source):
         return images.pictures_per_second(source)
     from agent.vision.sources.inputs.video_file import measure
 

@@ -11,7 +11,7 @@ from agent.errors import SourceError
 from agent.ipc import SourceState
 from agent.vision.sources.raw_frame import RawFrame
 
-LOOK_EVERY = 1.0  # seconds
+CHECK_EVERY = 1.0  # seconds
 SAMPLE = (72, 96, 3)
 
 BLACK_AFTER = 10.0  # seconds
@@ -22,7 +22,7 @@ FROZEN_AFTER = 20.0  # seconds
 FROZEN_KEY_FRAMES = 3
 MOVEMENT = 32  # of 255; more than an encoder changes a pixel of a fixed picture
 
-HONEST = SourceState("up", None, "")
+HEALTHY = SourceState("up", None, "")
 BLACK = SourceState(
     "up", "source_black", "the picture is black; check the lens, the light and the video input"
 )
@@ -38,31 +38,31 @@ class PictureHealth:
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
-        self._verdict: SourceState | None = None
+        self._state: SourceState | None = None
         self._sample, self._previous = np.zeros(SAMPLE, np.uint8), np.zeros(SAMPLE, np.uint8)
-        self._next_look = {True: -math.inf, False: -math.inf}  # at a key frame; at any other
+        self._next_check = {True: -math.inf, False: -math.inf}  # at a key frame; at any other
         self._key_frames: deque[int] = deque(maxlen=8)  # rate control cycles among a few
         self._repeats = 0
         self._last_lit = self._last_changed = self._unreadable_since = math.inf
 
-    def judge(self, shot: RawFrame) -> SourceState | None:
+    def check(self, raw: RawFrame) -> SourceState | None:
         """None until a picture has been readable. Raises SourceError if none is for too long."""
-        now = shot.arrived
-        if now < self._next_look[shot.key]:
-            return self._verdict
+        now = raw.arrived
+        if now < self._next_check[raw.key]:
+            return self._state
         try:
-            shot.decode().scale_into(self._sample)
+            raw.decode().scale_into(self._sample)
         except SourceError:
             self._unreadable_since = min(self._unreadable_since, now)
             if now - self._unreadable_since > self._timeout:
                 raise
-            return self._verdict
+            return self._state
         self._unreadable_since = math.inf
-        self._next_look[shot.key] = now + LOOK_EVERY
-        black, frozen = self._is_black(now), self._is_frozen(now, shot.key)
-        self._verdict = BLACK if black else FROZEN if frozen else HONEST
+        self._next_check[raw.key] = now + CHECK_EVERY
+        black, frozen = self._is_black(now), self._is_frozen(now, raw.key)
+        self._state = BLACK if black else FROZEN if frozen else HEALTHY
         self._sample, self._previous = self._previous, self._sample
-        return self._verdict
+        return self._state
 
     def _is_black(self, now: float) -> bool:
         dark = np.count_nonzero(self._sample <= BLACK_LEVEL) >= BLACK_SHARE * self._sample.size

@@ -1,7 +1,7 @@
-"""What every kind of source yields: a generator of shots, with notes of damage between them.
+"""What every kind of source yields: a generator of raw frames, with notes of damage between them.
 
 The generator connects when first asked, lets go when closed, and raises SourceError when it can
-give no more. Only a recording ends without an error.
+give no more. Only a file ends without an error.
 """
 
 import struct
@@ -27,10 +27,10 @@ class RawFrame:
     """A frame that may still be compressed, since it may never be wanted."""
 
     content: Picture | Callable[[], Picture]
-    time: float | None = None  # seconds into a recording; None from a camera
+    time: float | None = None  # seconds into a file; None from a camera
     file: str | None = None
     key: bool = True  # made from the sensor alone, and not from earlier frames
-    borrowed: bool = False  # the camera takes its buffer back when asked for the next shot
+    borrowed: bool = False  # the camera takes its buffer back when asked for the next frame
     skipped: int = 0  # frames before this one that were left out on purpose
     lost: int = 0  # and those that there was no time to decode
     arrived: float = field(default_factory=monotonic)

@@ -57,7 +57,7 @@ class Reader:
         self._state: SourceState | None = None
         self._reporting = threading.RLock()
         self._damaged_until = -math.inf
-        self._clock_offset: float | None = None  # from a recording's time to the monotonic clock
+        self._clock_offset: float | None = None  # from a file's time to the monotonic clock
 
     def run(self) -> None:
         delay = FIRST_RETRY
@@ -78,8 +78,8 @@ class Reader:
         finally:
             self._queue.finish(self._name)
 
-    def hand_over(self, offer: Offer) -> Frame | None:
-        """Runs on the taker's thread, so that only wanted frames are decoded."""
+    def decode_offer(self, offer: Offer) -> Frame | None:
+        """Runs on a model thread, so that only wanted frames are decoded."""
         raw, picture = offer.raw, None
         try:
             picture = orient(raw.decode(), self._source.rotate, self._source.flip)
@@ -88,27 +88,34 @@ class Reader:
                 if self._state and self._state.state == "up":
                     self._report_damage(str(error))
         finally:
-            turn = self._queue.settle(offer, decoded=picture is not None)
+            sequence = self._queue.settle(offer, decoded=picture is not None)
         if picture is None:
             return None
         captured = time.time() - (time.monotonic() - raw.arrived)
         return Frame(
-            self._name, offer.index, picture, captured, offer.time, offer.dropped, raw.file, turn
+            self._name,
+            offer.index,
+            picture,
+            captured,
+            offer.time,
+            offer.dropped,
+            raw.file,
+            sequence,
         )
 
     def _read(self) -> SourceState | None:
         """Read through one connection. Returns the failure that ended it, if one did."""
         self._clock_offset, self._damaged_until = None, -math.inf
-        lies = PictureHealth(self._source.timeout)
+        health = PictureHealth(self._source.timeout)
         try:
             with closing(open_source(self._source, self._last)) as raw_frames:
                 for raw in raw_frames:
                     if isinstance(raw, Damage):
                         self._report_damage(raw.message)
                     elif raw.time is None:
-                        self._pass_live(raw, lies)
+                        self._offer_from_camera(raw, health)
                     else:
-                        self._pass_recorded(raw, raw.time)
+                        self._offer_from_file(raw, raw.time)
                     if self._queue.closed.is_set():
                         break
         except SourceError as error:
@@ -117,16 +124,16 @@ class Reader:
             return SourceState("down", "source_down", f"reading failed: {type(error).__name__}")
         return None
 
-    def _pass_live(self, raw: RawFrame, lies: PictureHealth) -> None:
+    def _offer_from_camera(self, raw: RawFrame, health: PictureHealth) -> None:
         offer = self._number(raw, raw.arrived)
-        if state := lies.judge(raw):
+        if state := health.check(raw):
             self._report_up(state)
             if self._limit.admits(offer.time, jitter=0.25):
                 if raw.borrowed:
                     raw.decode()
                 self._queue.offer(offer)
 
-    def _pass_recorded(self, raw: RawFrame, stream_time: float) -> None:
+    def _offer_from_file(self, raw: RawFrame, stream_time: float) -> None:
         offer = self._number(raw, stream_time)
         if not self._limit.admits(offer.time):
             return

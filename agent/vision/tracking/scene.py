@@ -8,8 +8,8 @@ import numpy as np
 
 from agent.config.sources import Source
 from agent.ipc import Event
-from agent.vision.tracking.tracker import Sightings, Track, Tracker
-from agent.vision.tracking.zones_and_lines import Area, LineWatch, ZoneWatch
+from agent.vision.tracking.tracker import Measurements, Track, Tracker
+from agent.vision.tracking.zones_and_lines import Area, LineCounter, ZoneCounter
 from backends.contract import Array
 from decoders.results import Detections
 
@@ -38,14 +38,14 @@ class SceneAnalyser:
         self._source = source
         self._tracker = Tracker(track_ids) if tracking else None
         self._ignored = [Area(zone) for zone in source.ignore.values()]
-        self._zones = [ZoneWatch(name, zone) for name, zone in source.zones.items()]
-        self._watches: list[ZoneWatch | LineWatch] = [
+        self._zones = [ZoneCounter(name, zone) for name, zone in source.zones.items()]
+        self._counters: list[ZoneCounter | LineCounter] = [
             *self._zones,
-            *(LineWatch(name, line) for name, line in source.lines.items()),
+            *(LineCounter(name, line) for name, line in source.lines.items()),
         ]
         self._labels: list[str] = []
         self._thresholds = np.zeros(0, np.float32)
-        self._watched: set[int] = set()
+        self._track_ids: set[int] = set()
 
     def use(self, labels: Sequence[str], conf: float) -> None:
         """Take a new model. Tracks whose label it lacks are lost at the next frame."""
@@ -60,19 +60,21 @@ class SceneAnalyser:
     def observe(self, detections: Detections, time: float, size: tuple[int, int]) -> Observation:
         boxes = detections.boxes / np.array(size * 2, float)
         if self._ignored:
-            heeded = self._heeded(boxes, detections.class_ids)
-            detections, boxes = detections.select(heeded), boxes[heeded]
+            kept = self._not_ignored(boxes, detections.class_ids)
+            detections, boxes = detections.select(kept), boxes[kept]
         strong = detections.scores >= self._thresholds[detections.class_ids]
         if self._tracker is None:
             self.busy = False
             present = Counter(self._labels[i] for i in detections.class_ids[strong].tolist())
             return Observation(detections.select(strong), [], dict(present), {})
 
-        found = Sightings(boxes, detections.scores, detections.class_ids, strong)
+        found = Measurements(boxes, detections.scores, detections.class_ids, strong)
         detections = replace(detections, track_ids=self._tracker.update(found, time))
         tracks = self._tracker.tracks()
         events = self._events(tracks, time)
-        self.busy = not self._tracker.at_rest or any(watch.undecided for watch in self._watches)
+        self.busy = not self._tracker.at_rest or any(
+            counter.undecided for counter in self._counters
+        )
         present = Counter(track.label for track in tracks if track.confirmed)
         zones = {zone.name: zone.counts() for zone in self._zones}
         return Observation(detections.select(strong), events, dict(present), zones)
@@ -84,14 +86,14 @@ class SceneAnalyser:
         self.busy = True
         return self._events([], time)
 
-    def _heeded(self, boxes: Array, class_ids: Array) -> Array:
+    def _not_ignored(self, boxes: Array, class_ids: Array) -> Array:
         rows = zip(class_ids.tolist(), boxes.tolist(), strict=True)
         ignored = [any(a.holds(self._labels[i], box) for a in self._ignored) for i, box in rows]
         return ~np.array(ignored, bool)
 
     def _events(self, tracks: list[Track], time: float) -> list[Event]:
         alive = {track.id for track in tracks}
-        lost, self._watched = sorted(self._watched - alive), alive
-        events = [watch.lose(track_id) for watch in self._watches for track_id in lost]
-        events += [watch.see(t, time) for watch in self._watches for t in tracks if t.seen]
+        lost, self._track_ids = sorted(self._track_ids - alive), alive
+        events = [counter.lose(track_id) for counter in self._counters for track_id in lost]
+        events += [counter.update(t, time) for counter in self._counters for t in tracks if t.seen]
         return [event for event in events if event is not None]

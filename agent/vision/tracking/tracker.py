@@ -13,15 +13,15 @@ from backends.contract import Array
 
 MAX_TRACKS = 500
 CONFIRM_SECONDS = 0.19  # between a track's first strong detection and the one that confirms it
-PATIENCE = 3.0  # seconds that a confirmed track may go unseen
-TRIAL_PATIENCE = 0.6  # the same, before it is confirmed
-MAX_STEP = 0.5  # the most that one missed look adds to that: no track is lost by not looking
+MAX_UNSEEN = 3.0  # seconds that a confirmed track may go unseen
+MAX_UNSEEN_TENTATIVE = 0.6  # the same, before it is confirmed
+MAX_STEP = 0.5  # the most that one frame adds to that, so that a pause loses no track
 
 # A Kalman filter of constant velocity on each centre. These are standard deviations.
 JITTER = 0.1  # of a detection's centre
 FIRST_SPEED = 2.5  # of a new object's speed
-SWERVE = 0.7  # of the change in speed over a second
-RESIZE = 0.25  # of the logarithm of a side, between looks
+ACCELERATION = 0.7  # of the change in speed over a second
+RESIZE = 0.25  # of the logarithm of a side, between frames
 
 GATE = 4.0  # how many standard deviations a detection may lie from where its track should be
 MAX_JUMP = 3.0  # and how many sizes
@@ -38,7 +38,7 @@ STATE = np.dtype(
         ("centre", "f8", 2),
         ("velocity", "f8", 2),
         ("size", "f8", 2),
-        ("doubt", "f8", 3),  # variance of the centre, covariance, variance of the velocity
+        ("covariance", "f8", 3),  # of the centre, between the two, of the velocity
         ("born", "f8"),
         ("unseen", "f8"),  # seconds
         ("confirmed", "?"),
@@ -55,7 +55,7 @@ class Track(NamedTuple):
     confirmed: bool
 
 
-class Sightings(NamedTuple):
+class Measurements(NamedTuple):
     """One frame's detections, best first."""
 
     boxes: Array
@@ -94,19 +94,19 @@ class Tracker:
         still = (abs(state["velocity"]) < STILL_SPEED * state["size"]).all(axis=1)
         return bool((still & state["confirmed"] & (state["unseen"] == 0)).all())
 
-    def update(self, found: Sightings, time: float) -> Array:
+    def update(self, found: Measurements, time: float) -> Array:
         """Return each detection's track id, or 0."""
         step, self._time = max(time - self._time, 1e-3), time
         state = self._state
         _predict(state, step)
-        echoes, nesting = _repeats(found)
-        rows, columns = _pair_off(_costs(state, found, ~echoes))
+        duplicates, nesting = _duplicates(found)
+        rows, columns = _match(_costs(state, found, ~duplicates))
         state["unseen"] += min(step, MAX_STEP)
-        state[rows] = _corrected(state[rows], Sightings(*(c[columns] for c in found)), time)
+        state[rows] = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time)
         ids = np.zeros(len(found.boxes), np.int64)
         ids[columns] = state["id"][rows]
 
-        new = np.flatnonzero(found.strong & (ids == 0) & ~echoes)
+        new = np.flatnonzero(found.strong & (ids == 0) & ~duplicates)
         # A box that tracked or better ones mostly cover is part of an object, or lies between two.
         ahead = (ids > 0)[:, None] | (np.arange(len(ids))[:, None] < new)
         new = new[(nesting[:, new] * ahead).sum(axis=0) < MAX_COVER]
@@ -114,36 +114,36 @@ class Tracker:
             state = state[~lost]
         if len(new := new[: MAX_TRACKS - len(state)]):
             ids[new] = [next(self._ids) for _ in new]
-            born = _started(Sightings(*(c[new] for c in found)), ids[new], time)
+            born = _started(Measurements(*(c[new] for c in found)), ids[new], time)
             state = np.concatenate([state, born], dtype=STATE)
         self._state = state
         return ids
 
 
-def _started(found: Sightings, ids: Array, time: float) -> Array:
+def _started(found: Measurements, ids: Array, time: float) -> Array:
     state = np.zeros(len(ids), STATE)
     state["id"], state["born"] = ids, time
     state["class_id"], state["support"], state["box"] = found.class_ids, found.scores, found.boxes
     state["centre"], state["size"] = _centres_and_sizes(found.boxes)
-    state["doubt"] = JITTER**2, 0, FIRST_SPEED**2
+    state["covariance"] = JITTER**2, 0, FIRST_SPEED**2
     return state
 
 
 def _predict(state: Array, step: float) -> None:
     state["centre"] += state["velocity"] * step
     carried = np.array([[1, 0, 0], [2 * step, 1, 0], [step**2, step, 1]])
-    added = SWERVE**2 * np.array([step**3 / 3, step**2 / 2, step])
-    state["doubt"] = state["doubt"] @ carried + added
+    added = ACCELERATION**2 * np.array([step**3 / 3, step**2 / 2, step])
+    state["covariance"] = state["covariance"] @ carried + added
 
 
-def _corrected(state: Array, found: Sightings, time: float) -> Array:
+def _corrected(state: Array, found: Measurements, time: float) -> Array:
     centres, sizes = _centres_and_sizes(found.boxes)
-    surprise, doubt = centres - state["centre"], state["doubt"]
-    gains = doubt[:, :2] / (doubt[:, :1] + JITTER**2)
-    state["centre"] += gains[:, :1] * surprise
-    state["velocity"] += gains[:, 1:] * surprise
+    innovation, covariance = centres - state["centre"], state["covariance"]
+    gains = covariance[:, :2] / (covariance[:, :1] + JITTER**2)
+    state["centre"] += gains[:, :1] * innovation
+    state["velocity"] += gains[:, 1:] * innovation
     state["size"] += (sizes - state["size"]) / 2
-    doubt -= gains[:, [0, 0, 1]] * doubt[:, [0, 1, 1]]
+    covariance -= gains[:, [0, 0, 1]] * covariance[:, [0, 1, 1]]
     state["box"], state["unseen"] = found.boxes, 0
     state["confirmed"] |= found.strong & (time - state["born"] >= CONFIRM_SECONDS)
 
@@ -155,13 +155,13 @@ def _corrected(state: Array, found: Sightings, time: float) -> Array:
 
 
 def _is_lost(state: Array) -> Array:
-    patience = np.where(state["confirmed"], PATIENCE, TRIAL_PATIENCE)
+    limit = np.where(state["confirmed"], MAX_UNSEEN, MAX_UNSEEN_TENTATIVE)
     # One that has walked out of the picture must not be taken for the next to walk in.
     left = (abs(state["centre"] - 0.5) > 0.5 + state["size"] / 4).any(axis=1)
-    return np.asarray(state["unseen"] > np.where(left, 0, patience))
+    return np.asarray(state["unseen"] > np.where(left, 0, limit))
 
 
-def _costs(state: Array, found: Sightings, usable: Array) -> Array:
+def _costs(state: Array, found: Measurements, usable: Array) -> Array:
     """How unlikely each detection is for each track: a negative log-likelihood, or infinity."""
     centres, sizes = _centres_and_sizes(found.boxes)
     jump = resize = 0.0
@@ -169,7 +169,7 @@ def _costs(state: Array, found: Sightings, usable: Array) -> Array:
         had, has = state["size"][:, axis, None], sizes[:, axis]
         jump += ((centres[:, axis] - state["centre"][:, axis, None]) / np.maximum(had, has)) ** 2
         resize += (np.log(has) - np.log(had)) ** 2
-    variance = state["doubt"][:, :1] + JITTER**2
+    variance = state["covariance"][:, :1] + JITTER**2
     misfit = jump / variance + resize / RESIZE**2
     half = state["size"] / 2
     expected = np.hstack([state["centre"] - half, state["centre"] + half])
@@ -185,7 +185,7 @@ def _costs(state: Array, found: Sightings, usable: Array) -> Array:
     return np.where(allowed, costs, np.inf)
 
 
-def _pair_off(costs: Array) -> tuple[Array, Array]:
+def _match(costs: Array) -> tuple[Array, Array]:
     """Match rows to columns, cheapest pair first."""
     rows, columns = np.nonzero(costs < np.inf)
     order = costs[rows, columns].argsort(kind="stable")
@@ -198,11 +198,11 @@ def _pair_off(costs: Array) -> tuple[Array, Array]:
     return np.array(list(pairs), int), np.array(list(pairs.values()), int)
 
 
-def _repeats(found: Sightings) -> tuple[Array, Array]:
+def _duplicates(found: Measurements) -> tuple[Array, Array]:
     """Which boxes repeat a better one (a car that is also a truck), and which pairs are nested."""
     overlap, nesting = _overlaps(found.boxes, found.boxes)
-    echoes = np.asarray(np.triu(overlap > 0.8, 1).any(axis=0))
-    return echoes, nesting * (found.class_ids[:, None] == found.class_ids)
+    duplicates = np.asarray(np.triu(overlap > 0.8, 1).any(axis=0))
+    return duplicates, nesting * (found.class_ids[:, None] == found.class_ids)
 
 
 def _overlaps(a: Array, b: Array) -> tuple[Array, Array]:

@@ -57,7 +57,7 @@ class Visit:
     away_since: float | None = None
 
 
-class ZoneWatch:
+class ZoneCounter:
     def __init__(self, name: str, zone: Zone) -> None:
         self.name = name
         self._area = Area(zone)
@@ -70,7 +70,7 @@ class ZoneWatch:
     def undecided(self) -> bool:
         return any(v.label is None or v.away_since is not None for v in self._visits.values())
 
-    def see(self, track: Track, time: float) -> Event | None:
+    def update(self, track: Track, time: float) -> Event | None:
         visit = self._visits.get(track.id)
         if visit and visit.label is not None:
             if self._area.depth(track.box) > -_margin(track.box):
@@ -108,7 +108,7 @@ class Passage:
     over_since: float | None = None
 
 
-class LineWatch:
+class LineCounter:
     def __init__(self, name: str, line: Line) -> None:
         self.name = name
         self._line = line
@@ -120,7 +120,7 @@ class LineWatch:
     def undecided(self) -> bool:
         return any(passage.over_since is not None for passage in self._passages.values())
 
-    def see(self, track: Track, time: float) -> Event | None:
+    def update(self, track: Track, time: float) -> Event | None:
         place = (anchor(self._line, track.box) - self._start) / self._way
         right = place.imag > 0
         passage = self._passages.get(track.id)

@@ -66,14 +66,14 @@ class Worker:
                 jpeg = self._reporter.snapshot(source, annotated)
                 self._send(ipc.Snapshot(source, jpeg, id=request.id))
             case _:
-                self._model_thread.submit(self._handle_in_turn, request)
+                self._model_thread.submit(self._handle_on_model_thread, request)
 
     def close(self) -> None:
         """Hand the device back tidily. If that hangs, the supervisor kills us."""
         self._pipeline.close()
         self._model_thread.submit(self._swapper.unload).result()
 
-    def _handle_in_turn(self, request: ipc.Request) -> None:
+    def _handle_on_model_thread(self, request: ipc.Request) -> None:
         try:
             match request:
                 case ipc.Load():

@@ -18,7 +18,7 @@ from decoders.results import Detections, Result
 
 
 @dataclass
-class _Seen:
+class _LastReport:
     source: Source
     present: Mapping[str, int] | None = None
     zones: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
@@ -31,31 +31,31 @@ class Reporter:
     def __init__(
         self, sources: Mapping[str, Source], track_ids: TrackIds, send: Callable[[ipc.Report], None]
     ) -> None:
-        self._seen = {name: _Seen(source) for name, source in sources.items()}
+        self._last = {name: _LastReport(source) for name, source in sources.items()}
         self._track_ids = track_ids
         self._send = send
 
     def watch(self, sources: Sequence[str], seconds: float) -> None:
-        for seen in map(self._seen.__getitem__, sources):
-            seen.watched_until = max(seen.watched_until, time.monotonic() + seconds)
+        for last in map(self._last.__getitem__, sources):
+            last.watched_until = max(last.watched_until, time.monotonic() + seconds)
 
     def snapshot(self, source: str, annotated: bool) -> bytes | None:
-        seen = self._seen[source]
-        if (latest := seen.latest) is None:
+        last = self._last[source]
+        if (latest := last.latest) is None:
             return None
         if annotated:
-            return snapshots.small_jpeg(snapshots.annotate(latest, seen.source))
+            return snapshots.small_jpeg(snapshots.annotate(latest, last.source))
         return snapshots.small_jpeg(latest.frame.picture.bgr())
 
     def frame(self, outcome: Outcome) -> None:
         frame, result, started = outcome.frame, outcome.result, time.monotonic()
-        seen, body, observed = self._seen[frame.source], None, None
+        last, body, observed = self._last[frame.source], None, None
         if result is not None:
-            if seen.source.snapshots != "never":
-                seen.latest = outcome
-            present_before = seen.present
-            observed = self._observe(seen, outcome, result)
-            if self._is_published(seen, result, changed=seen.present != present_before):
+            if last.source.snapshots != "never":
+                last.latest = outcome
+            present_before = last.present
+            observed = self._observe(last, outcome, result)
+            if self._is_published(last, result, changed=last.present != present_before):
                 body = render(result, outcome.model.labels, MAX_BODY_BYTES)
                 outcome.stages["render"] = time.monotonic() - started
         self._send(
@@ -77,12 +77,12 @@ class Reporter:
 
     def state(self, source: str, state: ipc.SourceState) -> None:
         if state.state == "down":
-            self._seen[source].latest = None  # an old picture must not pass for the present
+            self._last[source].latest = None  # an old picture must not pass for the present
         self._send(ipc.SourceChanged(source, state))
 
-    def lost_sight(self, source: str, events: Sequence[ipc.Event]) -> None:
-        seen = self._seen[source]
-        seen.present, seen.zones = None, {}
+    def detections_stopped(self, source: str, events: Sequence[ipc.Event]) -> None:
+        last = self._last[source]
+        last.present, last.zones = None, {}
         self._send(ipc.Observed(source, time.time(), events, {}, {}))
 
     def failure(self, error: Exception, model: Model | None = None) -> None:
@@ -90,27 +90,27 @@ class Reporter:
             log.error("the pipeline failed", exc_info=error)
         self._send(ipc.Failed(f"inference failed: {error}", model.number if model else None))
 
-    def _observe(self, seen: _Seen, outcome: Outcome, result: Result) -> ipc.Observed | None:
+    def _observe(self, last: _LastReport, outcome: Outcome, result: Result) -> ipc.Observed | None:
         if now := outcome.observation:
             events, present, zones = now.events, now.present, now.zones
         else:
             events, present, zones = [], count_labels(result, outcome.model.labels), {}
-        if not events and (present, zones) == (seen.present, seen.zones):
+        if not events and (present, zones) == (last.present, last.zones):
             return None
-        seen.present, seen.zones = present, zones
+        last.present, last.zones = present, zones
         source, at = outcome.frame.source, outcome.frame.captured
-        pictured = events and seen.source.snapshots == "events"
+        pictured = events and last.source.snapshots == "events"
         jpeg = self.snapshot(source, annotated=True) if pictured else None
         return ipc.Observed(source, at, events, present, zones, jpeg)
 
     @staticmethod
-    def _is_published(seen: _Seen, result: Result, changed: bool) -> bool:
-        held_before = seen.held_something
-        seen.held_something = not isinstance(result, Detections) or len(result) > 0
+    def _is_published(last: _LastReport, result: Result, changed: bool) -> bool:
+        held_before = last.held_something
+        last.held_something = not isinstance(result, Detections) or len(result) > 0
         by_mode = {
             "always": True,
-            "detections": seen.held_something or held_before,
+            "detections": last.held_something or held_before,
             "changes": changed,
             "never": False,
         }
-        return by_mode[seen.source.publish] or time.monotonic() < seen.watched_until
+        return by_mode[last.source.publish] or time.monotonic() < last.watched_until

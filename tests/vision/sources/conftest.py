@@ -1,4 +1,4 @@
-"""SourceManager under watch."""
+"""A SourceManager whose frames and states the tests can inspect."""
 
 import threading
 
@@ -15,21 +15,21 @@ class Watched:
         self.reports = {name: [] for name in sources}
         self.states = next(iter(self.reports.values()))  # of the first source
         self.frames = []
-        self.feeds = SourceManager(
+        self.manager = SourceManager(
             sources, lambda name, state: self.reports[name].append(state), **options
         )
 
     def take(self, count):
-        return [self.feeds.take() for _ in range(count)]
+        return [self.manager.take() for _ in range(count)]
 
     def drain(self):
-        return list(iter(self.feeds.take, None))
+        return list(iter(self.manager.take, None))
 
     def keep_taking(self):
         """Fill `frames` in the background."""
 
         def take():
-            while frame := self.feeds.take():
+            while frame := self.manager.take():
                 self.frames.append(frame)
 
         threading.Thread(target=take, daemon=True).start()
@@ -66,7 +66,7 @@ def watch():
 
     yield start
     for watched in opened:
-        watched.feeds.close()
+        watched.manager.close()
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Takers get the newest frame of each source in fair turns, and every lost frame is counted."""
+"""Each source's newest frame is taken in a fair order, and every lost frame is counted."""
 
 import subprocess
 import sys
@@ -22,11 +22,11 @@ def test_without_pacing_many_takers_share_every_frame(watch, clip):
     watched = watch(clip, pace=False)
     with ThreadPoolExecutor(3) as pool:
         frames = [f for share in pool.map(lambda _: watched.drain(), range(3)) for f in share]
-    seen = sorted((f.turn, f.index, number_of(f.picture), f.dropped) for f in frames)
+    seen = sorted((f.sequence, f.index, number_of(f.picture), f.dropped) for f in frames)
     assert seen == [(n, n, n, 0) for n in range(30)]
     assert watched.history() == ["up", "ended"]
-    assert watched.feeds.finished
-    assert watched.feeds.taken("cam") == 30
+    assert watched.manager.finished
+    assert watched.manager.taken("cam") == 30
 
 
 def test_a_source_ends_only_once_its_last_frame_is_taken(watch, clip):
@@ -34,7 +34,7 @@ def test_a_source_ends_only_once_its_last_frame_is_taken(watch, clip):
     watched.take(29)
     time.sleep(0.1)
     assert watched.history() == ["up"]
-    assert not watched.feeds.finished
+    assert not watched.manager.finished
     assert len(watched.drain()) == 1
     assert watched.history() == ["up", "ended"]
 
@@ -44,7 +44,7 @@ def test_a_paced_file_waits_for_its_first_taker_then_keeps_time_and_counts_drops
     watched.wait_state("up")
     time.sleep(0.1)
     frames = []
-    while frame := watched.feeds.take():
+    while frame := watched.manager.take():
         frames.append(frame)
         time.sleep(0.1)
     assert (frames[0].index, frames[-1].index) == (0, 29)
@@ -73,34 +73,34 @@ def test_max_fps_holds_on_average_for_a_jittery_camera(camera, limit, expected):
 @pytest.mark.parametrize("count", [1, 4, 16])
 def test_a_fast_source_gets_no_more_turns_than_a_slow_one(count):
     names = [f"cam{n}" for n in range(count)]
-    turns, served = FrameQueue(names), Counter()
+    queue, served = FrameQueue(names), Counter()
     for _ in range(count * 20):
         for name in ["cam0"] * 5 + names:
-            turns.offer(Offer(name, 0, 0, RawFrame(None)))
-        served[turns.claim(None).source] += 1
+            queue.offer(Offer(name, 0, 0, RawFrame(None)))
+        served[queue.claim(None).source] += 1
     assert served == dict.fromkeys(names, 20)
 
 
 def test_turns_keep_capture_order_and_close_over_a_frame_that_cannot_be_decoded():
-    turns, offers = FrameQueue(["cam"]), []
+    queue, offers = FrameQueue(["cam"]), []
     for index in range(3):
-        turns.offer(Offer("cam", index, 0, RawFrame(None)))
-        offers.append(turns.claim(None))
+        queue.offer(Offer("cam", index, 0, RawFrame(None)))
+        offers.append(queue.claim(None))
     with ThreadPoolExecutor() as pool:
-        third = pool.submit(turns.settle, offers[2], True)
-        pool.submit(turns.settle, offers[1], False)
-        assert (turns.settle(offers[0], True), third.result()) == (0, 1)
+        third = pool.submit(queue.settle, offers[2], True)
+        pool.submit(queue.settle, offers[1], False)
+        assert (queue.settle(offers[0], True), third.result()) == (0, 1)
 
 
 def test_stop_releases_one_taker_and_close_releases_all(watch, tmp_path):
-    feeds, stop = watch(tmp_path / "missing.mp4").feeds, threading.Event()
+    manager, stop = watch(tmp_path / "missing.mp4").manager, threading.Event()
     with ThreadPoolExecutor() as pool:
-        old, new = pool.submit(feeds.take, stop), pool.submit(feeds.take, threading.Event())
+        old, new = pool.submit(manager.take, stop), pool.submit(manager.take, threading.Event())
         stop.set()
-        feeds.wake()
+        manager.wake()
         assert old.result() is None
         assert not new.done()
-        feeds.close()
+        manager.close()
         assert new.result() is None
 
 
@@ -110,7 +110,7 @@ def test_a_missing_file_is_retried_and_disturbs_no_other_source(watch, clip, tmp
     assert watched.wait_down() == f"cannot read {late}: No such file or directory"
     assert {frame.source for frame in watched.take(30)} == {"good"}
     late.symlink_to(clip)
-    assert watched.feeds.take().source == "late"
+    assert watched.manager.take().source == "late"
     assert watched.history() == ["source_down", "up"]
 
 
@@ -125,7 +125,7 @@ def test_closing_ends_the_threads(watch, clip, web):
     sources = {"a": Source(url=str(clip), pace=False), "b": Source(url=web.mjpeg_url)}
     watched = watch(sources)
     frames = watched.take(3)
-    watched.feeds.close()
+    watched.manager.close()
     wait_for(lambda: set(threading.enumerate()) <= before)
     assert all(frame.picture.bgr().shape == (96, 192, 3) for frame in frames)
 
@@ -135,7 +135,7 @@ def test_pictures_are_read_without_loading_ffmpeg(tmp_path):
     script = f"""
 import sys
 from agent.config.sources import Source
-from agent.vision.sources import SourceManager
+from agent.vision.sources.manager import SourceManager
 assert SourceManager({{"a": Source(url={str(tmp_path)!r})}}, print).take()
 assert not {{"av", "aiohttp"}} & set(sys.modules)
 """

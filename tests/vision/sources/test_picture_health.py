@@ -19,10 +19,10 @@ def verdicts(tmp_path, pictures, **options):
     with av.open(
         write_video(tmp_path / "a.mp4", pictures, RATE, preset="veryfast", **options)
     ) as film:
-        shots = [
+        raw_frames = [
             RawFrame(as_picture(f), key=f.key_frame, arrived=f.time) for f in film.decode(video=0)
         ]
-    return [detector.judge(shot).problem for shot in shots][::RATE]
+    return [detector.check(raw).problem for raw in raw_frames][::RATE]
 
 
 def film(kind, seconds):
@@ -52,11 +52,11 @@ def test_a_dark_night_is_not_black():
     detector, random = picture_health.PictureHealth(timeout=5), np.random.default_rng(0)
     for second in range(40):
         night = BgrPicture(random.integers(3, 16, (96, 192, 3), np.uint8))
-        assert detector.judge(RawFrame(night, arrived=second)).problem is None
+        assert detector.check(RawFrame(night, arrived=second)).problem is None
 
 
-def test_a_lying_camera_is_up_with_a_problem(watch, web, monkeypatch):
-    for name in ("LOOK_EVERY", "BLACK_AFTER", "FROZEN_AFTER"):
+def test_a_camera_with_a_bad_picture_is_up_with_a_problem(watch, web, monkeypatch):
+    for name in ("CHECK_EVERY", "BLACK_AFTER", "FROZEN_AFTER"):
         monkeypatch.setattr(picture_health, name, getattr(picture_health, name) / 100)
     watched = watch(web.mjpeg_url)
     for shows, problem in [("black", "source_black"), ("frozen", "source_frozen"), ("still", None)]:

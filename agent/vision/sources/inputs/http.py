@@ -16,7 +16,7 @@ from agent.errors import SourceError
 from agent.vision.sources.inputs.images import decode_picture
 from agent.vision.sources.inputs.login import Login
 from agent.vision.sources.inputs.rtsp import read_stream
-from agent.vision.sources.inputs.video_file import read_recording
+from agent.vision.sources.inputs.video_file import read_video_file
 from agent.vision.sources.pixels.jpeg import JpegDecoder, JpegSplitter
 from agent.vision.sources.raw_frame import (
     CHECK_LOGIN,
@@ -40,7 +40,7 @@ class Refused(Exception):
     """The camera answers, but not with pictures. The text quotes nothing that it said."""
 
 
-def read_web(source: Source, address: Url, last: Position | None) -> RawFrames:
+def read_http(source: Source, address: Url, last: Position | None) -> RawFrames:
     try:
         with closing(Camera(address, source.timeout)) as camera:
             response = camera.get()
@@ -49,7 +49,7 @@ def read_web(source: Source, address: Url, last: Position | None) -> RawFrames:
             recorded = "Content-Length" in response.headers
     except (OSError, http.client.HTTPException, Refused) as error:
         raise SourceError(f"cannot read {address}: {_explain(error, source.timeout)}") from None
-    yield from read_recording(source, last) if recorded else read_stream(source, address)
+    yield from read_video_file(source, last) if recorded else read_stream(source, address)
 
 
 def _is_video(response: http.client.HTTPResponse) -> bool:
@@ -68,7 +68,7 @@ def _pictures(camera: "Camera", response: http.client.HTTPResponse, source: Sour
     while True:
         endless = response.headers.get_content_maintype() == "multipart"
         if endless or response.peek(2).startswith(JPEG_START):
-            yield from map(jpegs.shot, _split(response, source.timeout))
+            yield from map(jpegs.raw_frame, _split(response, source.timeout))
         else:
             data = b"".join(_chunks(response, source.timeout))
             yield RawFrame(partial(decode_picture, data, f"the picture from {what}"))

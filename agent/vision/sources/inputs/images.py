@@ -78,7 +78,7 @@ def pictures_per_second(source: Source) -> float:
     return source.max_fps or 1.0
 
 
-def read_stills(source: Source, last: Position | None) -> RawFrames:
+def read_images(source: Source, last: Position | None) -> RawFrames:
     path = Path(source.url)
     index, time = last or (-1, -1 / pictures_per_second(source))
     files = list_pictures(path)

@@ -60,13 +60,13 @@ def _decode(backlog: "Backlog", decoder: Decoder, source: Source) -> RawFrames:
         packet, arrived, missed = arrival
         in_step = packet.is_keyframe or (in_step and not missed)
         lost += missed
-        shots: list[RawFrame | Damage] = []
+        raw_frames: list[RawFrame | Damage] = []
         if source.keyframes_only and not packet.is_keyframe:
             skipped += 1
         elif decoder.standalone:
-            shots = [RawFrame(partial(decoder.decode_alone, packet))]
+            raw_frames = [RawFrame(partial(decoder.decode_alone, packet))]
         elif in_step:
-            shots = [
+            raw_frames = [
                 RawFrame(partial(as_picture, frame), key=bool(frame.key_frame))
                 if isinstance(frame, av.VideoFrame)
                 else frame
@@ -74,11 +74,11 @@ def _decode(backlog: "Backlog", decoder: Decoder, source: Source) -> RawFrames:
             ]
         else:
             lost += started
-        for shot in shots:
-            if isinstance(shot, RawFrame):
-                shot.arrived, shot.skipped, shot.lost = arrived, skipped * started, lost
+        for raw in raw_frames:
+            if isinstance(raw, RawFrame):
+                raw.arrived, raw.skipped, raw.lost = arrived, skipped * started, lost
                 skipped, lost, started, last_picture = 0, 0, True, arrived
-            yield shot
+            yield raw
         if arrived - last_picture > max(source.timeout, LONGEST_KEY_INTERVAL):
             raise SourceError(f"{decoder.what} sends video, but no frame that can be decoded")
 

@@ -40,9 +40,9 @@ def read_device(source: Source) -> RawFrames:
     try:
         if not camera.isOpened():
             raise SourceError(f"cannot read {device}: it is not a camera, or it is in use")
-        as_shot = _configure(camera, source)
+        as_raw_frame = _configure(camera, source)
         while (data := camera.read()[1]) is not None:
-            yield as_shot(data)
+            yield as_raw_frame(data)
         raise SourceError(f"cannot read {device}: no frames; check its cable and its power")
     finally:
         camera.release()
@@ -70,7 +70,7 @@ def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Ra
 
         camera.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         jpegs = JpegDecoder(source.url)
-        return lambda data: jpegs.shot(data.tobytes())
+        return lambda data: jpegs.raw_frame(data.tobytes())
     if fourcc in _PACKED:
         camera.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         return lambda data: RawFrame(partial(_unpack, data, width, height, fourcc, source.url))

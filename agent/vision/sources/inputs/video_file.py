@@ -31,26 +31,26 @@ def measure(source: Source) -> tuple[int, float]:
         return video.stream.frames or round(video.declared_length / video.step), 1 / video.step
 
 
-def read_recording(source: Source, last: Position | None) -> RawFrames:
-    lap_start, after, skipped = 0.0, last.time if last else None, 0
+def read_video_file(source: Source, last: Position | None) -> RawFrames:
+    loop_start, after, skipped = 0.0, last.time if last else None, 0
     if source.loop and after is not None:
         with _opened(source) as video:
             length = video.scan_length()
-        lap_start = (after + SAME_TIME) // length * length
-        after -= lap_start
+        loop_start = (after + SAME_TIME) // length * length
+        after -= loop_start
     while True:
         with _opened(source) as video:
             video.skipped = skipped
-            given = yield from video.shots(lap_start, after)
+            given = yield from video.raw_frames(loop_start, after)
         if not given and after is None:
             raise SourceError(f"{video.what} holds no frame that can be decoded")
         if not source.loop:
             return
-        lap_start, after, skipped = lap_start + video.length, None, video.skipped
+        loop_start, after, skipped = loop_start + video.length, None, video.skipped
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator["Recording"]:
+def _opened(source: Source) -> Iterator["VideoFile"]:
     location, what, timeout = f"file:{source.url}", source.url, None
     if is_url(source.url):
         address = source.address()
@@ -58,10 +58,10 @@ def _opened(source: Source) -> Iterator["Recording"]:
     with explained(what, _ADVICE):
         container, stream = open_video(location, what, timeout, {})
         with container:
-            yield Recording(container, stream, source, what)
+            yield VideoFile(container, stream, source, what)
 
 
-class Recording:
+class VideoFile:
     def __init__(
         self, container: InputContainer, stream: VideoStream, source: Source, what: str
     ) -> None:
@@ -87,21 +87,23 @@ class Recording:
             pass
         return self.length
 
-    def shots(self, offset: float, after: float | None) -> Generator[RawFrame | Damage, None, bool]:
+    def raw_frames(
+        self, offset: float, after: float | None
+    ) -> Generator[RawFrame | Damage, None, bool]:
         """One pass, leaving out frames up to the time `after`. Returns whether it gave any."""
         previous, shift, given = -math.inf, 0.0, False
-        for shot in self._decode(self._packets() if after is None else self._packets_from(after)):
-            if isinstance(shot, RawFrame):
-                time = previous + self.step if shot.time is None else shot.time + shift
-                if time < previous:  # recordings that were joined end to end
+        for raw in self._decode(self._packets() if after is None else self._packets_from(after)):
+            if isinstance(raw, RawFrame):
+                time = previous + self.step if raw.time is None else raw.time + shift
+                if time < previous:  # files that were joined end to end
                     shift += previous + self.step - time
                     time = previous + self.step
                 previous = time = max(time, 0)
                 self.length = max(self.length, time + self.step if shift else 0)
                 if after is not None and time <= after + SAME_TIME:
                     continue
-                shot.time, given = time + offset, True
-            yield shot
+                raw.time, given = time + offset, True
+            yield raw
         if given and self._is_cut_off():
             yield Damage(f"{self.what} is cut off after {self.length:.1f} s")
         return given

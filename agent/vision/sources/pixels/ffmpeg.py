@@ -1,4 +1,4 @@
-"""Opening and decoding video with PyAV, for recordings and streams alike."""
+"""Opening and decoding video with PyAV, for files and streams alike."""
 
 import os
 import threading

@@ -71,7 +71,7 @@ class JpegDecoder:
         self._codec.options = dict(LIMITS)
         self._codec.thread_count = 1
 
-    def shot(self, data: bytes) -> RawFrame:
+    def raw_frame(self, data: bytes) -> RawFrame:
         return RawFrame(partial(self._decode, data))
 
     def _decode(self, data: bytes) -> Picture:

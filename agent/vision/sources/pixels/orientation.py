@@ -31,9 +31,9 @@ class Oriented:
 
     def scale_into(self, out: Array) -> None:
         if self.transposed:
-            lying = _scratch.array(out.shape[1], out.shape[0], 3)
-            self.picture.scale_into(lying)
-            cv2.transpose(lying, dst=out)
+            unrotated = _scratch.array(out.shape[1], out.shape[0], 3)
+            self.picture.scale_into(unrotated)
+            cv2.transpose(unrotated, dst=out)
         else:
             self.picture.scale_into(out)
         self._flip(out, out)

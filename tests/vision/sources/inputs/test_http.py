@@ -85,8 +85,8 @@ def test_a_password_follows_a_redirect_only_to_its_own_host(watch, web):
     with HttpCamera(("admin", PASSWORD)).start() as camera:
         camera.pages["/here"] = 302, {"Location": "/stream"}, b""
         camera.pages["/away"] = 302, {"Location": f"http://localhost:{web.port}/stream"}, b""
-        assert watch(camera.url("/here"), retry=False).feeds.take()
-        assert watch(camera.url("/away"), retry=False).feeds.take()
+        assert watch(camera.url("/here"), retry=False).manager.take()
+        assert watch(camera.url("/away"), retry=False).manager.take()
     assert web.requests == [("/stream", None)]
 
 
@@ -117,7 +117,7 @@ def test_other_pictures_and_video_files_are_recognised(watch, web, clip, tmp_pat
     web.pages["/png"] = 200, {"Content-Type": "image/png"}, png
     web.pages["/untyped"] = 200, {"Content-Type": "text/plain"}, jpeg(7)
     for path in ("/png", "/untyped"):
-        assert number_of(watch(web.url(path), retry=False).feeds.take().picture) == 7
+        assert number_of(watch(web.url(path), retry=False).manager.take().picture) == 7
     video = write_video(tmp_path / "a.mkv", [numbered(n) for n in range(30)])
     web.pages["/video"] = 200, {"Content-Type": "video/x-matroska"}, video.read_bytes()
     assert len(watch(web.url("/video"), pace=False, retry=False).drain()) == 30
@@ -134,7 +134,7 @@ def test_a_camera_that_is_killed_or_frozen_comes_back_at_another_size(watch, web
         remedy()
         picture = watched.wait_frames(2).picture
         assert (picture.width, picture.height) == size
-    assert [f.turn for f in watched.frames[:4]] == [0, 1, 2, 3]
+    assert [f.sequence for f in watched.frames[:4]] == [0, 1, 2, 3]
 
 
 def test_damaged_pictures_are_left_out_and_in_the_end_mean_down(watch, web):
@@ -157,7 +157,7 @@ def test_a_slow_taker_gets_the_newest_frame_and_the_others_are_never_decoded(
     web.rate = 200
     watched, began = watch(web.mjpeg_url), time.monotonic()
     wait_for(lambda: web.sent > 100)
-    frame = watched.feeds.take()
+    frame = watched.manager.take()
     assert frame.dropped == frame.index == number_of(frame.picture) - 1 > 50
     assert len(decoded) <= 3 + time.monotonic() - began
 

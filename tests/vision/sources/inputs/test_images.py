@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.vision.sources.inputs.images import read_picture
-from agent.vision.sources.open import count_frames, frame_rate, is_still
+from agent.vision.sources.open import count_frames, frame_rate, is_images
 from agent.vision.sources.raw_frame import declared_size
 from tests.support.cameras import number_of, numbered
 
@@ -86,7 +86,7 @@ def test_a_folder_is_read_in_natural_order(watch, folder):
         for index, number in enumerate((1, 2, 10))
     ]
     source = Source(url=str(folder))
-    assert (is_still(source), count_frames(source), frame_rate(source)) == (True, 3, 1)
+    assert (is_images(source), count_frames(source), frame_rate(source)) == (True, 3, 1)
 
 
 def test_an_unreadable_picture_is_skipped_and_named(watch, folder):

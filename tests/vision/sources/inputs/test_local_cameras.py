@@ -27,7 +27,7 @@ def sensor(monkeypatch):
 def test_a_pi_camera_gives_bgr_that_outlives_it(watch, sensor, layout):
     watched = watch("picamera:0", size="65x48", format=layout, rotate=90)
     frames = watched.take(5)
-    watched.feeds.close()
+    watched.manager.close()
     wait_for(lambda: not sensor.acquired)
     assert frames[-1].picture.bgr().shape == (64, 48, 3)
     assert (frames[-1].picture.bgr() == (picamera2.BLUE, picamera2.GREEN, picamera2.RED)).all()

@@ -101,8 +101,8 @@ def test_black_and_frozen_cameras_are_told_from_a_still_scene(watch, tmp_path):
         RtspCamera(tmp_path).start(shows="black") as black,
         RtspCamera(tmp_path).start(shows="frozen") as frozen,
     ):
-        honest, dark, stuck = (watch(camera.url) for camera in (still, black, frozen))
+        healthy, dark, stuck = (watch(camera.url) for camera in (still, black, frozen))
         dark.wait_state("up", "source_black")
         stuck.wait_state("up", "source_frozen")
         time.sleep(3)
-        assert honest.history() == ["up"]
+        assert healthy.history() == ["up"]

@@ -65,7 +65,7 @@ def test_a_variable_rate_is_followed(watch, tmp_path):
     assert watched.history() == ["up", "ended"]
 
 
-def test_time_keeps_rising_through_joined_recordings_of_two_sizes(watch, tmp_path):
+def test_time_keeps_rising_through_joined_files_of_two_sizes(watch, tmp_path):
     portrait = [numbered(n, (96, 192)) for n in range(30, 60)]
     parts = write_video(tmp_path / "a.ts", PICTURES), write_video(tmp_path / "b.ts", portrait)
     (tmp_path / "c.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
