@@ -16,7 +16,7 @@ from backends.contract import Finding
 from backends.table import BACKENDS, import_backend
 
 if TYPE_CHECKING:
-    from decoders.results import Result
+    from agent.vision.evaluation.answers import Answer
 
 BUILD_SECONDS = 3600
 REFERENCES = ("onnxruntime", "opencv")  # they run the ONNX file as it is
@@ -74,24 +74,26 @@ class Report:
 
     def self_test(self, candidates: Sequence[Candidate], pictures: Sequence[Path]) -> None:
         """Load on each backend that has a file, the reference for the others first."""
+        from agent.doctor import selftest
+
         groups = self._runnable(candidates)
         if not groups:
             self._add("model", [self._nothing_runs(candidates)])
-        reference: list[Result] = []
+        reference: list[Answer] = []
         for name in sorted(groups, key=lambda name: name not in REFERENCES):
-            findings, results = self._test(groups[name], pictures)
-            if results and reference:
-                findings += self._check("agreement", _agreement, results, reference)
+            findings, answers = self._test(groups[name], pictures)
+            if answers and reference:
+                findings.append(selftest.agreement(answers, reference))
             elif name in REFERENCES:
-                reference = results
-            elif results:
+                reference = answers
+            elif answers:
                 findings.append(Finding("agreement", True, "not checked: no ONNX file ran"))
             self.self_tests[name] = findings
             self.show(f"self-test on {name}", findings)
 
     def _test(
         self, candidates: list[Candidate], pictures: Sequence[Path]
-    ) -> tuple[list[Finding], list["Result"]]:
+    ) -> tuple[list[Finding], list["Answer"]]:
         from agent.doctor import selftest
 
         findings: list[Finding] = []
@@ -103,8 +105,8 @@ class Report:
         test = partial(selftest.run, candidates, self.settings, pictures)
         items = isolated("run", test, self.seconds + self.settings.worker.load_timeout)
         findings += [item for item in items if isinstance(item, Finding)]
-        results = [result for item in items if isinstance(item, list) for result in item]
-        return findings, results if len(results) == max(1, len(pictures)) else []
+        answers = [answer for item in items if isinstance(item, list) for answer in item]
+        return findings, answers if len(answers) == max(1, len(pictures)) else []
 
     def _sources(self) -> Iterator[Finding]:
         if not self.settings.sources:
@@ -156,9 +158,3 @@ class Report:
     def _add(self, title: str, findings: list[Finding]) -> None:
         self.sections[title] = findings
         self.show(title, findings)
-
-
-def _agreement(results: list["Result"], reference: list["Result"]) -> Iterator[Finding]:
-    from agent.doctor.agreement import compare
-
-    yield compare(results, reference)

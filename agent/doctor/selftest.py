@@ -13,15 +13,20 @@ import numpy as np
 from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
 from agent.ipc import Candidate
+from agent.vision.evaluation.answers import Answer, ask
+from agent.vision.evaluation.comparison import compare
 from agent.vision.inference import loading
 from agent.vision.inference.model import Lane
 from agent.vision.sources.frames import BgrPicture, Picture
 from agent.vision.sources.inputs.images import read_picture
 from backends.contract import Array, Finding, NotBuiltError, Spec
-from decoders.results import Result, Thresholds
 
 TIMED_RUNS, TIMED_SECONDS = 50, 3.0  # whichever comes first
 ROUNDS = 3
+LEAST_AGREEMENT = 0.8
+CHECK_CONVERSION = (
+    "check `color` and the mean and scale given to the converter, and calibrate on your own scenes"
+)
 REPORT_IT = "report this, with the whole output"
 
 
@@ -37,7 +42,7 @@ def build(candidates: Sequence[Candidate], settings: Settings) -> Iterator[Findi
 
 def run(
     candidates: Sequence[Candidate], settings: Settings, files: Sequence[Path]
-) -> Iterator[Finding | list[Result]]:
+) -> Iterator[Finding | list[Answer]]:
     """Findings, and what the model made of the pictures."""
     pictures = [read_picture(file) for file in files] or [_street()]
     started = time.monotonic()
@@ -49,10 +54,21 @@ def run(
         yield _repeatability(lanes, pictures[0])
         yield _speed(lanes)
         yield from runtimes.readings(model.info.backend)
-        for picture in pictures:  # one by one, as a result may be a view of the slot's buffers
-            yield [lanes[0].infer(picture, Thresholds())]
+        yield [ask(model, picture) for picture in pictures]
     checks.load_first(candidates, settings).close()
     yield Finding("reload", True, "closes, and loads again")
+
+
+def agreement(answers: Sequence[Answer], references: Sequence[Answer]) -> Finding:
+    """Whether two exports of one network see the same, allowing for quantisation."""
+    misses = [miss for pair in zip(references, answers, strict=True) for miss in compare(*pair)]
+    if not misses:
+        detail = "not checked: neither found anything; give --picture with objects that it knows"
+        return Finding("agreement", True, detail)
+    agreed = misses.count(None)
+    ok = agreed >= LEAST_AGREEMENT * len(misses)
+    detail = f"{agreed} of {len(misses)} results agree with the ONNX file"
+    return Finding("agreement", ok, detail, "" if ok else CHECK_CONVERSION)
 
 
 def _repeatability(lanes: Sequence[Lane], picture: Picture) -> Finding:

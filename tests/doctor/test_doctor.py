@@ -3,12 +3,9 @@
 import json
 
 import cv2
-import numpy as np
 import pytest
 import yaml
 
-from agent.doctor.agreement import compare
-from decoders.results import Classes, Depth, Detections, Regions
 from tests.support import boards
 from tests.support.models import colour_detector, colour_picture
 from tests.support.waiting import free_port
@@ -138,29 +135,3 @@ def test_the_self_test_survives_a_crash_in_a_job(doctor, model):
     report = doctor("--self-test", model, on=["rknn"], fault="crash")
     assert "Segmentation fault" in faults(report["self_test"]["rknn"])["run"]
     assert not faults(report["self_test"]["onnxruntime"])
-
-
-def detections(shift=0, label=0):
-    return Detections(np.array([[0.0, 0, 40, 40]]) + shift, np.array([0.9]), np.array([label]))
-
-
-def classes(*order):
-    return Classes(np.array([0.5, 0.3, 0.2]), np.array(order))
-
-
-def regions(share):
-    return Regions(np.zeros((2, 2)), np.array([0, 1]), np.array([share, 1 - share]))
-
-
-@pytest.mark.parametrize(
-    ("reference", "near", "far"),
-    [
-        (detections(), detections(shift=2), detections(shift=15)),
-        (detections(), detections(), detections(label=1)),
-        (classes(0, 1, 2), classes(1, 0, 2), classes(2, 1, 0)),
-        (regions(0.7), regions(0.65), regions(0.3)),
-        tuple(Depth(np.full((2, 2), metres)) for metres in (5.0, 5.3, 7.0)),
-    ],
-)
-def test_agreement_allows_for_rounding_only(reference, near, far):
-    assert (compare([near], [reference]).ok, compare([far], [reference]).ok) == (True, False)

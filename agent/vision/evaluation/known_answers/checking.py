@@ -8,16 +8,9 @@ from pydantic import ValidationError
 
 from agent.config.textfiles import TextFileError, read_text
 from agent.errors import ModelError, SourceError
-from agent.vision.evaluation.known_answers.answers import (
-    FILE,
-    Answer,
-    Case,
-    Cases,
-    Label,
-    ask,
-    exchange_red_and_blue,
-)
-from agent.vision.evaluation.known_answers.likeness import compare, distance
+from agent.vision.evaluation.answers import Answer, Label, ask
+from agent.vision.evaluation.comparison import compare, distance
+from agent.vision.evaluation.known_answers.cases import FILE, Case, Cases, exchange_red_and_blue
 from agent.vision.inference.model import Guard, Model
 from agent.vision.sources.frames import Picture
 from agent.vision.sources.inputs.images import read_picture
@@ -51,12 +44,12 @@ def verify(model: Model, folder: Path, guard: Guard = contextlib.nullcontext) ->
         picture, known = _picture(folder, case), _with_names(case.answer, model.labels)
         found = guarded(picture)
         checks += [miss and f"in {case.origin}, {miss}" for miss in compare(known, found)]
-        if case.mirrored:
-            mirrored = guarded(exchange_red_and_blue(picture))
-            straight += distance(known, found) + distance(case.mirrored, mirrored)
-            crossed += distance(known, mirrored) + distance(case.mirrored, found)
+        if case.swapped:
+            swapped = guarded(exchange_red_and_blue(picture))
+            straight += distance(known, found) + distance(case.swapped, swapped)
+            crossed += distance(known, swapped) + distance(case.swapped, found)
     misses = [miss for miss in checks if miss]
-    least = LEAST_RECORDED if cases[0].mirrored else LEAST_LABELLED
+    least = LEAST_RECORDED if cases[0].swapped else LEAST_LABELLED
     reasons = misses[:MAX_SHOWN]
     if straight > COLOUR_RATIO * crossed + COLOUR_MARGIN:
         reasons.insert(
@@ -92,6 +85,6 @@ def _with_names(answer: Answer, labels: Sequence[str]) -> Answer:
     def name(label: Label | None) -> Label | None:
         return labels[label] if isinstance(label, int) and 0 <= label < len(labels) else label
 
-    sightings = [s.model_copy(update={"label": name(s.label)}) for s in answer.sightings]
+    predictions = [s.model_copy(update={"label": name(s.label)}) for s in answer.predictions]
     classes = [name(label) for label in answer.classes]
-    return answer.model_copy(update={"sightings": sightings, "classes": classes})
+    return answer.model_copy(update={"predictions": predictions, "classes": classes})

@@ -10,19 +10,15 @@ import numpy as np
 from agent.config.textfiles import read_text
 from agent.errors import AgentError, SettingsError
 from agent.vision.evaluation.accuracy.yolo import label_file, read_labels
-from agent.vision.evaluation.known_answers.answers import (
+from agent.vision.evaluation.answers import Answer, Prediction, ask, cells, mean_depths
+from agent.vision.evaluation.comparison import compare
+from agent.vision.evaluation.known_answers.cases import (
     FILE,
     MAX_PICTURES,
-    Answer,
     Case,
     Cases,
-    Sighting,
-    ask,
-    cells,
     exchange_red_and_blue,
-    mean_depths,
 )
-from agent.vision.evaluation.known_answers.likeness import compare
 from agent.vision.inference.model import Model
 from agent.vision.sources.inputs.images import list_pictures, read_picture
 
@@ -43,11 +39,11 @@ def record(sources: Sequence[Path], folder: Path, model: Model | None, poses: bo
         file = _store(original, folder / str(number))
         if model:
             picture = read_picture(file)  # as devices will see it
-            answer, mirrored = ask(model, picture), ask(model, exchange_red_and_blue(picture))
+            answer, swapped = ask(model, picture), ask(model, exchange_red_and_blue(picture))
         else:
-            answer, mirrored = _from_label_file(original, poses), None
+            answer, swapped = _from_label_file(original, poses), None
         origin = original.name.encode(errors="replace").decode()[:60]
-        cases.append(Case(picture=file.name, origin=origin, answer=answer, mirrored=mirrored))
+        cases.append(Case(picture=file.name, origin=origin, answer=answer, swapped=swapped))
     if not any(miss for case in cases for miss in compare(case.answer, Answer())):
         finder = f"{model.file} finds" if model else "the label files hold"
         raise AgentError(
@@ -80,10 +76,10 @@ def _from_label_file(picture: Path, poses: bool) -> Answer:
         )
     text = read_text(text_file).strip()
     if text and "\n" not in text and (text.isdecimal() or any(map(str.isalpha, text.split()[0]))):
-        return Answer(sightings=[Sighting(label=int(text) if text.isdecimal() else text)])
+        return Answer(predictions=[Prediction(label=int(text) if text.isdecimal() else text)])
     boxes = [(found.class_id, *found.box) for found in read_labels(picture, {}, poses)]
     return Answer(
-        sightings=[Sighting(label=n, box=(x, y, x + w, y + h)) for n, x, y, w, h in boxes]
+        predictions=[Prediction(label=n, box=(x, y, x + w, y + h)) for n, x, y, w, h in boxes]
     )
 
 

@@ -1,19 +1,17 @@
-"""A result boiled down to what survives quantisation, and the file that such answers lie in."""
+"""A result in a form that can be stored and compared, whichever model and frame size gave it."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated
 
 import cv2
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from agent.vision.inference.model import Model
-from agent.vision.sources.frames import BgrPicture, Picture
+from agent.vision.sources.frames import Picture
 from backends.contract import Array
-from decoders.results import Classes, Depth, Detections, Mask, Regions, Thresholds
+from decoders.results import Classes, Depth, Detections, Mask, Regions, Result, Thresholds
 
-FILE = "answers.json"
-MAX_PICTURES = 16
 GRID = 16  # cells a side, of a class map or a depth map
 MASK_GRID = 6
 FAINT = Thresholds(conf=0.1, max_results=100)
@@ -21,11 +19,11 @@ FAINT = Thresholds(conf=0.1, max_results=100)
 Label = str | int  # a label file gives the number of the class
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+class StoredModel(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, populate_by_name=True)
 
 
-class Sighting(_Part):
+class Prediction(StoredModel):
     """An object or, with no box, a class of the whole picture. Places are fractions of it."""
 
     label: Label
@@ -37,36 +35,25 @@ class Sighting(_Part):
     points: list[tuple[float, float, float]] | None = None  # x, y, visibility
 
 
-class Answer(_Part):
-    sightings: list[Sighting] = []
+class Answer(StoredModel):
+    predictions: Annotated[list[Prediction], Field(alias="sightings")] = []
     classes: Annotated[list[Label | None], Field(max_length=GRID**2)] = []  # by cell
     metres: Annotated[list[Annotated[float, Field(gt=0)]], Field(max_length=GRID**2)] = []
 
 
-class Case(_Part):
-    picture: Annotated[str, Field(pattern=r"^\w+\.\w+$")]
-    origin: str  # the name of the operator's file, for messages
-    answer: Answer
-    mirrored: Answer | None = None  # with red and blue exchanged; None if from a label file
-
-
-class Cases(_Part):
-    schema_: Literal[1] = Field(default=1, alias="schema")
-    cases: Annotated[list[Case], Field(min_length=1, max_length=MAX_PICTURES)]
-
-
-def exchange_red_and_blue(picture: Picture) -> Picture:
-    return BgrPicture(cv2.cvtColor(picture.bgr(), cv2.COLOR_BGR2RGB))
-
-
 def ask(model: Model, picture: Picture) -> Answer:
-    result, labels = model.lanes[0].infer(picture, FAINT), model.labels
+    return as_answer(model.lanes[0].infer(picture, FAINT), model.labels, picture)
+
+
+def as_answer(result: Result, labels: Sequence[str], picture: Picture) -> Answer:
     match result:
         case Detections():
-            return Answer(sightings=_objects(result, labels, (picture.width, picture.height)))
+            return Answer(predictions=_objects(result, labels, (picture.width, picture.height)))
         case Classes():
             pairs = zip(result.class_ids.tolist(), _rounded(result.scores), strict=True)
-            return Answer(sightings=[Sighting(label=labels[n], score=score) for n, score in pairs])
+            return Answer(
+                predictions=[Prediction(label=labels[n], score=score) for n, score in pairs]
+            )
         case Regions():
             names = {number: labels[number] for number in result.class_ids.tolist()}
             return Answer(classes=[names.get(number) for number in cells(result.class_map)])
@@ -84,14 +71,14 @@ def mean_depths(metres: Array) -> list[float]:
     return _rounded(_means(np.nan_to_num(metres).clip(0.001, 1e6), GRID))
 
 
-def _objects(found: Detections, labels: Sequence[str], size: tuple[int, int]) -> list[Sighting]:
+def _objects(found: Detections, labels: Sequence[str], size: tuple[int, int]) -> list[Prediction]:
     def points(row: int) -> list[list[float]] | None:
         if found.keypoints is None:
             return None
         return [_rounded(point / (*size, 1)) for point in found.keypoints[row]]
 
     return [
-        Sighting.model_validate(
+        Prediction.model_validate(
             {
                 "label": labels[int(found.class_ids[row])],
                 "score": round(float(found.scores[row]), 3),

@@ -1,11 +1,11 @@
-"""How far a model's answer is from the known one."""
+"""How far one answer is from another: for known answers, the self-test and model updates."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
-from agent.vision.evaluation.known_answers.answers import Answer, Sighting
+from agent.vision.evaluation.answers import Answer, Prediction
 
 CLEAR = 0.5  # a score that quantisation does not bring under any usual threshold
 VISIBLE = 0.3  # runtimes with their own NMS may hide what scores less
@@ -20,28 +20,34 @@ DEPTH_RATIO = 1.3
 
 def compare(known: Answer, found: Answer) -> Iterator[str | None]:
     """For each thing that is expected: None if it is there, or else how it differs."""
-    for sighting in expected(known):
-        yield _compare_sighting(sighting, found)
-    if all(sighting.score is not None for sighting in known.sightings):
-        for sighting in found.sightings:
-            if sighting.box and _score(sighting) >= STRAY and not _counterpart(sighting, known):
-                yield f"expected nothing like it, but found {_describe(sighting)}"
+    for prediction in expected(known):
+        yield _compare_prediction(prediction, found)
+    if all(prediction.score is not None for prediction in known.predictions):
+        for prediction in found.predictions:
+            if (
+                prediction.box
+                and _score(prediction) >= STRAY
+                and not counterpart(prediction, known)
+            ):
+                yield f"expected nothing like it, but found {_describe(prediction)}"
     yield from _compare_regions(known, found)
     if known.metres:
         yield _compare_depths(known.metres, found.metres)
 
 
-def expected(known: Answer) -> list[Sighting]:
+def expected(known: Answer) -> list[Prediction]:
     """What a model found clearly, or its best if it was sure of nothing; or what was labelled."""
-    sightings = known.sightings
-    if sightings and sightings[0].box is None:
-        return sightings[:1]
-    least = min(CLEAR, max(0.8 * max(map(_score, sightings), default=0), VISIBLE))
+    predictions = known.predictions
+    if predictions and predictions[0].box is None:
+        return predictions[:1]
+    least = min(CLEAR, max(0.8 * max(map(_score, predictions), default=0), VISIBLE))
     return [
-        sighting
-        for sighting in sightings
+        prediction
+        for prediction in predictions
         if (
-            _area(sighting.box) >= LEAST_AREA if sighting.score is None else sighting.score >= least
+            _area(prediction.box) >= LEAST_AREA
+            if prediction.score is None
+            else prediction.score >= least
         )
     ]
 
@@ -50,9 +56,9 @@ def distance(one: Answer, other: Answer) -> float:
     """A sum of squares in which an object, or a whole map, counts for at most about 1."""
     total = 0.0
     for first, second in ((one, other), (other, one)):
-        for sighting in first.sightings:
-            floor = VISIBLE if sighting.box else min(map(_score, second.sightings), default=0)
-            scores = (max(_score(s), floor) for s in (sighting, _counterpart(sighting, second)))
+        for prediction in first.predictions:
+            floor = VISIBLE if prediction.box else min(map(_score, second.predictions), default=0)
+            scores = (max(_score(s), floor) for s in (prediction, counterpart(prediction, second)))
             total += (next(scores) - next(scores)) ** 2 / 2
     if one.classes and other.classes:
         total += fmean(a != b for a, b in zip(one.classes, other.classes, strict=False))
@@ -61,13 +67,11 @@ def distance(one: Answer, other: Answer) -> float:
     return total
 
 
-def _compare_sighting(known: Sighting, answer: Answer) -> str | None:
-    found = _counterpart(known, answer)
-    usual = _score(answer.sightings[0]) if answer.sightings and not known.box else VISIBLE
+def _compare_prediction(known: Prediction, answer: Answer) -> str | None:
+    found = counterpart(known, answer)
+    usual = _score(answer.predictions[0]) if answer.predictions and not known.box else VISIBLE
     if found is None or _score(found) < (known.score or usual) / 2:
-        there = [s for s in answer.sightings if _overlap(s, known) >= LEAST_OVERLAP]
-        instead = f"{there[0].label} {_score(there[0]):.2f}" if there else "nothing"
-        return f"expected {_describe(known)}, but found {instead}"
+        return describe_miss(known, answer)
     if known.mask and _mask_error(known.mask, found.mask) > MASK_ERROR:
         return f"expected {_describe(known)}, and found it with another mask"
     if known.points and _point_error(known, found) > POINT_ERROR:
@@ -79,7 +83,7 @@ def _mask_error(known: Sequence[float], found: Sequence[float] | None) -> float:
     return fmean(abs(a - b) for a, b in zip(known, found, strict=True)) if found else 1
 
 
-def _point_error(known: Sighting, found: Sighting) -> float:
+def _point_error(known: Prediction, found: Prediction) -> float:
     if not (known.points and found.points and known.box) or len(known.points) != len(found.points):
         return 1
     pairs = zip(known.points, found.points, strict=True)
@@ -109,16 +113,16 @@ def _compare_depths(known: Sequence[float], found: Sequence[float]) -> str | Non
     )
 
 
-def _counterpart(sighting: Sighting, answer: Answer) -> Sighting | None:
-    alike = (other for other in answer.sightings if other.label == sighting.label)
-    near = [other for other in alike if _overlap(sighting, other) >= LEAST_OVERLAP]
-    # The nearest, among those that are not faint echoes of a better one.
+def counterpart(prediction: Prediction, answer: Answer) -> Prediction | None:
+    alike = (other for other in answer.predictions if other.label == prediction.label)
+    near = [other for other in alike if _overlap(prediction, other) >= LEAST_OVERLAP]
+    # The nearest, among those that are not faint duplicates of a better one.
     best = max(map(_score, near), default=0)
-    strong = (other for other in near if _score(other) >= min(best, _score(sighting)) * 0.7)
-    return max(strong, key=lambda other: _overlap(sighting, other), default=None)
+    strong = (other for other in near if _score(other) >= min(best, _score(prediction)) * 0.7)
+    return max(strong, key=lambda other: _overlap(prediction, other), default=None)
 
 
-def _overlap(one: Sighting, other: Sighting) -> float:
+def _overlap(one: Prediction, other: Prediction) -> float:
     if not (one.box and other.box):
         return float(one.box == other.box)
     common = _area([*map(max, one.box[:2], other.box[:2]), *map(min, one.box[2:], other.box[2:])])
@@ -129,13 +133,19 @@ def _area(box: Sequence[float] | None) -> float:
     return max(box[2] - box[0], 0) * max(box[3] - box[1], 0) if box else 0
 
 
-def _score(sighting: Sighting | None) -> float:
-    return (sighting.score or 0) if sighting else 0
+def _score(prediction: Prediction | None) -> float:
+    return (prediction.score or 0) if prediction else 0
 
 
-def _describe(sighting: Sighting) -> str:
-    score = "" if sighting.score is None else f" {sighting.score:.2f}"
-    if sighting.box is None:
-        return f"{sighting.label}{score}"
-    left, top, right, bottom = sighting.box
-    return f"{sighting.label}{score} at ({(left + right) / 2:.2f}, {(top + bottom) / 2:.2f})"
+def describe_miss(known: Prediction, answer: Answer) -> str:
+    there = [other for other in answer.predictions if _overlap(other, known) >= LEAST_OVERLAP]
+    instead = f"{there[0].label} {_score(there[0]):.2f}" if there else "nothing"
+    return f"expected {_describe(known)}, but found {instead}"
+
+
+def _describe(prediction: Prediction) -> str:
+    score = "" if prediction.score is None else f" {prediction.score:.2f}"
+    if prediction.box is None:
+        return f"{prediction.label}{score}"
+    left, top, right, bottom = prediction.box
+    return f"{prediction.label}{score} at ({(left + right) / 2:.2f}, {(top + bottom) / 2:.2f})"
