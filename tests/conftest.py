@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -19,6 +20,11 @@ KIT = Path(__file__).resolve().parents[2] / "shared" / "kit"
 logs.load()  # or its first use would undo a test's `capture_logs`
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+# A shell starts a background job with SIGINT ignored, and every process that we start would
+# inherit that. A handler is not inherited, so with this one a test can still interrupt them.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
