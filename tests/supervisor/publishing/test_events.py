@@ -2,15 +2,14 @@
 
 import base64
 import contextlib
-import shutil
 import signal
-import sqlite3
 import subprocess
 from pathlib import Path
 
 from agent.supervisor.publishing.outbox import Outbox, QueuedEvent
 from tests.support.needs import need_program
 from tests.support.orders import Operator
+from tests.support.outbox import saved_events
 from tests.support.waiting import wait_for
 from tests.support.walks import ONE_WALK, standing, walking
 
@@ -19,15 +18,6 @@ ACL = Path(__file__).parents[3] / "systemd" / "mosquitto.acl"
 
 def unique(events):
     return list({event["id"]: event for event in events}.values())
-
-
-def saved_events(daemon, scratch):
-    for file in daemon.state_dir.glob("outbox.db*"):
-        shutil.copy(file, scratch)
-    database = sqlite3.connect(scratch / "outbox.db")
-    with contextlib.closing(database), contextlib.suppress(sqlite3.Error):
-        return database.execute("SELECT count(*) FROM events").fetchone()[0]
-    return 0
 
 
 def test_events_and_totals_outlive_an_outage_and_a_kill(daemon, broker, tmp_path):
