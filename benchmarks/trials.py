@@ -20,6 +20,7 @@ from backends.onnxruntime import import_runtime
 from benchmarks.rig import Reading, delay, results, rig
 from decoders.results import Thresholds
 from tests.runtimes import workshop
+from tests.support.daemon import COMMAND
 from tests.support.waiting import wait_for
 
 SECONDS, WARM_UP_SECONDS = 6, 1
@@ -43,12 +44,12 @@ def _observe(process, listener, started):
     )
 
 
-def ours(model, video, count=1, env=None, pace=False):
+def ours(model, video, count=1, env=None, pace=False, command=COMMAND):
     source = {"url": video, "pace": pace, "loop": True, "publish": "always"}
     sources = {f"cam{number}": dict(source) for number in range(count)}
     with rig(model=str(model), sources=sources, telemetry={"interval": 30}) as (daemon, _):
         started = time.time()
-        run = _observe(daemon.start(env=env).process, daemon.heard, started)
+        run = _observe(daemon.start(env=env, command=[command]).process, daemon.heard, started)
         run.infer_ms = daemon.ask("ping")["latency_ms"]["infer"]
     shares = Counter(heard.topic for heard in run.heard).values()
     run.unfairness = max(abs(share * count / len(run.heard) - 1) for share in shares)
