@@ -6,10 +6,9 @@ import math
 import re
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -17,32 +16,12 @@ from agent.cli import options, pack
 from agent.cli.keygen import existing_password
 from agent.errors import AgentError, SettingsError
 
-if TYPE_CHECKING:
-    from agent.cli.release import Release
-    from agent.config.broker import Mqtt
-    from agent.fleet.deploy.rollout import Share
-    from agent.fleet.deploy.sender import Request
-    from agent.signing.minisign import SecretKey
-
 T = TypeVar("T")
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
-
-
-@dataclass(frozen=True)
-class Job:
-    mqtt: "Mqtt"
-    names: list[str] | None
-    group: str | None
-    request: "Request"
-    release: "Release | None"
-    stages: "list[Share] | None"  # None: all at once, with no rollback
-    max_failures: "Share | None"
-    timeout: float
-    as_json: bool
 
 
 def deploy(
@@ -73,8 +52,10 @@ def deploy(
     as_json: options.Json = False,
 ) -> None:
     """Send a model to devices, and follow each to its verdict."""
-    from agent.cli.release import Recipe, prepare
+    from agent.cli import deploy_output
     from agent.config.load import load_settings
+    from agent.fleet.deploy import run
+    from agent.fleet.deploy.packing import Recipe, prepare
     from agent.fleet.deploy.rollout import Share, parse_stages
     from agent.fleet.deploy.sender import Request
     from agent.signing.minisign import SecretKey
@@ -98,81 +79,33 @@ def deploy(
         raise SettingsError(mistake)
     recipe = Recipe(version, pack.pictures(canary, more), reference, not (no_check or revert))
     url, lapse = _parse("--url", check_url, url), _parse("--expires", _parse_expiry, expires)
-    job = Job(
+    job = run.Job(
         mqtt=load_settings(config, {"mqtt.url": broker}).mqtt,
         names=_names(device or [], devices),
         group=group,
         request=Request(
             "revert" if revert else "reset" if reset else "install", None, lapse, min_fps
         ),
-        release=None,
         stages=_parse("--stages", parse_stages, "100%" if stages is None and staged else stages),
         max_failures=_parse("--max-failures", Share.parse, max_failures),
         timeout=timeout,
-        as_json=as_json,
     )
     secret = SecretKey.read(key, lambda: existing_password(key)) if key and not dry_run else None
     with tempfile.TemporaryDirectory() as scratch:
         if model:
             release = prepare(model, recipe, Path(scratch))
-            bundle = release.ref.model_copy(update={"url": url})
-            job = replace(job, release=release, request=replace(job.request, bundle=bundle))
+            job = job.with_release(release, url)
             if secret and (url or output):
                 file = model if release.archive == model and not output else release.save(output)
-                _check_hosting(None if no_check else url, release, file)
+                if url and not no_check:
+                    run.check_hosted(url, release, file)
         try:
-            asyncio.run(_carry_out(job, secret) if secret else _show_plan(job))
+            if secret:
+                asyncio.run(run.carry_out(job, secret, deploy_output.Printer(as_json)))
+            else:
+                deploy_output.print_plan(asyncio.run(run.dry_run(job)), job, as_json)
         except KeyboardInterrupt:
             raise AgentError("interrupted; orders already sent stand. Run again to go on") from None
-
-
-async def _show_plan(job: Job) -> None:
-    from agent.cli import deploy_output
-    from agent.fleet.deploy.all_at_once import choose
-    from agent.fleet.deploy.rollout import make_plan
-    from agent.fleet.watcher import follow
-
-    async with follow(job.mqtt, job.names) as watcher:
-        backends = job.release.backends if job.release else None
-        devices = choose(watcher, job.group)
-        plan = make_plan(devices, job.request, backends, job.stages, job.max_failures)
-    deploy_output.print_plan(plan, job.request, job.stages is not None, job.as_json)
-
-
-async def _carry_out(job: Job, key: "SecretKey") -> None:
-    from agent.cli import deploy_output
-    from agent.fleet.deploy.all_at_once import choose, deliver, succeeded, tidy_up
-    from agent.fleet.deploy.chunks import ChunkTopics
-    from agent.fleet.deploy.rollout import Rollout, make_plan
-    from agent.fleet.deploy.sender import OrderSender
-    from agent.fleet.watcher import follow
-
-    request, release, stopped = job.request, job.release, None
-    shelf = None
-    if release and request.bundle and not request.bundle.url:
-        shelf = ChunkTopics(job.mqtt, release.ref, release.archive)
-    async with follow(job.mqtt, job.names) as watcher:
-        devices = choose(watcher, job.group)
-        sender = OrderSender(watcher, key, job.timeout, shelf, deploy_output.Progress(len(devices)))
-        if job.stages and release:
-            plan = make_plan(devices, request, release.backends, job.stages, job.max_failures)
-            stopped = await Rollout(sender, request, plan).run()
-        else:
-            await deliver(sender, [device.name for device in devices], request)
-        deploy_output.print_outcomes(sender.outcomes, job.as_json)
-        await tidy_up(watcher)
-    if stopped:
-        raise AgentError(f"the rollout stopped: {stopped}")
-    if not succeeded(sender.outcomes):
-        raise AgentError(f"not done: {deploy_output.tally(sender.outcomes)}")
-
-
-def _check_hosting(url: str | None, release: "Release", file: Path) -> None:
-    from agent.fleet.deploy import url_check
-
-    if url:
-        advice = f"upload {file} there and run this again, or add --no-check"
-        asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))
 
 
 def _names(flags: list[str], file: Path | None) -> list[str] | None:

@@ -4,51 +4,51 @@ import dataclasses
 import json
 import sys
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from agent.fleet.deploy.outcomes import Outcome
+from agent.fleet.deploy.outcomes import Outcome, tally
 from agent.fleet.deploy.rollout import Plan
-from agent.fleet.deploy.sender import Request
+from agent.fleet.deploy.run import Job
 from agent.fleet.table import plain
 
-FEW_DEVICES = 20  # with more, each step is not told: only failures, and a tally
+FEW_DEVICES = 20  # with more, only failures and a tally are printed along the way
 TALLY_SECONDS = 2
 MAX_REASON = 1000
 
 
-class Progress:
-    """Tells of changes, on standard error."""
+class Printer:
+    """Progress goes to standard error, and the verdicts to standard output."""
 
-    def __init__(self, devices: int) -> None:
-        self._few = devices <= FEW_DEVICES
+    def __init__(self, as_json: bool) -> None:
+        self._as_json, self._few = as_json, True
         self._outcomes: dict[str, Outcome] = {}
-        self._told: dict[str, tuple[str, float]] = {}
+        self._printed: dict[str, tuple[str, float]] = {}
 
-    def __call__(self, name: str, outcome: Outcome) -> None:
+    def started(self, devices: int) -> None:
+        self._few = devices <= FEW_DEVICES
+
+    def changed(self, name: str, outcome: Outcome) -> None:
         self._outcomes[name] = outcome
         if self._few or outcome.failed:
             share = "" if outcome.progress is None else f" {outcome.progress:.0%}"
             reason = outcome.reason if outcome.state != "waiting" else ""
             line = f"{name}: {outcome.state}{share}  {plain(reason, MAX_REASON)}"
-            if self._is_news(name, outcome.state):
+            if self._is_due(name, outcome.state):
                 print(line.rstrip(), file=sys.stderr)
-        elif self._is_news("", ""):
+        elif self._is_due("", ""):
             print(tally(self._outcomes), file=sys.stderr)
 
-    def _is_news(self, subject: str, state: str) -> bool:
-        told, at = self._told.get(subject, (None, 0.0))
-        if news := state != told or time.monotonic() - at > TALLY_SECONDS:
-            self._told[subject] = state, time.monotonic()
-        return news
+    def finished(self, outcomes: Mapping[str, Outcome]) -> None:
+        _print_outcomes(outcomes, self._as_json)
+
+    def _is_due(self, subject: str, state: str) -> bool:
+        printed, at = self._printed.get(subject, (None, 0.0))
+        if due := state != printed or time.monotonic() - at > TALLY_SECONDS:
+            self._printed[subject] = state, time.monotonic()
+        return due
 
 
-def tally(outcomes: Mapping[str, Outcome]) -> str:
-    states = Counter(outcome.state for outcome in outcomes.values())
-    return ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-
-
-def print_outcomes(outcomes: Mapping[str, Outcome], as_json: bool) -> None:
+def _print_outcomes(outcomes: Mapping[str, Outcome], as_json: bool) -> None:
     """Failures come last, where a long list leaves them on the screen."""
     rows = sorted(outcomes.items(), key=lambda r: (r[1].failed, r[1].state != "active", r[0]))
     if as_json:
@@ -59,7 +59,8 @@ def print_outcomes(outcomes: Mapping[str, Outcome], as_json: bool) -> None:
         _print(f"{name:{width}}  {outcome.state:11}  {plain(outcome.reason, MAX_REASON)}".rstrip())
 
 
-def print_plan(plan: Plan, request: Request, staged: bool, as_json: bool) -> None:
+def print_plan(plan: Plan, job: Job, as_json: bool) -> None:
+    request, staged = job.request, job.stages is not None
     bundle, stages = request.bundle, plan.stages()
     left_out = plan.queue[sum(map(len, stages)) :]
     if as_json:

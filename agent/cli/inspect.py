@@ -2,16 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from agent.cli import options
-
-if TYPE_CHECKING:
-    from agent.vision.inference.model import Model
 
 SHOWN_LABELS = 6
 
@@ -22,30 +18,10 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's tensors, head, labels and preprocessing, and how each is known."""
-    from agent.vision.inference.loading import load_best
+    from agent.vision.evaluation.inspection import inspect_model
 
-    model = load_best(path, backend or "auto")
-    try:
-        report = _report(model)
-    finally:
-        model.close()
+    report = inspect_model(path, backend or "auto")
     print(json.dumps(report) if as_json else "\n".join(_as_text(report)))
-
-
-def _report(model: "Model") -> dict[str, Any]:
-    facts = {}
-    for key in dict.fromkeys(["task", "head", "names", *model.facts]):
-        if fact := model.facts.get(key):
-            source = {"file": str(model.metadata.sources[key])} if fact.origin == "read" else {}
-            facts[key] = {**fact._asdict(), **source}
-    lane = model.lanes[0]
-    return {
-        "file": str(model.file),
-        "model": asdict(model.info),
-        "input": lane.input_spec._asdict(),
-        "outputs": [spec._asdict() for spec in lane.output_specs],
-        "facts": facts,
-    }
 
 
 def _as_text(report: dict[str, Any]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from agent.errors import AgentError, SettingsError
+from agent.errors import SettingsError
 
 PASSWORD_VARIABLE = "EDGE_AGENT_KEY_PASSWORD"
 
@@ -20,18 +20,12 @@ def keygen(
     ] = False,
 ) -> None:
     """Make a key pair for signing orders, in minisign's format."""
-    from agent.signing.minisign import SecretKey
+    from agent.signing.keygen import write_key_pair
 
-    secret, public = Path(f"{prefix}.key"), Path(f"{prefix}.pub")
-    for file in (secret, public):
-        if os.path.lexists(file):
-            raise AgentError(f"{file} exists, and a key is never overwritten; choose another name")
-    password = "" if no_password else _new_password()
-    key = SecretKey.generate()
-    key.write(secret, password)
-    key.public.write(public)
-    print(f"{secret}: signs orders; keep it secret{'' if password else ' (it has no password)'}")
-    print(f"{public}: key {key.public.id}; give it to devices, in updates.trusted_keys")
+    pair = write_key_pair(prefix, (lambda: "") if no_password else _new_password)
+    note = "" if pair.has_password else " (it has no password)"
+    print(f"{pair.secret_file}: signs orders; keep it secret{note}")
+    print(f"{pair.public_file}: key {pair.id}; give it to devices, in updates.trusted_keys")
 
 
 def existing_password(key: Path) -> str:

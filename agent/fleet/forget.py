@@ -1,10 +1,11 @@
 """Removing what the broker keeps of a retired device."""
 
+import re
 from collections.abc import Sequence
 
 from agent import mqtt
 from agent.config.broker import Mqtt
-from agent.errors import AgentError
+from agent.errors import AgentError, SettingsError
 from agent.fleet import pings, retained
 from agent.fleet.devices import Device, is_device_id
 from agent.fleet.watcher import ORDER, follow
@@ -14,6 +15,9 @@ BY_SOURCE = ("counts", "presence")
 
 async def forget(settings: Mqtt, names: Sequence[str]) -> None:
     """Nothing is removed unless every one of them is known, and none is still running."""
+    for name in names:
+        if not re.fullmatch(r"[^/+#\0\ud800-\udfff]{1,128}", name):
+            raise SettingsError(f"--forget: {name[:80]!r} is not one device's id")
     async with follow(settings, names) as watcher:
         await pings.ping(watcher, pings.unheard(watcher))
         for name, device in watcher.devices.items():

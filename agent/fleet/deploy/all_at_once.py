@@ -1,31 +1,15 @@
 """One order to some devices, all at once."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic import ValidationError
 
-from agent import mqtt
-from agent.errors import AgentError
-from agent.fleet.deploy import chunks
 from agent.fleet.deploy.outcomes import Outcome, has_verdict
 from agent.fleet.deploy.sender import OrderSender, Request
-from agent.fleet.devices import Device, is_device_id
-from agent.fleet.watcher import FleetWatcher
-from agent.logs import log
+from agent.fleet.devices import Device
 from agent.signing.orders import BundleRef, OrderError, claimed
-
-
-def choose(watcher: FleetWatcher, group: str | None) -> list[Device]:
-    devices = [device for device in watcher.devices.values() if is_device_id(device.name)]
-    if chosen := [device for device in devices if group in (None, device.group)]:
-        return chosen
-    groups = sorted({d.group for d in devices if d.group and is_device_id(d.group)})
-    raise AgentError(
-        f"no device under {watcher.settings.prefix}/ on {watcher.settings.name()} is in the group "
-        f"{group}; known groups: {', '.join(groups[:20]) or 'none (try --devices FILE)'}"
-    )
 
 
 async def deliver(sender: OrderSender, names: Sequence[str], request: Request) -> None:
@@ -41,19 +25,6 @@ async def deliver(sender: OrderSender, names: Sequence[str], request: Request) -
 
     await sender.send(requests)
     await sender.follow(ordered, enough)
-
-
-def succeeded(outcomes: Mapping[str, Outcome]) -> bool:
-    """Every device that answered took it, and one did."""
-    taken = any(outcome.state == "active" for outcome in outcomes.values())
-    return taken and not any(outcome.failed for outcome in outcomes.values())
-
-
-async def tidy_up(watcher: FleetWatcher) -> None:
-    try:
-        await chunks.sweep(watcher.settings)
-    except mqtt.BrokerError as error:
-        log.warning("old chunks stay on the broker until the next deploy", cause=str(error))
 
 
 async def _name_what_to_leave(

@@ -1,6 +1,8 @@
 """What became of an order, as its sender reads it from the device's `model/state`."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from agent.messages import ModelState
@@ -47,3 +49,14 @@ def read_outcome(state: ModelState | None, order: Order, payload: bytes) -> Outc
 def has_verdict(state: ModelState | None, order: Order, payload: bytes) -> bool:
     outcome = read_outcome(state, order, payload)
     return outcome is not None and outcome.state in VERDICTS
+
+
+def succeeded(outcomes: Mapping[str, Outcome]) -> bool:
+    """Every device that answered took it, and one did."""
+    taken = any(outcome.state == "active" for outcome in outcomes.values())
+    return taken and not any(outcome.failed for outcome in outcomes.values())
+
+
+def tally(outcomes: Mapping[str, Outcome]) -> str:
+    states = Counter(outcome.state for outcome in outcomes.values())
+    return ", ".join(f"{count:,} {state}" for state, count in states.most_common())

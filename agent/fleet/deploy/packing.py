@@ -1,4 +1,4 @@
-"""From a model to a bundle, for `model pack` and `deploy`: where vision meets the fleet's side."""
+"""Checking a model and packing it as a release, for `model pack` and `deploy`."""
 
 import contextlib
 import re

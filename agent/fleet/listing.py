@@ -1,0 +1,61 @@
+"""The fleet as sorted rows, with notes on what they leave out: once, or again and again."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
+from typing import NamedTuple
+
+from agent.config.broker import Mqtt
+from agent.fleet import pings
+from agent.fleet.summary import Row, summarise, unwell_first
+from agent.fleet.table import tally
+from agent.fleet.watcher import FleetWatcher, follow
+
+REFRESH_SECONDS = 1
+
+
+class Listing(NamedTuple):
+    rows: list[Row]
+    notes: list[str]
+
+
+async def read(mqtt: Mqtt, names: Sequence[str] | None, group: str | None) -> Listing:
+    async with follow(mqtt, names) as watcher:
+        await pings.ping(watcher, pings.unheard(watcher, group))
+        listing = _listing(watcher, group)
+        if silent := pings.unheard(watcher, group):
+            listing.notes.append(f"{len(silent):,} did not answer a ping")
+        return listing
+
+
+async def watch(
+    mqtt: Mqtt, names: Sequence[str] | None, group: str | None
+) -> AsyncGenerator[Listing, None]:
+    async with follow(mqtt, names) as watcher, contextlib.AsyncExitStack() as stack:
+        stack.callback(asyncio.create_task(pings.ping_newcomers(watcher, group)).cancel)
+        while True:
+            yield _listing(watcher, group)
+            await watcher.until(lambda: False, REFRESH_SECONDS)
+
+
+def _listing(watcher: FleetWatcher, group: str | None) -> Listing:
+    rows = _rows(watcher, group)
+    return Listing(rows, _notes(watcher, rows, group))
+
+
+def _rows(watcher: FleetWatcher, group: str | None) -> list[Row]:
+    return unwell_first(summarise(d) for d in watcher.devices.values() if group in (None, d.group))
+
+
+def _notes(watcher: FleetWatcher, rows: list[Row], group: str | None) -> list[str]:
+    notes = [tally(rows)]
+    if watcher.error:
+        notes.append(f"out of date, {watcher.error}")
+    if watcher.overflowed:
+        notes.append("more were left out; use --devices FILE to see a part of the fleet")
+    if not watcher.devices:
+        where = f"{watcher.settings.prefix}/ on {watcher.settings.name()}"
+        notes.append(f"no status is under {where}; check mqtt.prefix, or try --devices FILE")
+    elif not rows:
+        notes.append(f"none of {len(watcher.devices):,} is in the group {group}")
+    return notes
