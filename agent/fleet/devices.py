@@ -20,7 +20,7 @@ HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")
 
 @dataclass
 class Device:
-    """Each message is the last one heard, as `payloads.read` leaves it."""
+    """Each message is the last one heard, as `parse.read` leaves it."""
 
     name: str  # from the topic, so it may be any text
     status: Status | None = None

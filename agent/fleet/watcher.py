@@ -210,10 +210,10 @@ async def follow(
     also: Sequence[str] = (),
     patient: bool = False,
 ) -> AsyncIterator[FleetWatcher]:
-    """A settled watcher of every device, or of `names`, that reconnects by itself from then on.
+    """Watch every device, or `names`, from when the retained messages are in. It reconnects.
 
     `also` names further topics of each device, for its `listeners`, which hear every message.
-    Raises BrokerError if the first connection fails. A `patient` one is given at once instead.
+    Raises BrokerError if the first connection fails. If `patient`, it waits for nothing.
     """
     watcher = FleetWatcher(settings, names, also)
     task = asyncio.create_task(watcher._stay_connected(patient), name="watcher")

@@ -51,33 +51,33 @@ def result(**found):
 
 def install_order(device, serial, version="8"):
     bundle = orders.BundleRef(name="yolov8n", version=version, size=1, sha256="0" * 64)
-    wish = orders.Order(
+    order = orders.Order(
         prefix="edge", device=device, serial=serial, action="install", bundle=bundle
     )
-    return orders.sign(wish, minisign.SecretKey.generate())
+    return orders.sign(order, minisign.SecretKey.generate())
 
 
 class Boards:
     """One client that speaks for any number of devices, and answers their commands."""
 
     def __init__(self, broker):
-        self.link = broker.listen("edge/+/cmd/+")
-        self.link.client.message_callback_add("edge/+/cmd/+", self._answer)
+        self.listener = broker.listen("edge/+/cmd/+")
+        self.listener.client.message_callback_add("edge/+/cmd/+", self._answer)
         self.commands = []  # as (device, command)
         self.running = set()
         self.shapes = SHAPES
         self.snapshot = None
 
     def add(self, *names, state="online", **fields):
-        wait_for(self.link.client.is_connected)  # as after a restart of the broker
+        wait_for(self.listener.client.is_connected)  # as after a restart of the broker
         payload = json.dumps(status(state, **fields))
         self.running = self.running - set(names) if state == "offline" else self.running | {*names}
-        sent = [self.link.client.publish(f"edge/{n}/status", payload, 1, True) for n in names]
+        sent = [self.listener.client.publish(f"edge/{n}/status", payload, 1, True) for n in names]
         for message in sent:
             message.wait_for_publish(60)
 
     def say(self, name, kind, payload, retain=False):
-        self.link.publish(f"edge/{name}/{kind}", payload, retain)
+        self.listener.publish(f"edge/{name}/{kind}", payload, retain)
 
     def say_junk(self, name, retain=False):
         for kind in TOPICS:

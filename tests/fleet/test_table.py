@@ -8,7 +8,7 @@ import pytest
 from agent.errors import SettingsError
 from agent.fleet.devices import read_device_list
 from tests.fleet.boards import install_order
-from tests.fleet.forgetful import no_retained_for_wildcards
+from tests.fleet.retained_relay import no_retained_for_wildcards
 from tests.support.daemon import COMMAND
 
 DOWN = [{"code": "source_down", "message": "no route to host", "source": "door"}]

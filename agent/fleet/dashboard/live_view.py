@@ -1,4 +1,4 @@
-"""Asking a device for its results, for only as long as someone looks at them."""
+"""Asking a device for its results, for only as long as a page shows them."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from agent import messages, mqtt
 from agent.fleet import parse
 from agent.fleet.watcher import FleetWatcher, subscribe
 
-MAX_LOOKS = 12  # at two subscriptions each, this stays within AWS IoT Core's 50
+MAX_LIVE_VIEWS = 12  # at two subscriptions each, this stays within AWS IoT Core's 50
 WATCH_SECONDS = 6
 PING_SECONDS = 2
 PICTURE_SECONDS = 0.3  # between a device's snapshots, of whichever source
@@ -26,11 +26,11 @@ class BusyError(Exception):
 
 @dataclass
 class LiveView:
-    """One source of one device, shared by all who look at it."""
+    """One source of one device, shared by all pages that show it."""
 
     device: str
     source: str  # empty for a device that has none
-    viewers: list[bool] = field(default_factory=list)  # whether each wants pictures
+    pages: list[bool] = field(default_factory=list)  # whether each wants pictures
     latest: dict[str, Any] = field(default_factory=dict)  # `result`, `counts`, `shapes`, `picture`
     asked: dict[str, float] = field(default_factory=dict)  # when, by command
 
@@ -53,15 +53,15 @@ class LiveViews:
     @contextlib.contextmanager
     def open(self, device: str, source: str, pictures: bool) -> Iterator[LiveView]:
         key = device, source
-        if key not in self._live_views and len(self._live_views) >= MAX_LOOKS:
-            raise BusyError(f"{MAX_LOOKS} other cameras are being watched; close one of them.")
-        look = self._live_views.setdefault(key, LiveView(device, source))
-        look.viewers.append(pictures)
+        if key not in self._live_views and len(self._live_views) >= MAX_LIVE_VIEWS:
+            raise BusyError(f"{MAX_LIVE_VIEWS} other cameras are being watched; close one of them.")
+        view = self._live_views.setdefault(key, LiveView(device, source))
+        view.pages.append(pictures)
         try:
-            yield look
+            yield view
         finally:
-            look.viewers.remove(pictures)
-            if not look.viewers:
+            view.pages.remove(pictures)
+            if not view.pages:
                 del self._live_views[key]
 
     async def run(self) -> NoReturn:
@@ -69,43 +69,43 @@ class LiveViews:
             if client := self._watcher.client:
                 with contextlib.suppress(aiomqtt.MqttError):  # the watcher reconnects
                     await self._match_subscriptions(client)
-                for look in list(self._live_views.values()):
-                    await self._ask(look)
+                for view in list(self._live_views.values()):
+                    await self._ask(view)
             await asyncio.sleep(TICK_SECONDS)
 
     async def _match_subscriptions(self, client: mqtt.Client) -> None:
         wanted = {
-            self._watcher.topics(look.device)(kind, look.source): look
-            for look in self._live_views.values()
+            self._watcher.topics(view.device)(kind, view.source): view
+            for view in self._live_views.values()
             for kind in ("detections", "counts")
-            if look.source
+            if view.source
         }
         held = self._subscribed if client is self._client else {}
         self._client, self._subscribed = client, wanted
         for topic in held.keys() - wanted.keys():
             await client.unsubscribe(topic)
-        # A new look at the same topic subscribes again, to be sent the retained counts.
-        await subscribe(client, [t for t, look in wanted.items() if held.get(t) is not look])
+        # A new view of the same topic subscribes again, to be sent the retained counts.
+        await subscribe(client, [t for t, view in wanted.items() if held.get(t) is not view])
 
-    async def _ask(self, look: LiveView) -> None:
-        device = self._watcher.devices.get(look.device)
+    async def _ask(self, view: LiveView) -> None:
+        device = self._watcher.devices.get(view.device)
         if not (device and device.reachable):
-            look.asked.clear()
+            view.asked.clear()
             return
         # A device answers about five commands a second, which its sources must share.
-        sharing = sum(other.device == look.device for other in self._live_views.values())
-        if look.source and look.due("watch", WATCH_SECONDS / 2):
-            await self._watcher.ask(look.device, "watch", source=look.source, seconds=WATCH_SECONDS)
-        if look.due("ping", PING_SECONDS * sharing):
-            await self._watcher.ask(look.device, "ping")
-        allowed = look.latest.get("shapes", {}).get("snapshots")
-        if allowed and any(look.viewers) and look.due("snapshot", PICTURE_SECONDS * sharing):
-            await self._watcher.ask(look.device, "snapshot", source=look.source, annotate=False)
+        sharing = sum(other.device == view.device for other in self._live_views.values())
+        if view.source and view.due("watch", WATCH_SECONDS / 2):
+            await self._watcher.ask(view.device, "watch", source=view.source, seconds=WATCH_SECONDS)
+        if view.due("ping", PING_SECONDS * sharing):
+            await self._watcher.ask(view.device, "ping")
+        allowed = view.latest.get("shapes", {}).get("snapshots")
+        if allowed and any(view.pages) and view.due("snapshot", PICTURE_SECONDS * sharing):
+            await self._watcher.ask(view.device, "snapshot", source=view.source, annotate=False)
 
     def _hear(self, name: str, kind: str, payload: bytes) -> None:
         topic, _, source = kind.partition("/")
         live_views = {
-            look.source: look for look in self._live_views.values() if look.device == name
+            view.source: view for view in self._live_views.values() if view.device == name
         }
         if topic == "detections" and source in live_views:
             result = parse.read(messages.Result, payload)
@@ -123,9 +123,9 @@ class LiveViews:
         for source, shapes in reply.get("watching", {}).items():
             if source in live_views:
                 live_views[source].latest["shapes"] = shapes
-        if "snapshot" in reply and (look := live_views.get(reply.get("source", ""))):
+        if "snapshot" in reply and (view := live_views.get(reply.get("source", ""))):
             # A snapshot is of the frame whose result came last; later ones would run ahead of it.
-            look.latest["picture"] = {
+            view.latest["picture"] = {
                 "jpeg": reply["snapshot"],
-                "result": look.latest.get("result"),
+                "result": view.latest.get("result"),
             }

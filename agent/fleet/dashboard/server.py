@@ -26,7 +26,7 @@ TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
-MAX_VIEWERS = 64
+MAX_SESSIONS = 64
 
 
 @contextlib.asynccontextmanager
@@ -84,8 +84,8 @@ def _application(access: Access, watcher: FleetWatcher, live_views: LiveViews) -
         return web.FileResponse(file, headers={"Content-Type": TYPES[file.suffix]})
 
     async def live(request: web.Request) -> web.StreamResponse:
-        if len(pages) >= MAX_VIEWERS:
-            raise web.HTTPServiceUnavailable(text=f"{MAX_VIEWERS} pages are open already.\n")
+        if len(pages) >= MAX_SESSIONS:
+            raise web.HTTPServiceUnavailable(text=f"{MAX_SESSIONS} pages are open already.\n")
         page = web.WebSocketResponse(heartbeat=20, max_msg_size=2048, compress=False, timeout=0.5)
         pages.add(page)
         try:

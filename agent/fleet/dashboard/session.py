@@ -16,13 +16,13 @@ from agent.fleet.devices import is_device_id
 from agent.fleet.watcher import FleetWatcher
 
 FLEET_SECONDS = 0.5
-LOOK_SECONDS = 1 / 15
+VIEW_SECONDS = 1 / 15
 
 
 class Selection(TypedDict):
-    """All that a page can say: what it looks at. With no device, it looks at none."""
+    """All that a page can say: which source it shows. With no device, it shows none."""
 
-    number: int  # comes back with each update, so that the page can drop those of an older wish
+    number: int  # comes back with each update, so that the page can drop outdated ones
     device: str
     source: str
     pictures: bool
@@ -50,7 +50,7 @@ class Session:
             async for message in self._socket:
                 is_text = message.type is WSMsgType.TEXT
                 if is_text and (selection := parse.read(Selection, message.data.encode())):
-                    self._replace("look", self._look(selection))
+                    self._replace("view", self._follow_selection(selection))
         finally:
             for task in self._tasks.values():
                 task.cancel()
@@ -88,39 +88,39 @@ class Session:
             while watcher.revision == revision:
                 await watcher.changed()
 
-    async def _look(self, selection: Selection) -> None:
+    async def _follow_selection(self, selection: Selection) -> None:
         # Only what the watcher holds may become part of a topic.
         if selection["device"] not in self._watcher.devices:
             return
         source = selection["source"] if is_device_id(selection["source"]) else ""
-        about = {"look": selection.get("number", 0)}
+        about = {"selection": selection.get("number", 0)}
         while True:
             try:
                 with self._live_views.open(
                     selection["device"], source, selection.get("pictures", False)
-                ) as look:
-                    await self._send_look(about, look)
+                ) as view:
+                    await self._send_view(about, view)
             except BusyError as error:
                 await self._send(about, {"notice": str(error)})
                 await asyncio.sleep(1)
 
-    async def _send_look(self, about: dict[str, int], look: LiveView) -> None:
+    async def _send_view(self, about: dict[str, int], view: LiveView) -> None:
         sent: dict[str, object] = {}
         lists = {"samples": self._history.samples, "events": self._history.events}
         numbers = dict.fromkeys(lists, 0)
         while True:
-            device = self._watcher.devices.get(look.device)
-            latest = {**look.latest, "telemetry": device and device.telemetry}
+            device = self._watcher.devices.get(view.device)
+            latest = {**view.latest, "telemetry": device and device.telemetry}
             changes = {key: value for key, value in latest.items() if sent.get(key) is not value}
             if not sent:
                 changes |= {"whole": True, "notice": ""}
             sent = latest
             additions = []
             for key, recent in lists.items():
-                if entries := recent.since(look.device, numbers[key]):
+                if entries := recent.since(view.device, numbers[key]):
                     numbers[key] = entries[-1].number
                     items = b",".join(entry.json for entry in entries)
                     additions.append(b'{"%s":[%s]}' % (key.encode(), items))
             if changes or additions:
                 await self._send(about, changes, *additions)
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(VIEW_SECONDS)

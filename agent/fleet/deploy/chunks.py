@@ -27,7 +27,7 @@ class ChunkTopics:
         self._settings, self._bundle, self._archive = settings, bundle, archive
         self._published = 0
 
-    async def stock(self) -> None:
+    async def upload(self) -> None:
         """Publish what the broker lacks: the rest after a cut link, or all after a restart."""
         async with mqtt.connect(self._settings) as client:
             if self._published:
@@ -52,10 +52,10 @@ async def sweep(settings: Mqtt) -> None:
     """
     async with mqtt.connect(settings) as client:
         firsts = await retained.read(client, [chunk_topic(settings.prefix, "+", 0)])
-        stocked = {topic.split("/")[-2] for topic in firsts}
-        stocked = {sha256 for sha256 in stocked if re.fullmatch(r"[0-9a-f]{64}", sha256)}
-        if stocked:
-            for sha256 in stocked - await _needed(client, settings.prefix):
+        uploaded = {topic.split("/")[-2] for topic in firsts}
+        uploaded = {sha256 for sha256 in uploaded if re.fullmatch(r"[0-9a-f]{64}", sha256)}
+        if uploaded:
+            for sha256 in uploaded - await _needed(client, settings.prefix):
                 await _clear(client, settings.prefix, sha256)
 
 

@@ -88,16 +88,18 @@ def _pack(model: Path, archive: Path, recipe: Recipe, answers: Path, lenient: bo
         raise ModelError("devices take no model that is a URL or can run code; export it to ONNX")
     metadata = read_beside(candidates[0].file, candidates[0].root)
     if recipe.pictures:
-        _record(candidates, recipe, answers, poses="kpt_shape" in metadata.values)
+        _record_answers(candidates, recipe, answers, poses="kpt_shape" in metadata.values)
     if recipe.check:
-        metadata = metadata.over(_vet(candidates, answers if recipe.pictures else None, lenient))
+        metadata = metadata.over(_check(candidates, answers if recipe.pictures else None, lenient))
     name = _title(metadata.values.get("name", candidates[0].name))
     version = recipe.version or metadata.values.get("model_version")
     files = bundle.gather(model, answers if recipe.pictures else None)
     bundle.pack(files, archive, name, version and _title(version))
 
 
-def _record(candidates: list[Candidate], recipe: Recipe, answers: Path, poses: bool) -> None:
+def _record_answers(
+    candidates: list[Candidate], recipe: Recipe, answers: Path, poses: bool
+) -> None:
     from agent.vision.evaluation.known_answers.recording import record
     from agent.vision.inference.load_check import loaded_here
 
@@ -111,7 +113,7 @@ def _record(candidates: list[Candidate], recipe: Recipe, answers: Path, poses: b
         record(recipe.pictures, answers, model, poses)
 
 
-def _vet(candidates: list[Candidate], answers: Path | None, lenient: bool) -> Metadata:
+def _check(candidates: list[Candidate], answers: Path | None, lenient: bool) -> Metadata:
     """Refuse what is broken. Returns what the first file that loads says of itself."""
     from agent.vision.evaluation.known_answers import MismatchError, verify
     from agent.vision.inference.load_check import loaded_here

@@ -17,8 +17,8 @@ from agent.fleet.watcher import FleetWatcher
 from agent.signing.minisign import SecretKey
 from agent.signing.orders import Action, BundleRef, Order, OrderError, sign, verify
 
-LOOK_SECONDS = 0.1  # between looks at the devices, however fast a large fleet reports
-RESTOCK_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
+POLL_SECONDS = 0.1  # however fast a large fleet reports
+REUPLOAD_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
 SUPERSEDED = Outcome("superseded", "somebody sent it a newer order")
 
 
@@ -37,7 +37,7 @@ class _PendingOrder:
     order: Order
     payload: bytes = field(repr=False)
     earlier_serial: int | None  # what the device reported beforehand
-    posted_on: int = 0  # which of the watcher's connections; 0 if none yet
+    published_on: int = 0  # which of the watcher's connections; 0 if none yet
 
 
 class OrderSender:
@@ -56,7 +56,7 @@ class OrderSender:
         self._key, self._chunk_topics, self._report = key, chunk_topics, report
         self._pending_orders: dict[str, _PendingOrder] = {}
         self._serial = 0
-        self._stocked_on, self._stocked_at = 0, 0.0
+        self._uploaded_on, self._uploaded_at = 0, 0.0
 
     def note(self, name: str, outcome: Outcome) -> None:
         if self.outcomes.get(name) != outcome:
@@ -69,10 +69,10 @@ class OrderSender:
         busy = [name for name in requests if self._reported(name, "state") in UNDER_WAY]
         standing = await self.standing_orders(busy)
         for name, request in requests.items():
-            self._pending_orders[name] = self._write(name, request, standing.get(name, b""))
+            self._pending_orders[name] = self._sign(name, request, standing.get(name, b""))
             self.outcomes.pop(name, None)
         deadline = time.monotonic() + self.timeout
-        while failure := await self._try_to_post(list(requests)):
+        while failure := await self._try_to_publish(list(requests)):
             if time.monotonic() > deadline:
                 raise failure
 
@@ -81,13 +81,13 @@ class OrderSender:
         deadline = time.monotonic() + self.timeout
         while True:
             for name in names:
-                self._look_at(name)
+                self._update_outcome(name)
             if enough():
                 return
             if time.monotonic() > deadline:
                 break
-            await asyncio.sleep(LOOK_SECONDS)
-            await self._try_to_post([n for n in names if self.outcomes[n].state not in VERDICTS])
+            await asyncio.sleep(POLL_SECONDS)
+            await self._try_to_publish([n for n in names if self.outcomes[n].state not in VERDICTS])
         for name in names:
             if (state := self.outcomes[name].state) in UNDER_WAY:
                 self.note(name, Outcome("timed_out", self._why_late(name, state)))
@@ -105,7 +105,7 @@ class OrderSender:
                     found = await retained.read(client, list(topics))
         return {topics[topic]: payload for topic, payload in found.items()}
 
-    def _write(self, name: str, request: Request, standing: bytes) -> _PendingOrder:
+    def _sign(self, name: str, request: Request, standing: bytes) -> _PendingOrder:
         expires, earlier = request.expires, self._reported(name, "serial")
         if isinstance(expires, timedelta):
             expires = datetime.now(timezone.utc) + expires
@@ -124,10 +124,10 @@ class OrderSender:
                 return _PendingOrder(begun, standing, earlier)
         return _PendingOrder(order, sign(order, self._key), earlier)
 
-    async def _try_to_post(self, names: list[str]) -> mqtt.BrokerError | None:
+    async def _try_to_publish(self, names: list[str]) -> mqtt.BrokerError | None:
         """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""
         try:
-            await self._post(names)
+            await self._publish(names)
         except mqtt.BrokerError as error:
             if isinstance(error.__cause__, mqtt.RefusedError):
                 raise
@@ -135,25 +135,25 @@ class OrderSender:
             return error
         return None
 
-    async def _post(self, names: list[str]) -> None:
+    async def _publish(self, names: list[str]) -> None:
         connection = self.watcher.connections
         pending_orders = {name: self._pending_orders[name] for name in names}
         installing = any(pending.order.action == "install" for pending in pending_orders.values())
-        stale = time.monotonic() - self._stocked_at > RESTOCK_SECONDS
-        if self._chunk_topics and installing and (stale or self._stocked_on != connection):
-            await self._chunk_topics.stock()
-            self._stocked_on, self._stocked_at = connection, time.monotonic()
+        stale = time.monotonic() - self._uploaded_at > REUPLOAD_SECONDS
+        if self._chunk_topics and installing and (stale or self._uploaded_on != connection):
+            await self._chunk_topics.upload()
+            self._uploaded_on, self._uploaded_at = connection, time.monotonic()
         for name, pending in pending_orders.items():
-            if pending.posted_on == connection:
+            if pending.published_on == connection:
                 continue
             standing = self.device(name).order
-            if pending.posted_on and standing and standing.serial > pending.order.serial:
+            if pending.published_on and standing and standing.serial > pending.order.serial:
                 self.note(name, SUPERSEDED)
             else:
                 await self.watcher.publish(self._topic(name), pending.payload, retain=True)
-            pending.posted_on = connection
+            pending.published_on = connection
 
-    def _look_at(self, name: str) -> None:
+    def _update_outcome(self, name: str) -> None:
         pending, device = self._pending_orders[name], self.device(name)
         before = self.outcomes.get(name)
         outcome = read_outcome(device.model_state, pending.order, pending.payload)

@@ -10,7 +10,7 @@ from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import dashboard
 from agent.fleet.dashboard.access import Access
-from tests.fleet.forgetful import no_retained_for_wildcards
+from tests.fleet.retained_relay import no_retained_for_wildcards
 
 TOKEN = "0123456789abcdef"
 
@@ -92,8 +92,12 @@ async def test_a_page_can_ask_only_for_results_of_known_devices(page, session, b
     async with session.ws_connect(f"{await page()}live") as socket:
         while not (await socket.receive_json())["fleet"]["rows"]:
             pass
-        for wish in ("junk", '{"device": "#"}', '{"device": "a/model/desired", "source": "+"}'):
-            await socket.send_str(wish)
+        for selection in (
+            "junk",
+            '{"device": "#"}',
+            '{"device": "a/model/desired", "source": "+"}',
+        ):
+            await socket.send_str(selection)
         await socket.send_json({"device": "a", "source": "door", "pictures": True})
         while "shapes" not in await socket.receive_json():
             pass

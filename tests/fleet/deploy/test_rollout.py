@@ -17,7 +17,7 @@ from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from benchmarks.fleet_devices import simulate
 from tests.fleet.boards import install_order, status
-from tests.fleet.forgetful import no_retained_for_wildcards
+from tests.fleet.retained_relay import no_retained_for_wildcards
 from tests.support.daemon import COMMAND
 from tests.support.models import colour_detector
 from tests.support.waiting import wait_for
@@ -32,7 +32,7 @@ class Site:
         key.write(folder / "fleet.key")
         key.public.write(folder / "fleet.pub")
         self.updates = {"trusted_keys": [str(folder / "fleet.pub")], "probation": 0}
-        self.link = broker.listen("edge/#")
+        self.listener = broker.listen("edge/#")
 
     def simulate(self, devices, probation=0, serving="0"):
         settings = {"mqtt": {"url": self.broker.url}, "group": "gates", "model": DETECTOR}
@@ -65,20 +65,20 @@ class Site:
 
     def wait_until_serving(self, versions):
         def serving():
-            statuses = self.link.messages("edge/+/status")
+            statuses = self.listener.messages("edge/+/status")
             latest = {s["device"]: s["model"] and s["model"]["version"] for s in statuses}
             return {name: latest.get(name) for name in versions}
 
         wait_for(lambda: serving() == versions, explain=serving)
 
     def orders(self):
-        sent = [heard for heard in list(self.link.heard) if heard.topic.endswith("/desired")]
+        sent = [heard for heard in list(self.listener.heard) if heard.topic.endswith("/desired")]
         return [orders.claimed(heard.payload) for heard in sent]
 
     def stages(self):
         """The devices by the serial of their install, which none got while another was unproven."""
         stages, unproven = {}, {}
-        for heard in list(self.link.heard):
+        for heard in list(self.listener.heard):
             if heard.topic.endswith("/desired"):
                 if (sent := orders.claimed(heard.payload)).action == "install":
                     assert set(unproven.values()) <= {sent.serial}
@@ -118,7 +118,7 @@ def test_three_real_daemons_take_a_good_release_and_give_back_a_bad_one(
     assert site.stages() == ["a", "b", "c"]
     all_see_red_with("good")
 
-    site.link.forget()  # only the second device needs the label that this release lacks
+    site.listener.forget()  # only the second device needs the label that this release lacks
     done = site.deploy("bad", "--stages", "1,50%,100%", labels=("red", "green", "cyan"))
     assert done == (1, {"a": "reverted", "b": "rejected", "c": "skipped"})
     assert "blue" in site.reasons["b"]
@@ -140,7 +140,7 @@ def test_failures_count_against_the_limit(site):
     assert (code, verdicts) == (1, {"a": "rolled_back"} | dict.fromkeys("bcdef", "skipped"))
     assert [sent.device for sent in site.orders()] == ["a"]
 
-    site.link.forget()  # within the limit, the next in line takes the failed one's turn
+    site.listener.forget()  # within the limit, the next in line takes the failed one's turn
     code, verdicts = site.deploy("flaky", "--stages", "1,50%,100%", "--max-failures", "1")
     assert (code, verdicts) == (1, {"a": "rolled_back"} | dict.fromkeys("bcdef", "active"))
     assert site.stages() == ["a", "b", "c d", "e f"]
@@ -154,7 +154,7 @@ def test_failures_count_against_the_limit(site):
 def test_an_offline_device_blocks_nothing_and_takes_the_release_on_its_return(site):
     site.simulate({"a": {}}).kill()
     site.simulate({"b": {}, "c": {}})
-    site.link.wait("edge/a/status", lambda said: said["state"] == "offline")
+    site.listener.wait("edge/a/status", lambda said: said["state"] == "offline")
     done = site.deploy("new", "--stages", "1,100%")
     assert done == (0, {"a": "offline", "b": "active", "c": "active"})
     assert site.stages() == ["b", "c", "a"]
@@ -164,7 +164,7 @@ def test_an_offline_device_blocks_nothing_and_takes_the_release_on_its_return(si
 def test_an_interrupted_rollout_carries_on_with_the_same_orders(site):
     devices = site.simulate({name: {} for name in "abcd"}, probation=2)
     first = site.start("new", "--stages", "1,2,100%")
-    site.link.wait("edge/b/model/state", lambda state: state["state"] == "probation")
+    site.listener.wait("edge/b/model/state", lambda state: state["state"] == "probation")
     devices.send_signal(signal.SIGSTOP)  # so that it is still on probation for the second run
     first.send_signal(signal.SIGINT)
     assert "Run again" in first.communicate()[1]
@@ -179,7 +179,7 @@ def test_an_interrupted_rollout_carries_on_with_the_same_orders(site):
 def test_a_broker_that_restarts_and_forgets_only_delays_a_rollout(site):
     site.simulate({name: {} for name in "abc"}, probation=1)
     rollout = site.start("new", "--stages", "1,100%")
-    site.link.wait("edge/a/model/desired")
+    site.listener.wait("edge/a/model/desired")
     site.broker.restart()
     assert site.finish(rollout) == (0, dict.fromkeys("abc", "active"))
 

@@ -12,35 +12,35 @@ const STALE_PICTURE_MS = 5_000;
 
 const picturesWanted = () => byId("pictures").querySelector("input").checked;
 let row;
-let look = { samples: [], events: [] }; // all that was heard of the source being looked at
+let liveView = { samples: [], events: [] }; // all that was heard of the source that is shown
 
 function notice() {
   if (!row) return "No such device is known.";
   if (row.state === "offline" || row.state === "unknown") return `The device is ${row.state}.`;
-  if (!look.source) return "The device has no sources.";
-  if (row.sources[look.source] === "down") return "This source is down.";
-  if (row.sources[look.source] === "ended") return "This source has ended.";
-  if (look.notice) return look.notice;
-  const fresh = look.result && performance.now() - look.resultAt < STALE_MS;
+  if (!liveView.source) return "The device has no sources.";
+  if (row.sources[liveView.source] === "down") return "This source is down.";
+  if (row.sources[liveView.source] === "ended") return "This source has ended.";
+  if (liveView.notice) return liveView.notice;
+  const fresh = liveView.result && performance.now() - liveView.resultAt < STALE_MS;
   return fresh ? "" : "Waiting for results…";
 }
 
 const redrawScene = oncePerFrame(() => {
-  const { shapes, picture } = look;
+  const { shapes, picture } = liveView;
   const allowed = Boolean(shapes?.snapshots);
   const pictured = allowed && picturesWanted() && performance.now() - picture?.at < STALE_PICTURE_MS;
-  const { result, image } = pictured ? picture : look;
+  const { result, image } = pictured ? picture : liveView;
   drawScene(byId("scene"), result, shapes, image);
   const { width, height, index } = result?.frame ?? {};
   byId("frame").textContent = result ? `${width} × ${height} · frame ${words.count(index)}` : "";
   byId("notice").textContent = notice();
   byId("pictures").hidden = !allowed;
-  drawCounts(look.counts, result);
+  drawCounts(liveView.counts, result);
 });
 
 /** A picture is drawn with its own result. */
 function showPicture({ jpeg: base64, result }) {
-  const [target, image] = [look, new Image()];
+  const [target, image] = [liveView, new Image()];
   image.onload = () => {
     target.picture = { image, result, at: performance.now() };
     redrawScene();
@@ -50,14 +50,14 @@ function showPicture({ jpeg: base64, result }) {
 
 export function takeLook({ whole, samples = [], events = [], picture, ...latest }) {
   for (const [key, added] of Object.entries({ samples, events })) {
-    look[key] = [...(whole ? [] : look[key]), ...added].slice(-KEPT[key]);
+    liveView[key] = [...(whole ? [] : liveView[key]), ...added].slice(-KEPT[key]);
   }
-  Object.assign(look, latest);
-  if (latest.result) look.resultAt = performance.now();
+  Object.assign(liveView, latest);
+  if (latest.result) liveView.resultAt = performance.now();
   if (picture) showPicture(picture);
-  if (whole || events.length) drawEvents(look.events, look.source);
-  if (whole || samples.length) drawPlots(look.samples);
-  if ("telemetry" in latest) drawBoard(look.telemetry);
+  if (whole || events.length) drawEvents(liveView.events, liveView.source);
+  if (whole || samples.length) drawPlots(liveView.samples);
+  if ("telemetry" in latest) drawBoard(liveView.telemetry);
   redrawScene();
 }
 
@@ -79,8 +79,8 @@ export function drawDevice(device, deviceRow, wantedSource) {
   row = deviceRow;
   const sources = Object.keys(row?.sources ?? {});
   const source = sources.includes(wantedSource) ? wantedSource : sources[0] ?? "";
-  if (look.device !== device || look.source !== source) {
-    look = { device, source, samples: [], events: [] };
+  if (liveView.device !== device || liveView.source !== source) {
+    liveView = { device, source, samples: [], events: [] };
     takeLook({ whole: true, telemetry: null });
   }
   drawTitle(device);
@@ -89,7 +89,7 @@ export function drawDevice(device, deviceRow, wantedSource) {
     const attributes = { href: words.deviceLink(device, name), "aria-current": name === source };
     return el(`a.dot.${state}`, attributes, name);
   }));
-  drawPlots(look.samples);
+  drawPlots(liveView.samples);
   redrawScene();
   return row ? { device, source, pictures: picturesWanted() } : {};
 }

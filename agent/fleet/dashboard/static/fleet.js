@@ -1,7 +1,7 @@
 // The fleet's view: its filters, and the rows that pass them.
 
 import { byId, el, fill } from "./dom.js";
-import { drawGlance } from "./overview.js";
+import { drawOverview } from "./overview.js";
 import { drawMosaic } from "./mosaic.js";
 import { drawTable } from "./table.js";
 import * as words from "./words.js";
@@ -49,7 +49,7 @@ export function drawFleet(rows, broker) {
       filters.every(([facet, value]) => FACETS[facet](row) === value) &&
       terms.every((term) => textOf(row).includes(term)),
   );
-  drawGlance(rows, FACETS, toggle);
+  drawOverview(rows, FACETS, toggle);
   drawChoices("group", rows);
   drawChoices("backend", rows);
   drawTable(passing, JSON.stringify([terms, filters]));

@@ -3,7 +3,7 @@
 import { drawDevice, takeLook } from "./device.js";
 import { byId, oncePerFrame } from "./dom.js";
 import { drawFleet } from "./fleet.js";
-import { Link } from "./link.js";
+import { Connection } from "./connection.js";
 
 const rows = new Map();
 let broker;
@@ -24,12 +24,12 @@ function draw() {
   byId("device").hidden = !name;
   document.title = `${name || "Fleet"} · edge-agent`;
   if (!name) drawFleet([...rows.values()], broker);
-  const wish = name ? drawDevice(name, rows.get(name), source) : {};
-  link.look(document.hidden ? {} : wish);
+  const selection = name ? drawDevice(name, rows.get(name), source) : {};
+  connection.select(document.hidden ? {} : selection);
 }
 
 function showLink(state, tone, trouble) {
-  Object.assign(byId("link"), { textContent: state, className: `pill ${tone}` });
+  Object.assign(byId("connection"), { textContent: state, className: `pill ${tone}` });
   Object.assign(byId("banner"), { textContent: trouble, hidden: !trouble });
   document.body.classList.toggle("stale", tone !== "online");
 }
@@ -52,9 +52,9 @@ function takeFleet(update) {
 }
 
 const redraw = oncePerFrame(draw);
-const link = new Link({
+const connection = new Connection({
   onFleet: takeFleet,
-  onLook: takeLook,
+  onLiveView: takeLook,
   onLost: () => showLink("No server", "offline", "The dashboard does not answer. Trying again."),
 });
 

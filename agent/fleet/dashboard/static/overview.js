@@ -42,7 +42,7 @@ function rolloutCard([name, rows], attributes) {
   );
 }
 
-export function drawGlance(rows, facets, toggle) {
+export function drawOverview(rows, facets, toggle) {
   const states = new Map(grouped(rows, facets.state));
   const listed = ["online", "degraded", "offline", ...(states.has("unknown") ? ["unknown"] : [])];
   fill(byId("states"),
