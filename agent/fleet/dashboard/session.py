@@ -93,7 +93,7 @@ class Session:
         if selection["device"] not in self._watcher.devices:
             return
         source = selection["source"] if is_device_id(selection["source"]) else ""
-        about = {"selection": selection.get("number", 0)}
+        about = {"look": selection.get("number", 0)}  # the field keeps its released name
         while True:
             try:
                 with self._live_views.open(

@@ -78,16 +78,16 @@ def test_the_page_follows_the_fleet_through_junk_and_restarts(page, serve, board
     expect(page.locator("#rollouts .share", has_text="yolov8n 8")).to_contain_text("1 of 2")
 
     broker.stop()
-    expect(page.locator("#connection")).to_have_text("No broker")
+    expect(page.locator("#link")).to_have_text("No broker")
     broker.start()
-    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#link")).to_have_text("Live")
     expect(row(page, "a").locator(".state")).to_have_text("unknown")
     boards.add("a", "c")
     expect(page.locator("a.row .pill.online")).to_have_count(2)
 
     server.terminate()
     assert server.wait() == 0
-    expect(page.locator("#connection")).to_have_text("No server")
+    expect(page.locator("#link")).to_have_text("No server")
     serve("--port", url.split(":")[2].strip("/"))
     expect(page.locator("a.row .name")).to_have_text(["a", "c"])
 
@@ -195,7 +195,7 @@ def test_a_real_daemon_is_asked_for_results_only_while_a_page_shows_them(page, s
     source = daemon.source(publish="never", max_fps=3, zones={"hall": hall})
     daemon.configure(sources={"cam": source})
     page.goto(serve()[1])
-    expect(page.locator("#connection")).to_have_text("Live")
+    expect(page.locator("#link")).to_have_text("Live")
     daemon.start()
     expect(row(page, "d1").locator(".memory")).to_contain_text("MB")
     assert not daemon.messages("cmd/watch") + daemon.messages("detections/cam")

@@ -29,7 +29,7 @@ export class Connection {
     this.#socket.onmessage = ({ data }) => {
       const update = JSON.parse(data);
       if (update.fleet) this.onFleet(update.fleet);
-      else if (update.selection === this.#selection.number) this.onLiveView(update);
+      else if (update.look === this.#selection.number) this.onLiveView(update);
     };
     this.#socket.onclose = () => {
       this.onLost();

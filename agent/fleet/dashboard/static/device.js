@@ -48,7 +48,7 @@ function showPicture({ jpeg: base64, result }) {
   image.src = jpeg(base64);
 }
 
-export function takeLook({ whole, samples = [], events = [], picture, ...latest }) {
+export function takeLiveView({ whole, samples = [], events = [], picture, ...latest }) {
   for (const [key, added] of Object.entries({ samples, events })) {
     liveView[key] = [...(whole ? [] : liveView[key]), ...added].slice(-KEPT[key]);
   }
@@ -81,7 +81,7 @@ export function drawDevice(device, deviceRow, wantedSource) {
   const source = sources.includes(wantedSource) ? wantedSource : sources[0] ?? "";
   if (liveView.device !== device || liveView.source !== source) {
     liveView = { device, source, samples: [], events: [] };
-    takeLook({ whole: true, telemetry: null });
+    takeLiveView({ whole: true, telemetry: null });
   }
   drawTitle(device);
   fill(byId("sources"), sources.map((name) => {

@@ -1,6 +1,6 @@
 // Holds the fleet's rows, and shows the view that the address names.
 
-import { drawDevice, takeLook } from "./device.js";
+import { drawDevice, takeLiveView } from "./device.js";
 import { byId, oncePerFrame } from "./dom.js";
 import { drawFleet } from "./fleet.js";
 import { Connection } from "./connection.js";
@@ -29,7 +29,7 @@ function draw() {
 }
 
 function showLink(state, tone, trouble) {
-  Object.assign(byId("connection"), { textContent: state, className: `pill ${tone}` });
+  Object.assign(byId("link"), { textContent: state, className: `pill ${tone}` });
   Object.assign(byId("banner"), { textContent: trouble, hidden: !trouble });
   document.body.classList.toggle("stale", tone !== "online");
 }
@@ -54,7 +54,7 @@ function takeFleet(update) {
 const redraw = oncePerFrame(draw);
 const connection = new Connection({
   onFleet: takeFleet,
-  onLiveView: takeLook,
+  onLiveView: takeLiveView,
   onLost: () => showLink("No server", "offline", "The dashboard does not answer. Trying again."),
 });
 
