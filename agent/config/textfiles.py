@@ -20,7 +20,10 @@ class TextFileError(AgentError):
 
 
 def read_text(file: Path) -> str:
-    """Read UTF-8, UTF-16 or Windows-1252, without the byte order mark and with plain newlines."""
+    """Read UTF-8, UTF-16 or Windows-1252, without the byte order mark and with plain newlines.
+
+    The encodings are tried in order. Statistical detection misjudges files as short as ours.
+    """
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_TEXT_BYTES + 1)

@@ -26,6 +26,7 @@ def isolated(
     """What `check` yields, then a failed finding if it raised, crashed or took too long.
 
     It forks, which spares a slow board an interpreter's start, so the caller must have no threads.
+    `multiprocessing.Process` will not do: at our exit it would wait for a child stuck in a driver.
     """
     ours, theirs = multiprocessing.Pipe(duplex=False)
     parent = os.getpid()

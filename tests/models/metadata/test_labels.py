@@ -61,6 +61,12 @@ def test_windows_1252_is_read_and_control_characters_are_not(read):
     assert read("vélo\nGröße\x1b[2J".encode("cp1252")) == ["vélo", "Größe [2J"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("labels", [["vélo", "télé"], ["henkilö", "pää"], ["€5"]], ids=ascii)
+def test_a_few_words_full_of_accents_are_read(read, labels, encoding):
+    assert read("\n".join(labels).encode(encoding)) == labels
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -70,8 +76,9 @@ def test_windows_1252_is_read_and_control_characters_are_not(read):
         (PLAIN.encode("utf-16-le"), "save it as UTF-8"),
         ("行人\n汽车".encode("gbk"), "save it as UTF-8"),
         ("человек".encode("cp1251"), "save it as UTF-8"),
+        ("\n".join([PLAIN, "человек"]).encode("cp1251"), "save it as UTF-8"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_cannot_be_read_names_the_file(read, content, message):
     with pytest.raises(AgentError, match=rf"labels\.txt.*{message}"):

@@ -1,4 +1,7 @@
-"""Answering an HTTP camera's request for a password: basic, or digest (RFC 7616)."""
+"""Answering an HTTP camera's request for a password: basic, or digest (RFC 7616).
+
+urllib lacks SHA-256 before Python 3.14, and `requests` would cost the worker 5 MB.
+"""
 
 import base64
 import hashlib
