@@ -76,7 +76,7 @@ def test_a_few_words_full_of_accents_are_read(read, labels, encoding):
         (PLAIN.encode("utf-16-le"), "save it as UTF-8"),
         ("行人\n汽车".encode("gbk"), "save it as UTF-8"),
         ("человек".encode("cp1251"), "save it as UTF-8"),
-        ("\n".join([PLAIN, "человек"]).encode("cp1251"), "save it as UTF-8"),
+        (("traffic light\n" * 20 + "человек").encode("cp1251"), "save it as UTF-8"),
     ],
     ids=range(7),
 )
