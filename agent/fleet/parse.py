@@ -1,20 +1,36 @@
 """Reading what devices send, which may come from a later release, or be junk."""
 
+import contextlib
 import functools
 import json
-import types
-from collections.abc import Callable
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, TypeVar, cast
 
-from typing_extensions import get_type_hints, is_typeddict
+from pydantic import TypeAdapter
+from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from agent import messages
 
 T = TypeVar("T")
-Sieve = Callable[[Any], Any]
 
-MISFIT = object()
 LARGEST_NUMBER = 2**53  # what JavaScript holds exactly
+NUMBER = core_schema.float_schema(
+    strict=True, allow_inf_nan=False, ge=-LARGEST_NUMBER, le=LARGEST_NUMBER
+)
+# By pydantic's name for a type: what is taken for it, and what stands in when it is missing.
+SCALARS = {
+    "float": NUMBER,
+    "int": core_schema.chain_schema([NUMBER, core_schema.int_schema()]),
+    "bool": core_schema.bool_schema(strict=True),
+    "literal": core_schema.str_schema(),
+}
+EMPTY: dict[str, Any] = {
+    "nullable": None,
+    "str": "",
+    "list": [],
+    "dict": {},
+    "typed-dict": {},
+    "definition-ref": {},
+}
 
 
 def read(shape: type[T], payload: bytes) -> T | None:
@@ -26,98 +42,43 @@ def read(shape: type[T], payload: bytes) -> T | None:
     """
     if len(payload) > messages.MAX_BYTES:
         return None
-    try:
-        found = _sieve(cast(Any, shape))(json.loads(payload))
-    except (ValueError, RecursionError):
-        return None
-    return None if found is MISFIT else cast(T, found)
+    validator = _validator(cast(Any, shape))
+    with contextlib.suppress(ValidationError):
+        return cast(T, validator.validate_json(payload))
+    # JSON can spell half a surrogate pair, which pydantic refuses and nothing can print.
+    with contextlib.suppress(ValueError, RecursionError):
+        mended = json.dumps(json.loads(payload), ensure_ascii=False).encode(errors="replace")
+        return cast(T, validator.validate_json(mended))
+    return None
 
 
 @functools.cache
-def _sieve(shape: Any) -> Sieve:
-    origin, parts = get_origin(shape), get_args(shape)
-    if is_typeddict(shape):
-        return _record(shape)
-    if origin in (Union, types.UnionType):  # always `X | None`
-        return _optional(_sieve(parts[0]))
-    if origin is dict:
-        return _mapping(_sieve(parts[1]))
-    if origin is list:
-        return _sequence(_sieve(parts[0]))
-    if origin is tuple:
-        return _fixed(_sequence(_sieve(parts[0])), len(parts))
-    if origin is Literal:
-        return _text
-    scalars: dict[type, Sieve] = {str: _text, bool: _truth, int: _integer, float: _number}
-    return scalars[shape]
+def _validator(shape: Any) -> SchemaValidator:
+    return SchemaValidator(_lenient(TypeAdapter(shape).core_schema))
 
 
-def _record(shape: Any) -> Sieve:
-    sieves = {key: _sieve(hint) for key, hint in get_type_hints(shape).items()}
-
-    def sift(given: Any) -> Any:
-        if not isinstance(given, dict):
-            return MISFIT
-        kept = {}
-        for key, sieve in sieves.items():
-            value = sieve(given[key]) if key in given else MISFIT
-            if value is MISFIT and key in shape.__required_keys__:
-                value = _empty(sieve)
-            if value is not MISFIT:
-                kept[key] = value
-        return kept
-
-    return sift
+def _lenient(schema: Any) -> Any:
+    """Pydantic's schema, changed to drop each part that does not fit rather than the whole."""
+    if isinstance(schema, list):
+        return [_lenient(part) for part in schema]
+    if schema["type"] in SCALARS:
+        return SCALARS[schema["type"]]
+    inner = ("definitions", "schema", "items_schema", "keys_schema", "values_schema")
+    schema = schema | {key: _lenient(schema[key]) for key in inner if key in schema}
+    if key := {"list": "items_schema", "dict": "values_schema"}.get(schema["type"]):
+        schema[key] = core_schema.with_default_schema(schema[key], on_error="omit")
+    elif schema["type"] == "typed-dict":
+        schema["fields"] = {name: _field(field) for name, field in schema["fields"].items()}
+    return schema
 
 
-def _empty(sieve: Sieve) -> Any:
-    fitting = (value for value in map(sieve, (None, "", [], {})) if value is not MISFIT)
-    return next(fitting, MISFIT)
-
-
-def _optional(sieve: Sieve) -> Sieve:
-    return lambda given: None if given is None else sieve(given)
-
-
-def _mapping(sieve: Sieve) -> Sieve:
-    def sift(given: Any) -> Any:
-        if not isinstance(given, dict):
-            return MISFIT
-        pairs = ((_text(key), sieve(value)) for key, value in given.items())
-        return {key: value for key, value in pairs if value is not MISFIT}
-
-    return sift
-
-
-def _sequence(sieve: Sieve) -> Sieve:
-    def sift(given: Any) -> Any:
-        if not isinstance(given, list):
-            return MISFIT
-        return [value for value in map(sieve, given) if value is not MISFIT]
-
-    return sift
-
-
-def _fixed(sieve: Sieve, length: int) -> Sieve:
-    def sift(given: Any) -> Any:
-        values = sieve(given)
-        return values if values is not MISFIT and len(values) == len(given) == length else MISFIT
-
-    return sift
-
-
-def _text(given: Any) -> Any:
-    # JSON can spell half a surrogate pair, which cannot be printed.
-    return given.encode(errors="replace").decode() if isinstance(given, str) else MISFIT
-
-
-def _truth(given: Any) -> Any:
-    return given if isinstance(given, bool) else MISFIT
-
-
-def _integer(given: Any) -> Any:
-    return MISFIT if _number(given) is MISFIT else int(given)
-
-
-def _number(given: Any) -> Any:
-    return given if type(given) in (int, float) and abs(given) <= LARGEST_NUMBER else MISFIT
+def _field(field: core_schema.TypedDictField) -> core_schema.TypedDictField:
+    schema = _lenient(field["schema"])
+    if field["required"] and schema["type"] in EMPTY:
+        # Validating the empty record fills in its own required fields.
+        schema = core_schema.with_default_schema(
+            schema, default=EMPTY[schema["type"]], validate_default=True, on_error="default"
+        )
+    else:
+        schema = core_schema.with_default_schema(schema, on_error="omit")
+    return core_schema.typed_dict_field(schema, required=False)
