@@ -43,12 +43,23 @@ def deploy(
     max_failures: Annotated[str | None, _option("N", "Past this, or N%, all roll back.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan only.")] = False,
     revert: Annotated[bool, typer.Option("--revert", help="Back to the previous model.")] = False,
+    from_version: Annotated[
+        str | None,
+        typer.Option("--from", metavar="VERSION", help="The one to revert. Default: the newest."),
+    ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Back to the settings' model.")] = False,
     version: pack.Version = None,
     canary: pack.Canary = None,
     reference: pack.Reference = None,
     output: pack.Output = None,
     no_check: pack.NoCheck = False,
+    no_compare: Annotated[
+        bool, typer.Option("--no-compare", help="Take it even if it misses what the old one finds.")
+    ] = False,
+    ignore_clock: Annotated[
+        bool,
+        typer.Option("--ignore-clock", help="Go on if the devices' clocks are far behind."),
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Send a model to devices, and follow each to its verdict."""
@@ -67,6 +78,9 @@ def deploy(
         "give the key that signs the orders, with --key": not (key or dry_run),
         "name a model, or give --revert or --reset": not (model or revert or reset),
         "--reset takes neither a model nor --revert": reset and (model or revert),
+        "--from goes with --revert, and takes no model": (
+            from_version is not None and (model or not revert)
+        ),
         "--url, --stages and --max-failures are for installing a model, not for going back": (
             (revert or reset) and (url or staged)
         ),
@@ -84,12 +98,26 @@ def deploy(
         names=_names(device or [], devices),
         group=group,
         request=Request(
-            "revert" if revert else "reset" if reset else "install", None, lapse, min_fps
+            "revert" if revert else "reset" if reset else "install",
+            expires=lapse,
+            min_fps=min_fps,
+            compare=not no_compare or revert or reset,
         ),
         stages=_parse("--stages", parse_stages, "100%" if stages is None and staged else stages),
         max_failures=_parse("--max-failures", Share.parse, max_failures),
         timeout=timeout,
+        from_version=from_version,
+        check_clock=not ignore_clock,
     )
+    target = {
+        "--device": ",".join(device or ()),
+        "--devices": devices,
+        "--group": group,
+        "--key": key,
+        "--config": config,
+        "--broker": broker and job.mqtt.name(),  # with no login
+    }
+    target_flags = [word for flag, value in target.items() if value for word in (flag, str(value))]
     secret = SecretKey.read(key, lambda: existing_password(key)) if key and not dry_run else None
     with tempfile.TemporaryDirectory() as scratch:
         if model:
@@ -101,7 +129,8 @@ def deploy(
                     run.check_hosted(url, release, file)
         try:
             if secret:
-                asyncio.run(run.carry_out(job, secret, deploy_output.Printer(as_json)))
+                printer = deploy_output.Printer(as_json, target_flags)
+                asyncio.run(run.carry_out(job, secret, printer))
             else:
                 deploy_output.print_plan(asyncio.run(run.dry_run(job)), job, as_json)
         except KeyboardInterrupt:

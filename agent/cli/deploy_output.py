@@ -2,14 +2,15 @@
 
 import dataclasses
 import json
+import shlex
 import sys
 import time
 from collections.abc import Mapping, Sequence
 
 from agent.fleet.deploy.outcomes import Outcome, tally
-from agent.fleet.deploy.rollout import Plan
-from agent.fleet.deploy.run import Job
+from agent.fleet.deploy.run import DryRun, Job
 from agent.fleet.table import plain
+from agent.signing.orders import BundleRef
 
 FEW_DEVICES = 20  # with more, only failures and a tally are printed along the way
 TALLY_SECONDS = 2
@@ -19,8 +20,8 @@ MAX_REASON = 1000
 class Printer:
     """Progress goes to standard error, and the verdicts to standard output."""
 
-    def __init__(self, as_json: bool) -> None:
-        self._as_json, self._few = as_json, True
+    def __init__(self, as_json: bool, target_flags: Sequence[str]) -> None:
+        self._as_json, self._target_flags, self._few = as_json, target_flags, True
         self._outcomes: dict[str, Outcome] = {}
         self._printed: dict[str, tuple[str, float]] = {}
 
@@ -41,6 +42,14 @@ class Printer:
     def finished(self, outcomes: Mapping[str, Outcome]) -> None:
         _print_outcomes(outcomes, self._as_json)
 
+    def not_taken_back(self, names: Sequence[str], bundle: BundleRef) -> None:
+        command = ["edge-agent", "deploy", "--revert", "--from", bundle.version]
+        print(
+            f"{len(names):,} had {bundle.name} {bundle.version} before this run, and kept it. "
+            f"To take it back from them too:\n  {shlex.join([*command, *self._target_flags])}",
+            file=sys.stderr,
+        )
+
     def _is_due(self, subject: str, state: str) -> bool:
         printed, at = self._printed.get(subject, (None, 0.0))
         if due := state != printed or time.monotonic() - at > TALLY_SECONDS:
@@ -59,34 +68,42 @@ def _print_outcomes(outcomes: Mapping[str, Outcome], as_json: bool) -> None:
         _print(f"{name:{width}}  {outcome.state:11}  {plain(outcome.reason, MAX_REASON)}".rstrip())
 
 
-def print_plan(plan: Plan, job: Job, as_json: bool) -> None:
-    request, staged = job.request, job.stages is not None
-    bundle, stages = request.bundle, plan.stages()
+def print_plan(dry_run: DryRun, job: Job, as_json: bool) -> None:
+    plan, action, staged = dry_run.plan, job.request.action, job.stages is not None
+    stages = plan.stages()
     left_out = plan.queue[sum(map(len, stages)) :]
     if as_json:
         fields = dataclasses.asdict(plan)
         listed = {key: fields[key] for key in ("current", "offline", "unsuited", "max_failures")}
-        release = bundle and bundle.model_dump(exclude={"url"})
-        head = {"action": request.action, "bundle": release, "stages": stages, "left_out": left_out}
-        print(json.dumps(head | listed))
+        bundle = dry_run.bundles[0].model_dump(exclude={"url"}) if dry_run.bundles else None
+        head = {"action": action, "bundle": bundle, "stages": stages, "left_out": left_out}
+        others = {key: getattr(dry_run, key) for key in ("running", "left_alone", "unknown")}
+        print(json.dumps(head | listed | others))
         return
-    what = f" {bundle.name} {bundle.version} ({bundle.size / 1e6:,.1f} MB)" if bundle else ""
-    _print(f"Would {request.action}{what}.")
+    what = ",".join(f" {bundle.name} {bundle.version}" for bundle in dry_run.bundles)
+    if action == "install":
+        what += f" ({dry_run.bundles[0].size / 1e6:,.1f} MB)"
+    _print(f"Would {action}{what}." if what or action == "reset" else "Would revert nothing.")
     for number, names in enumerate(stages, 1):
         _list(f"Stage {number}" if staged else "At once", names)
     _list("Running it already", plan.current)
     _list("Beyond the last stage", left_out)
-    _list(f"Offline, {'to take it on return' if plan.everyone else 'left out'}", plan.offline)
+    _list("Left alone", dry_run.left_alone)
+    offline = sorted(set(plan.offline) - set(dry_run.unknown))
+    _list(f"Offline, {'to take it on return' if plan.everyone else 'left out'}", offline)
+    _list("The broker has never heard of", dry_run.unknown)
     _list(
         f"No file suits their backends, so {'skipped' if staged else 'will reject'}", plan.unsuited
     )
+    for release, names in dry_run.running.items():
+        _list(f"Now on {release}", names)
     if staged:
         print(f"Past {plan.max_failures:,} failed, it stops and rolls back.")
 
 
 def _list(heading: str, names: Sequence[str]) -> None:
     if names:
-        print(f"{heading} ({len(names):,}): {' '.join(names)}")
+        _print(f"{heading} ({len(names):,}): {' '.join(names)}")
 
 
 def _print(text: str) -> None:

@@ -42,6 +42,11 @@ class Device:
         return self.state in ("online", "degraded")
 
     @property
+    def known(self) -> bool:
+        """Whether the device itself has left anything on the broker."""
+        return bool(self.status or self.model_state)
+
+    @property
     def group(self) -> str | None:
         return self.status["group"] if self.status else None
 

@@ -23,7 +23,7 @@ async def forget(settings: Mqtt, names: Sequence[str]) -> None:
         for name, device in watcher.devices.items():
             if device.reachable and device.telemetry:
                 raise AgentError(f"{name} is still running, and would come back; stop it first")
-            if not (device.status or device.model_state or device.order):
+            if not (device.known or device.order):
                 raise AgentError(f"{settings.name()} holds nothing of {name}; check the id")
         async with mqtt.connect(settings) as client:  # this finds sources that it once had, too
             filters = [watcher.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]

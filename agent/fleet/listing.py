@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agent.config.broker import Mqtt
 from agent.fleet import pings
-from agent.fleet.summary import Row, summarise, unwell_first
+from agent.fleet.summary import Row, summarise, unwell_first, usual_releases
 from agent.fleet.table import tally
 from agent.fleet.watcher import FleetWatcher, follow
 
@@ -44,7 +44,9 @@ def _listing(watcher: FleetWatcher, group: str | None) -> Listing:
 
 
 def _rows(watcher: FleetWatcher, group: str | None) -> list[Row]:
-    return unwell_first(summarise(d) for d in watcher.devices.values() if group in (None, d.group))
+    devices = [device for device in watcher.devices.values() if group in (None, device.group)]
+    usual = usual_releases(devices)
+    return unwell_first(summarise(device, usual) for device in devices)
 
 
 def _notes(watcher: FleetWatcher, rows: list[Row], group: str | None) -> list[str]:

@@ -1,7 +1,8 @@
 """One device as a row, for the table, its JSON and the web page alike."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from typing_extensions import TypedDict
 
@@ -10,6 +11,7 @@ from agent.messages import Model, Problem, Telemetry
 
 MAX_PROBLEMS = 100
 FAILED = ("rejected", "rolled_back", "refused")
+DIFFERS = "release_differs"
 WORST_FIRST = ("offline", "degraded", "unknown", "online")
 
 
@@ -38,14 +40,25 @@ class Row(TypedDict):
     temperature: float | None  # of the hottest sensor
 
 
-def summarise(device: Device) -> Row:
+def usual_releases(devices: Iterable[Device]) -> dict[str | None, str]:
+    """For each group, the name and version of the deployed model that most of it runs."""
+    counts = Counter(
+        (device.group, f"{model['name']} {model['version']}")
+        for device in devices
+        if (state := device.model_state) and state["bundle"] and (model := state["active"])
+    )
+    return {group: release for (group, release), _ in reversed(counts.most_common())}
+
+
+def summarise(device: Device, usual: Mapping[str | None, str]) -> Row:
     status = device.status
     telemetry = device.telemetry if device.reachable else None
     sources = status["sources"] if status and device.reachable else {}
+    problems = status["problems"][:MAX_PROBLEMS] if status and not device.lost else []
     return {
         "device": device.name,
         "state": device.state,
-        "problems": status["problems"][:MAX_PROBLEMS] if status and not device.lost else [],
+        "problems": problems + _missed_release(device, usual.get(device.group)),
         "group": device.group,
         "version": (status["version"] or None) if status else None,
         "model": status["model"] if status else None,
@@ -73,6 +86,7 @@ def hottest(telemetry: Telemetry) -> float | None:
 def rank(row: Row) -> int:
     """Lower is more unwell. A failed update is a lesser trouble, as the old model serves on."""
     failed = row["update"] and row["update"]["state"] in FAILED
+    failed = failed or any(problem["code"] == DIFFERS for problem in row["problems"])
     return 2 * WORST_FIRST.index(row["state"]) + (not failed)
 
 
@@ -81,6 +95,18 @@ def unwell_first(rows: Iterable[Row]) -> list[Row]:
         return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold())
 
     return sorted(rows, key=lambda row: (rank(row), natural(row["device"])))
+
+
+def _missed_release(device: Device, usual: str | None) -> list[Problem]:
+    """A revert names no release to run, so a board that is replaced after one is left with none."""
+    order, state = device.order, device.model_state
+    if not (order and state and order.action == "revert" and order.serial == state["serial"]):
+        return []
+    had_nothing_to_revert = (state["reason"] or "").startswith("nothing to do")
+    if state["state"] != "active" or state["bundle"] or not (usual or had_nothing_to_revert):
+        return []
+    how = f"differs from its group, which runs {usual}" if usual else "may differ from the fleet"
+    return [{"code": DIFFERS, "message": f"it has no deployed model, and {how}"}]
 
 
 def _update(device: Device) -> Update | None:

@@ -185,7 +185,7 @@ class FleetWatcher:
         device = device or Device(name)
         if not device.take("telemetry" if kind == self.replies else kind, payload):
             return
-        if self.listed or device.status or device.model_state:
+        if self.listed or device.known:
             self.devices[name] = device
             if kind in RETAINED:
                 self._heard.add((name, kind))

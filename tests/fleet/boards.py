@@ -67,6 +67,7 @@ class Boards:
         self.running = set()
         self.shapes = SHAPES
         self.snapshot = None
+        self.clocks = {}  # the `ts` and `clock_synced` in each device's answers
 
     def add(self, *names, state="online", **fields):
         wait_for(self.listener.client.is_connected)  # as after a restart of the broker
@@ -94,4 +95,5 @@ class Boards:
                 "snapshot": {"source": "door", "snapshot": self.snapshot},
             }
             reply = {"id": json.loads(message.payload)["id"], "ok": True, **answers[command]}
+            reply |= self.clocks.get(name, {})
             client.publish(f"edge/{name}/reply/{reply['id']}", json.dumps(reply))

@@ -67,6 +67,7 @@ class Session:
     async def _send_fleet(self) -> None:
         watcher, revision = self._watcher, -1
         shown: set[str] = set()
+        usual: dict[str | None, str] = {}
         while True:
             broker = {
                 "name": watcher.settings.name(),
@@ -75,7 +76,10 @@ class Session:
                 "error": watcher.error,
                 "overflowed": watcher.overflowed,
             }
-            rows = [summary.summarise(d) for d in watcher.devices.values() if d.revision > revision]
+            devices = watcher.devices.values()
+            was_usual, usual = usual, summary.usual_releases(devices)
+            changed = [d for d in devices if d.revision > revision or usual != was_usual]
+            rows = [summary.summarise(device, usual) for device in changed]
             update = {
                 "whole": revision < 0,
                 "broker": broker,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from agent.fleet.deploy.outcomes import FAILURES, UNDER_WAY, Outcome
-from agent.fleet.deploy.sender import OrderSender, Request
+from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, Request
 from agent.fleet.devices import Device
 from agent.logs import log
 from agent.signing.orders import BundleRef
@@ -108,6 +108,8 @@ class Rollout:
     def __init__(self, sender: OrderSender, request: Request, plan: Plan) -> None:
         self._sender, self._request, self._plan = sender, request, plan
         self._outcomes = sender.outcomes
+        self._had_it_before = set(filter(self._has_the_bundle, [*plan.queue, *plan.offline]))
+        self.not_taken_back: list[str] = []  # after a failure: those that an earlier run gave it
 
     async def run(self) -> str | None:
         """Returns why it stopped short, if it did."""
@@ -123,7 +125,9 @@ class Rollout:
         if self._past_the_limit():
             await self._take_back()
         for name in self._untouched():
-            self._sender.note(name, Outcome("skipped", "the rollout did not reach it"))
+            known = self._sender.device(name).known
+            reason = "the rollout did not reach it" if known else NEVER_HEARD_OF
+            self._sender.note(name, Outcome("skipped", reason))
         return stopped
 
     async def _advance(self) -> str | None:
@@ -150,16 +154,23 @@ class Rollout:
                     sender.note(name, Outcome("timed_out", "it is online, but never answered"))
 
     async def _take_back(self) -> None:
-        """A device that turned the bundle down is left alone, so that its reason stays in view."""
+        """Revert the devices that this run gave the bundle to.
+
+        One that turned it down is left alone, so that its reason stays in view.
+        """
         sender, earlier = self._sender, dict(self._outcomes)
-        names = [name for name, o in earlier.items() if o.state not in (*FAILURES, "skipped")]
-        names += filter(self._holds_the_bundle, self._untouched())
+        self.not_taken_back = sorted(self._had_it_before)
+        names = [
+            name
+            for name in sender.ordered()
+            if earlier[name].state not in FAILURES and name not in self._had_it_before
+        ]
         log.warning("too many failures; rolling back", devices=len(names))
         await sender.send(dict.fromkeys(names, Request("revert", self._request.bundle)))
         await sender.follow(names, lambda: not sender.awaits(names))
         for name in names:
-            was, now = earlier.get(name), self._outcomes[name]
-            cause = f"{was.reason}; " if was and was.failed else ""
+            was, now = earlier[name], self._outcomes[name]
+            cause = f"{was.reason}; " if was.failed else ""
             if now.state == "active":
                 sender.note(name, Outcome("reverted", f"{cause}it runs what it ran before"))
             else:
@@ -178,6 +189,6 @@ class Rollout:
     def _next_in_line(self, count: int) -> list[str]:
         return list(filter(self._sender.watcher.expects, self._untouched()))[: max(count, 0)]
 
-    def _holds_the_bundle(self, name: str) -> bool:
+    def _has_the_bundle(self, name: str) -> bool:
         state, bundle = self._sender.device(name).model_state, self._request.bundle
         return bool(state and bundle and state["bundle"] == bundle.sha256)

@@ -1,7 +1,7 @@
 """One `deploy`, from choosing the devices to the last verdict."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -9,16 +9,17 @@ from typing import Protocol
 from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.fleet.deploy import chunks
+from agent.fleet.deploy import chunks, clock, revert
 from agent.fleet.deploy.all_at_once import deliver
 from agent.fleet.deploy.outcomes import Outcome, succeeded, tally
 from agent.fleet.deploy.packing import Release
 from agent.fleet.deploy.rollout import Plan, Rollout, Share, make_plan
-from agent.fleet.deploy.sender import OrderSender, Request
+from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, Request, standing_orders
 from agent.fleet.devices import Device, is_device_id
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.logs import log
 from agent.signing.minisign import SecretKey
+from agent.signing.orders import BundleRef
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Job:
     stages: list[Share] | None  # None: all at once, with no rollback
     max_failures: Share | None
     timeout: float
+    from_version: str | None = None  # the one that a revert leaves; else the newest
+    check_clock: bool = True
     release: Release | None = None
 
     def with_release(self, release: Release, url: str | None) -> "Job":
@@ -37,10 +40,20 @@ class Job:
         return replace(self, release=release, request=replace(self.request, bundle=bundle))
 
 
+@dataclass(frozen=True)
+class DryRun:
+    plan: Plan
+    bundles: list[BundleRef]  # to install, or to leave
+    running: dict[str, list[str]]  # the chosen devices, by the name and version of their model
+    left_alone: list[str]  # not on the release that is reverted
+    unknown: list[str]  # the broker has never heard of them
+
+
 class Observer(Protocol):
     def started(self, devices: int) -> None: ...
     def changed(self, name: str, outcome: Outcome) -> None: ...
     def finished(self, outcomes: Mapping[str, Outcome]) -> None: ...
+    def not_taken_back(self, names: Sequence[str], bundle: BundleRef) -> None: ...
 
 
 def check_hosted(url: str, release: Release, file: Path) -> None:
@@ -50,11 +63,24 @@ def check_hosted(url: str, release: Release, file: Path) -> None:
     asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))
 
 
-async def dry_run(job: Job) -> Plan:
+async def dry_run(job: Job) -> DryRun:
     async with follow(job.mqtt, job.names) as watcher:
-        backends = job.release.backends if job.release else None
         devices = _choose(watcher, job.group)
-        return make_plan(devices, job.request, backends, job.stages, job.max_failures)
+        requests = await _requests(watcher, devices, job)
+    backends = job.release.backends if job.release else None
+    ordered = [device for device in devices if device.name in requests]
+    bundles = {r.bundle.sha256: r.bundle for r in requests.values() if r.bundle}
+    running: dict[str, list[str]] = {}
+    for device in sorted(devices, key=lambda device: device.name):
+        if device.known:
+            running.setdefault(revert.running(device), []).append(device.name)
+    return DryRun(
+        plan=make_plan(ordered, job.request, backends, job.stages, job.max_failures),
+        bundles=list(bundles.values()),
+        running=running,
+        left_alone=sorted(d.name for d in devices if d.known and d.name not in requests),
+        unknown=sorted(device.name for device in devices if not device.known),
+    )
 
 
 async def carry_out(job: Job, key: SecretKey, observer: Observer) -> None:
@@ -65,19 +91,48 @@ async def carry_out(job: Job, key: SecretKey, observer: Observer) -> None:
         chunk_topics = chunks.ChunkTopics(job.mqtt, release.ref, release.archive)
     async with follow(job.mqtt, job.names) as watcher:
         devices = _choose(watcher, job.group)
+        if job.check_clock:
+            await clock.check(watcher)
         observer.started(len(devices))
         sender = OrderSender(watcher, key, job.timeout, chunk_topics, observer.changed)
         if job.stages and release:
             plan = make_plan(devices, request, release.backends, job.stages, job.max_failures)
-            stopped = await Rollout(sender, request, plan).run()
+            rollout = Rollout(sender, request, plan)
+            stopped = await rollout.run()
+            observer.finished(sender.outcomes)
+            if rollout.not_taken_back:
+                observer.not_taken_back(rollout.not_taken_back, release.ref)
         else:
-            await deliver(sender, [device.name for device in devices], request)
-        observer.finished(sender.outcomes)
+            requests = await _requests(watcher, devices, job)
+            for device in devices:
+                if device.name not in requests:
+                    sender.note(device.name, Outcome("skipped", _why_left_alone(device)))
+            await deliver(sender, requests)
+            observer.finished(sender.outcomes)
         await _clear_old_chunks(watcher)
     if stopped:
         raise AgentError(f"the rollout stopped: {stopped}")
     if not succeeded(sender.outcomes):
         raise AgentError(f"not done: {tally(sender.outcomes)}")
+
+
+async def _requests(
+    watcher: FleetWatcher, devices: Sequence[Device], job: Job
+) -> dict[str, Request]:
+    """What to ask of each device. A revert that names no bundle is only for some of them."""
+    names, request = [device.name for device in devices], job.request
+    if request.action != "revert" or request.bundle:
+        return dict.fromkeys(names, request)
+    leaving = revert.choose(devices, await standing_orders(watcher, names), job.from_version)
+    return {name: replace(request, bundle=bundle) for name, bundle in leaving.items()}
+
+
+def _why_left_alone(device: Device) -> str:
+    if not device.known:
+        return NEVER_HEARD_OF
+    if not (device.model_state and device.model_state["bundle"]):
+        return "left alone: it reports no deployed model to revert"
+    return f"left alone: it runs {revert.running(device)}"
 
 
 def _choose(watcher: FleetWatcher, group: str | None) -> list[Device]:

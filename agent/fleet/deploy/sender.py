@@ -10,6 +10,7 @@ from typing import Any
 
 from agent import mqtt
 from agent.fleet import retained
+from agent.fleet.deploy import clock
 from agent.fleet.deploy.chunks import ChunkTopics
 from agent.fleet.deploy.outcomes import UNDER_WAY, VERDICTS, Outcome, read_outcome
 from agent.fleet.devices import Device
@@ -19,6 +20,7 @@ from agent.signing.orders import Action, BundleRef, Order, OrderError, sign, ver
 
 POLL_SECONDS = 0.1  # however fast a large fleet reports
 REUPLOAD_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
+NEVER_HEARD_OF = "the broker has never heard of it; check the id"
 SUPERSEDED = Outcome("superseded", "somebody sent it a newer order")
 
 
@@ -30,6 +32,7 @@ class Request:
     bundle: BundleRef | None = None
     expires: datetime | timedelta | None = None  # a span starts when each order is signed
     min_fps: float | None = None
+    compare: bool = True  # whether the device compares the model with the one that it serves
 
 
 @dataclass
@@ -65,9 +68,9 @@ class OrderSender:
 
     async def send(self, requests: Mapping[str, Request]) -> None:
         """Returns once the broker has them. An equal order under way is followed, not replaced."""
-        self._serial = max(self._serial + 1, time.time_ns() // 1_000_000)
+        self._serial = max(self._serial + 1, clock.new_serial())
         busy = [name for name in requests if self._reported(name, "state") in UNDER_WAY]
-        standing = await self.standing_orders(busy)
+        standing = await standing_orders(self.watcher, busy)
         for name, request in requests.items():
             self._pending_orders[name] = self._sign(name, request, standing.get(name, b""))
             self.outcomes.pop(name, None)
@@ -92,18 +95,12 @@ class OrderSender:
             if (state := self.outcomes[name].state) in UNDER_WAY:
                 self.note(name, Outcome("timed_out", self._why_late(name, state)))
 
+    def ordered(self) -> list[str]:
+        return list(self._pending_orders)
+
     def awaits(self, names: Iterable[str]) -> bool:
         """Whether any of them has begun, or is online and should."""
         return any(self.outcomes[name].state in ("waiting", *UNDER_WAY) for name in names)
-
-    async def standing_orders(self, names: Sequence[str]) -> dict[str, bytes]:
-        """What the broker holds for these devices; nothing if it cannot be asked."""
-        topics, found = {self._topic(name): name for name in names}, {}
-        if topics:
-            with contextlib.suppress(mqtt.BrokerError):
-                async with mqtt.connect(self.watcher.settings) as client:
-                    found = await retained.read(client, list(topics))
-        return {topics[topic]: payload for topic, payload in found.items()}
 
     def _sign(self, name: str, request: Request, standing: bytes) -> _PendingOrder:
         expires, earlier = request.expires, self._reported(name, "serial")
@@ -117,6 +114,7 @@ class OrderSender:
             bundle=request.bundle,
             expires=expires,
             min_fps=request.min_fps,
+            compare=None if request.compare or _never_compares(self.device(name)) else False,
         )
         with contextlib.suppress(OrderError):
             begun, _ = verify(standing, [self._key.public])
@@ -147,7 +145,7 @@ class OrderSender:
             if pending.published_on == connection:
                 continue
             standing = self.device(name).order
-            if pending.published_on and standing and standing.serial > pending.order.serial:
+            if pending.published_on and standing and _is_newer(standing.serial, pending.order):
                 self.note(name, SUPERSEDED)
             else:
                 await self.watcher.publish(self._topic(name), pending.payload, retain=True)
@@ -162,12 +160,14 @@ class OrderSender:
             self.note(name, outcome)
         elif before and before.state in VERDICTS:
             pass
-        elif serial != pending.earlier_serial and (serial or 0) > pending.order.serial:
+        elif serial != pending.earlier_serial and _is_newer(serial or 0, pending.order):
             self.note(name, SUPERSEDED)
         elif before and before.state in UNDER_WAY:
             pass
         elif self.watcher.expects(name):
             self.note(name, Outcome("waiting", "it has not answered"))
+        elif not device.known:
+            self.note(name, Outcome("offline", NEVER_HEARD_OF))
         else:
             self.note(name, Outcome("offline", "it takes the order when it returns"))
 
@@ -185,3 +185,22 @@ class OrderSender:
 
     def _topic(self, name: str) -> str:
         return self.watcher.topics(name)("model", "desired")
+
+
+async def standing_orders(watcher: FleetWatcher, names: Sequence[str]) -> dict[str, bytes]:
+    """What the broker holds for these devices; nothing if it cannot be asked."""
+    topics, found = {watcher.topics(name)("model", "desired"): name for name in names}, {}
+    if topics:
+        with contextlib.suppress(mqtt.BrokerError):
+            async with mqtt.connect(watcher.settings) as client:
+                found = await retained.read(client, list(topics))
+    return {topics[topic]: payload for topic, payload in found.items()}
+
+
+def _is_newer(serial: int, ours: Order) -> bool:
+    return serial > ours.serial and not clock.is_far_ahead(serial)
+
+
+def _never_compares(device: Device) -> bool:
+    """Release 0.1 does not, and would refuse an order with the field."""
+    return device.status is not None and device.status["version"].startswith("0.1.")
