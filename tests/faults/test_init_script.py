@@ -32,8 +32,8 @@ def test_a_logger_that_is_stuck_is_stopped_too(tmp_path):
 
     service("start")
     wait_for((tmp_path / "run/daemon.pid").exists)
-    watchdog = psutil.Process(int((tmp_path / "run/watchdog.pid").read_text()))
-    family = [watchdog, *watchdog.children()]
+    keeper = psutil.Process(int((tmp_path / "run/keeper.pid").read_text()))
+    family = [keeper, *keeper.children()]
     assert len(family) == 3
     service("stop")
     wait_for(lambda: all(map(is_gone, family)), timeout=5)
