@@ -1,6 +1,6 @@
 """Simulated devices: many real supervisors in one process, with the worker and the board doubled.
 
-Each has its own connection, state directory, model store and receiver.
+Each has its own connection, state directory, model store and serving machine.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ class Worker:
     def __init__(self, crashes_on=(), backends=("onnxruntime",)):
         self._crashes_on, self._backends = crashes_on, backends
         self._reports = asyncio.Queue()
-        self._sources, self._serving, self._frames = (), False, 0
+        self._sources, self._serving, self._frames = (), 0, 0
         self._next_frame = None
 
     def send(self, request):
@@ -60,17 +60,23 @@ class Worker:
                     report(ipc.SourceChanged(source, ipc.SourceState("up")))
                 self._take_frames()
             case ipc.Load(candidate) if candidate.backend not in self._backends:
-                report(ipc.Refused("absent", f"this board has no {candidate.backend}"))
+                report(
+                    ipc.Refused("absent", f"this board has no {candidate.backend}", id=request.id)
+                )
             case ipc.Load(candidate):
                 model = ipc.ModelInfo(candidate.name, "0", "detect", candidate.backend)
-                report(ipc.Loaded(model, ["person"], 0))
-                self._serving = True
+                report(ipc.Loaded(model, ["person"], 0, id=request.id))
+                self._serving = request.id
                 if candidate.name.split()[-1] in self._crashes_on:
                     report(ipc.Failed("the worker crashed with signal 11 (Segmentation fault)"))
             case ipc.Exercise():
-                report(ipc.Exercised(time.monotonic() - STAGES["infer"], time.monotonic()))
+                report(
+                    ipc.Exercised(
+                        time.monotonic() - STAGES["infer"], time.monotonic(), id=request.id
+                    )
+                )
             case ipc.ReadHealth():
-                report(ipc.Health(self._backends, {}))
+                report(ipc.Health(self._backends, {}, id=request.id))
 
     async def receive(self):
         report = await self._reports.get()
@@ -88,7 +94,7 @@ class Worker:
         index, started = self._frames, time.monotonic() - sum(STAGES.values())
         for source in self._sources if self._serving else ():
             frame = source, index, index * FRAME_SECONDS, time.time(), (1280, 720), 0, started
-            self._reports.put_nowait(ipc.Processed(*frame, STAGES, 1, None, None))
+            self._reports.put_nowait(ipc.Processed(*frame, STAGES, 1, None, None, self._serving))
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ import fnmatch
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from agent.errors import ModelError
@@ -27,8 +27,13 @@ METADATA = (
 WEIGHTS = ("*.bin", "*.data", "*_data")  # kept apart from the network
 
 
-def find_candidates(path: Path, backend: str = "auto", name: str | None = None) -> list[Candidate]:
-    """Every way to run the model at `path`, best first. Reads each model file, for its digest."""
+def find_candidates(
+    path: Path,
+    backend: str = "auto",
+    name: str | None = None,
+    digest: Callable[[Path], str] | None = None,
+) -> list[Candidate]:
+    """Every way to run the model at `path`, best first. With no `digest`, it hashes each file."""
     if is_server(path):
         return [_on_server(path, backend, name)]
     files = list_files(path)
@@ -47,7 +52,7 @@ def find_candidates(path: Path, backend: str = "auto", name: str | None = None) 
     ]
     if not pairs:
         raise ModelError(_why_no_model(path, files, backend))
-    digests = {file: _digest(file) for file in {file for file, _ in pairs}}
+    digests = {file: _digest(file, digest or sha256) for file in {file for file, _ in pairs}}
     return [Candidate(file, runner, root, name, digests[file]) for file, runner in pairs]
 
 
@@ -107,7 +112,11 @@ def sha256(file: Path) -> str:
 
 def contents_digest(files: Mapping[str, Path]) -> str:
     """Of some files' names and bytes."""
-    return text_digest(json.dumps({name: sha256(files[name]) for name in sorted(files)}))
+    return combined_digest({name: sha256(file) for name, file in files.items()})
+
+
+def combined_digest(digests: Mapping[str, str]) -> str:
+    return text_digest(json.dumps(digests, sort_keys=True))
 
 
 def check_content(file: Path) -> None:
@@ -142,8 +151,8 @@ def _is_model(file: Path) -> bool:
     return named_so and all(part.is_file() for part in model_parts(file))
 
 
-def _digest(file: Path) -> str:
-    digests = [sha256(part) for part in model_parts(file)]
+def _digest(file: Path, digest: Callable[[Path], str]) -> str:
+    digests = [digest(part) for part in model_parts(file)]
     return digests[0] if len(digests) == 1 else text_digest("".join(digests))
 
 

@@ -23,14 +23,14 @@ def can_pull(name: str) -> bool:
 
 def find(name: str, state_dir: Path) -> Path | None:
     """The path of a `model` setting. None for a name that has yet to be pulled."""
-    return next(_shelf(name, state_dir).glob("[!.]*"), None) if can_pull(name) else Path(name)
+    return next(_folder_for(name, state_dir).glob("[!.]*"), None) if can_pull(name) else Path(name)
 
 
 async def obtain(name: str, state_dir: Path) -> Path:
-    return find(name, state_dir) or await pull(name, _shelf(name, state_dir))
+    return find(name, state_dir) or await pull(name, _folder_for(name, state_dir))
 
 
-def _shelf(name: str, state_dir: Path) -> Path:
+def _folder_for(name: str, state_dir: Path) -> Path:
     return state_dir / "pulled" / quote(name, safe="")
 
 

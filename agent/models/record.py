@@ -53,7 +53,13 @@ class Suspect(_Part):
 class Record(_Part):
     format: Literal[1] = 1
     serials: dict[str, int] = {}  # the highest, by key id
+    spent: list[int] = []  # earlier ones, as a serial from the future is dropped from `serials`
     active: Stored | None = None
     previous: Stored | None = None
     job: Job | None = None
     suspect: Suspect | None = None
+
+    @property
+    def bundle(self) -> str | None:
+        """The SHA-256 of the deployed bundle that the device starts with."""
+        return self.active.key if self.active and self.active.deployed else None

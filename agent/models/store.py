@@ -8,9 +8,11 @@ from pathlib import Path
 
 from agent.errors import ModelError
 from agent.models import bundle
-from agent.models.discovery import contents_digest
-from agent.models.record import Record, Stored
+from agent.models.discovery import combined_digest, contents_digest, sha256
+from agent.models.record import Record
 from agent.system import disk
+
+Digests = dict[str, str]  # the SHA-256 of each file of a model, by its name
 
 
 class Store:
@@ -21,13 +23,15 @@ class Store:
         self._models = state_dir / "models"
         self._incoming = state_dir / "incoming"
 
-    def read(self) -> Record:
+    def read(self, last_try: bool = False) -> Record:
         """A record that cannot be understood is set aside, with a ModelError."""
         try:
             return Record.model_validate(json.loads(self.record_file.read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
             return Record()
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, OSError) as error:
+            if isinstance(error, OSError) and not last_try:  # the next read may well succeed
+                raise
             aside = self.record_file.with_suffix(".damaged")
             self.record_file.replace(aside)
             raise ModelError(
@@ -41,22 +45,26 @@ class Store:
     def folder(self, key: str) -> Path:
         return self._models / key
 
-    def is_whole(self, model: Stored) -> bool:
-        return self._holds(model.key, model.contents)
+    def digests(self, key: str) -> Digests:
+        """None at all if a file cannot be read."""
+        with contextlib.suppress(ModelError, OSError):
+            return _digests(self.folder(key))
+        return {}
 
-    def copy(self, files: Mapping[str, Path]) -> str:
-        """Take in local files, by their names in the copy. Returns the key."""
-        key = contents_digest(files)
-        if self._holds(key, key):
-            return key
+    def copy(self, files: Mapping[str, Path]) -> Digests:
+        """Take in local files, by their names in the copy. Their combined digest is its key."""
+        if any(self._models.glob("*")):  # the card is spared a copy that it already holds
+            key = contents_digest(files)
+            if combined_digest(digests := self.digests(key)) == key:
+                return digests
         with self._drafting() as draft:
             disk.check_space(draft, sum(f.stat().st_size for f in files.values()), "a copy")
             for name, file in files.items():
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, draft / name)
-            key = self._digest(draft)  # the files may have changed meanwhile
-            self._shelve(draft, key)
-        return key
+            digests = _digests(draft)  # the files may have changed meanwhile
+            self._move_in(draft, combined_digest(digests))
+        return digests
 
     def download_file(self, key: str, size: int) -> Path:
         """Where to fetch a bundle to. Any other unfinished download makes way."""
@@ -72,23 +80,17 @@ class Store:
             if file != keep:
                 disk.remove(file)
 
-    def unpack(self, archive: Path, key: str) -> str:
-        """Returns the digest of its contents."""
+    def unpack(self, archive: Path, key: str) -> Digests:
         with self._drafting() as draft:
             bundle.unpack(archive, draft)
-            contents = self._digest(draft)
-            self._shelve(draft, key)
-        return contents
+            digests = _digests(draft)
+            self._move_in(draft, key)
+        return digests
 
-    def prune(self, keep: Collection[Path]) -> None:
+    def prune(self, keep: Collection[str]) -> None:
         for folder in self._models.glob("*"):
-            if folder not in keep:
+            if folder.name not in keep:
                 disk.remove(folder)
-
-    def _holds(self, key: str, contents: str) -> bool:
-        with contextlib.suppress(ModelError, OSError):
-            return self._digest(self.folder(key)) == contents
-        return False
 
     @contextlib.contextmanager
     def _drafting(self) -> Iterator[Path]:
@@ -101,11 +103,11 @@ class Store:
         finally:
             shutil.rmtree(draft, ignore_errors=True)
 
-    def _shelve(self, draft: Path, key: str) -> None:
+    def _move_in(self, draft: Path, key: str) -> None:
         disk.remove(self.folder(key))  # only ever a damaged or an unused one
         disk.move_into_place(draft, self.folder(key))
 
-    @staticmethod
-    def _digest(folder: Path) -> str:
-        files = filter(Path.is_file, folder.rglob("*"))
-        return contents_digest({file.relative_to(folder).as_posix(): file for file in files})
+
+def _digests(folder: Path) -> Digests:
+    files = filter(Path.is_file, folder.rglob("*"))
+    return {file.relative_to(folder).as_posix(): sha256(file) for file in files}

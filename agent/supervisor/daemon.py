@@ -13,12 +13,13 @@ from agent.supervisor.monitoring.telemetry import Telemetry
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
 from agent.supervisor.publishing.outbox_sender import OutboxSender
-from agent.supervisor.serving.driver import Serving
+from agent.supervisor.serving.driver import ServingDriver
 from agent.supervisor.serving.installed import InstalledModels
-from agent.supervisor.serving.lineup import Lineup
-from agent.supervisor.serving.trial import Trials
-from agent.supervisor.updates.local_files import LocalModel
+from agent.supervisor.serving.machine import ServingMachine
+from agent.supervisor.updates.install import Installer
+from agent.supervisor.updates.local_files import LocalFiles
 from agent.supervisor.updates.receiver import OrderReceiver
+from agent.supervisor.updates.verify import OrderVerifier
 from agent.supervisor.worker.watchdog import StartWorker, WorkerWatchdog
 from agent.tasks import first_of
 
@@ -33,29 +34,26 @@ class Daemon:
         watchdog = self.watchdog = WorkerWatchdog(settings, start_worker)
         DuplicateIdWatch(connection, status)
 
-        lineup = Lineup()
-        serving = Serving(settings, watchdog, lineup, status)
-        trials = Trials(watchdog, lineup, serving, status)
-        releases = self._releases = InstalledModels(settings, lineup, status)
-        local = LocalModel(settings, releases, trials, lineup, status)
-        receiver = self._receiver = OrderReceiver(
-            settings, connection, status, releases, trials, local
-        )
+        installed = InstalledModels(settings)
+        local = LocalFiles(settings, installed)
+        prepare = Installer(settings, connection, installed, local).prepare
+        verifier = OrderVerifier(settings)
+        machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
+        serving = ServingDriver(settings, machine, watchdog, installed, prepare, status)
+        OrderReceiver(connection, serving)
 
         results = DetectionPublisher(settings.sources, connection, status)
         sender = OutboxSender(settings, connection, status)
         events = self._events = Events(settings, connection, status, sender)
-        watchdog.listeners += [results, events, serving]
+        watchdog.listeners += [results, events]
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
 
         self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [
             watchdog.run,
             partial(connection.run, status.offline()),
-            status.follow_link,
+            status.follow_connection,
             serving.run,
-            releases.keep_saved,
-            local.run,
-            receiver.run,
+            partial(local.watch, serving),
             sender.run,
             events.publish_counts,
             telemetry.run,
@@ -77,7 +75,5 @@ class Daemon:
         """Until cancelled."""
         if not self.settings.sources:
             self.status.report("sources", "no_sources", "no source is set; add one to `sources`")
-        await self._releases.load()
-        self._receiver.recall()
         await self._events.open()
         await first_of(*(job() for job in self._jobs))

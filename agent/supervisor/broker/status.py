@@ -107,7 +107,7 @@ class Status:
         self._connection.retain(self._topic, status, again)
         self.changed.fire()
 
-    async def follow_link(self) -> None:
+    async def follow_connection(self) -> None:
         connection = self._connection
         while await connection.changed.until(lambda: connection.failure):
             self.report("broker", "broker_down", failure := connection.failure or "")

@@ -12,7 +12,7 @@ from agent.config.settings import Settings
 from agent.logs import log
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.home_assistant import entities
-from agent.supervisor.serving.driver import Serving
+from agent.supervisor.serving.driver import ServingDriver
 
 FEW_LABELS = 12  # of a model with more, a label gets its sensor when it is first seen
 LOOK_SECONDS = 1
@@ -21,7 +21,9 @@ LOOK_SECONDS = 1
 class HomeAssistant:
     """The broker's copy of the last announcement is our memory of which entities exist."""
 
-    def __init__(self, settings: Settings, connection: BrokerConnection, serving: Serving) -> None:
+    def __init__(
+        self, settings: Settings, connection: BrokerConnection, serving: ServingDriver
+    ) -> None:
         self._connection, self._serving = connection, serving
         self._sources = settings.effective_sources()
         self._off_delay = settings.home_assistant.off_delay
@@ -61,8 +63,8 @@ class HomeAssistant:
 
     def _announce(self) -> None:
         seen = sum(map(len, self._on_until.values()))
-        inputs = self._serving.labels, seen, len(self._platforms)
-        if inputs == self._announced_for or self._serving.current is None:
+        inputs = self._serving.shown.labels, seen, len(self._platforms)
+        if inputs == self._announced_for or self._serving.shown.model is None:
             return
         self._announced_for, topics = inputs, self._connection.topics
         wanted = entities.of_device(topics)
@@ -79,7 +81,7 @@ class HomeAssistant:
 
     def _labels(self, source: str) -> list[str]:
         settings = self._sources[source]
-        labels = settings.detect.classes or self._serving.labels
+        labels = settings.detect.classes or list(self._serving.shown.labels)
         if settings.detect.classes or len(labels) <= FEW_LABELS:
             return labels
         expected = {"person", *settings.labels(), *self._on_until[source]}

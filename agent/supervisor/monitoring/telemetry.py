@@ -15,7 +15,7 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring import sensors
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.outbox_sender import OutboxSender
-from agent.supervisor.serving.driver import Serving
+from agent.supervisor.serving.driver import ServingDriver
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 from agent.system import memory
 from backends import host
@@ -41,7 +41,7 @@ class Telemetry:
         connection: BrokerConnection,
         status: Status,
         watchdog: WorkerWatchdog,
-        serving: Serving,
+        serving: ServingDriver,
         results: DetectionPublisher,
         sender: OutboxSender,
     ) -> None:
@@ -122,13 +122,15 @@ class Telemetry:
             "pss_bytes": sum(usage.pss for usage in usages),
             "supervisor_pss_bytes": usages[0].pss,
             "available_bytes": psutil.virtual_memory().available,
-            "buffer_bytes": self._serving.buffer_bytes if self._serving.current else 0,
+            "buffer_bytes": self._serving.shown.buffer_bytes,
             "budget_bytes": self._watchdog.budget,
         }
         now, pss, life = time.monotonic(), report["pss_bytes"], self._watchdog.restarts
         if self._trend and self._trend[-1][2] != life:
             self._trend.clear()
-        if self._serving.current and (not self._trend or now - self._trend[-1][0] >= TREND_STEP):
+        if self._serving.shown.model and (
+            not self._trend or now - self._trend[-1][0] >= TREND_STEP
+        ):
             self._trend.append((now, pss, life))
         if self._trend and (span := now - self._trend[0][0]) >= TREND_STEP / 6:
             report["trend_bytes_per_hour"] = round((pss - self._trend[0][1]) * 3600 / span)

@@ -38,7 +38,7 @@ class DetectionPublisher:
         elif isinstance(report, ipc.SourceChanged):
             self._status.set_source(report.source, report.state)
 
-    def worker_lost(self, reason: str) -> None:
+    def worker_lost(self, lost: Exception) -> None:
         for name, source in self._status.sources.items():
             if source.state == "up":
                 self._status.set_source(name, ipc.SourceState("down"))

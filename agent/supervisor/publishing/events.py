@@ -53,7 +53,7 @@ class Events:
                 self._raise(observed.source, event, observed.at, observed.snapshot)
             self._see(observed)
 
-    def worker_lost(self, reason: str) -> None:
+    def worker_lost(self, lost: Exception) -> None:
         self._close(list(self.totals.visits.values()))
         for source in self._sources:
             self._see(_nothing(source))

@@ -1,170 +1,160 @@
-"""Keeping the lineup's best candidate loaded in the worker, and blaming the right one."""
+"""Carrying out the serving machine's actions, and telling it what happens. It decides nothing."""
 
 import asyncio
+import math
 import time
-from collections import deque
-from typing import cast
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
 
-from agent import ipc, messages
+from agent import ipc
 from agent.config.settings import Settings
 from agent.logs import log
 from agent.supervisor.broker.status import Status
-from agent.supervisor.serving import engine_build
-from agent.supervisor.serving.lineup import Lineup, Release
+from agent.supervisor.serving import actions, engine_build, events
+from agent.supervisor.serving.installed import InstalledModels
+from agent.supervisor.serving.machine import ServingMachine
 from agent.supervisor.worker.process import WorkerLostError
 from agent.supervisor.worker.watchdog import WorkerWatchdog
-from agent.tasks import first_of
-from backends.table import BACKENDS
+from agent.tasks import Signal
 
-STRIKES, STRIKE_SECONDS = 3, 600  # a candidate that loses so many workers is set aside
-
-Choice = tuple[Release, ipc.Candidate]
+Tell = Callable[[events.Event], None]
+Preparer = Callable[[actions.Prepare, Tell], Coroutine[Any, Any, events.Event]]
 
 
-class Serving:
+class ServingDriver:
     def __init__(
-        self, settings: Settings, watchdog: WorkerWatchdog, lineup: Lineup, status: Status
+        self,
+        settings: Settings,
+        machine: ServingMachine,
+        watchdog: WorkerWatchdog,
+        installed: InstalledModels,
+        prepare: Preparer,
+        status: Status,
     ) -> None:
-        self.current: Choice | None = None
-        self.labels: list[str] = []
-        self.buffer_bytes = 0
-        self.made_room = False  # the last load had to close the model before it
-        self._settings = settings
-        self._watchdog = watchdog
-        self._lineup = lineup
-        self._status = status
-        self._loading: Choice | None = None
-        self._untried = False  # a CPU model that has handled a frame is not blamed for crashes
-        self._to_build: deque[Choice] = deque()
-        self._strikes: deque[float] = deque(maxlen=STRIKES)
-
-    @property
-    def candidate(self) -> ipc.Candidate | None:
-        return self.current[1] if self.current else None
+        self.shown = actions.Show()
+        self.changed = Signal()
+        self.on_show: list[Callable[[], None]] = []
+        self._settings, self._machine, self._watchdog = settings, machine, watchdog
+        self._installed, self._prepare, self._status = installed, prepare, status
+        self._tasks: dict[asyncio.Future[events.Event], actions.Action] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._failure: BaseException | None = None
+        self._stopped = False
+        watchdog.listeners.append(self)
+        watchdog.on_start.append(lambda: self.tell(events.WorkerStarted()))
 
     async def run(self) -> None:
-        await first_of(self._follow_lineup(), self._run_builds())
+        try:
+            self.tell(events.Tick())
+            await self.changed.until(lambda: self._failure)
+            raise RuntimeError("serving failed") from self._failure
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            self.tell(events.Stopping())
+            self._stopped = True
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def tell(self, event: events.Event) -> None:
+        if self._stopped:
+            return
+        if isinstance(event, events.RecordRead) and event.damage:
+            self._status.report_for_a_while("record", "state_damaged", event.damage)
+        try:
+            for action in self._machine.handle(event, time.monotonic()):
+                self._carry_out(action)
+        except Exception as error:  # most callers are callbacks, which would swallow it
+            self._fail(error)
 
     def report(self, report: ipc.Report) -> None:
-        match report:
-            case ipc.Alive() if self._loading is None:  # a new worker, or a retry that is now due
-                self._lineup.changed.fire()
-            case ipc.Processed():
-                self._untried = False
-            case ipc.Health(backends):
-                self._status.set_backends(backends)
-            case ipc.Unloaded():
-                self.made_room = True
-                self._set_current(None)
-            case ipc.Loaded() if self._loading:
-                self._on_loaded(self._loading, report)
-            case ipc.Refused() if self._loading:
-                self._on_refused(self._loading, report)
+        if isinstance(report, ipc.Health):
+            self._status.set_backends(report.backends)
+        elif not isinstance(report, ipc.Alive | ipc.Observed):
+            self.tell(report)
 
-    def worker_lost(self, reason: str) -> None:
-        trial = self._lineup.trial
-        if self._loading:
-            self._lineup.mark(*self._loading, "crashed", _while_loading(self._loading, reason))
-        elif self.current and trial and self.current[1] in trial.release.candidates:
-            self._lineup.mark(*self.current, "crashed", reason)
-        elif self.current and (BACKENDS[self.current[1].backend].accelerator or self._untried):
-            self._strikes.append(now := time.monotonic())
-            if len(self._strikes) == STRIKES and now - self._strikes[0] < STRIKE_SECONDS:
-                cause = f"{self.current[1].backend} keeps failing: {reason}"
-                self._lineup.mark(*self.current, "crashed", cause)
-        self._status.report("worker", "worker_restarted", reason)
-        self._set_loading(None)
-        self._set_current(None)
+    def worker_lost(self, lost: WorkerLostError) -> None:
+        self.tell(events.WorkerLost(str(lost), lost.model))
 
-    async def _follow_lineup(self) -> None:
-        while await self._lineup.changed.until(self._next):
-            choice = cast(Choice, self._next())
-            self.made_room &= self.current is None
-            self._set_loading(choice)
-            self._watchdog.send(self._request(choice))
+    def _carry_out(self, action: actions.Action) -> None:
+        installed = self._installed
+        match action:
+            case actions.Load():
+                self._watchdog.send(self._request(action))
+            case ipc.Exercise():
+                self._watchdog.send(action)
+            case actions.RestartWorker(reason):
+                self._watchdog.replace(reason)
+            case actions.Build(candidate):
+                self._start(action, engine_build.build(self._request(actions.Load(0, candidate))))
+            case actions.ReadRecord(last_try):
+                self._start(action, installed.submit(installed.read, last_try))
+            case actions.Save(record):
+                self._start(action, installed.submit(installed.save, record))
+            case actions.Prune(keep):
+                self._start(action, installed.submit(installed.prune, keep))
+            case actions.Cancel():
+                self._cancel(action.id)
+            case actions.WakeAt():
+                self._wake_at(action.time)
+            case actions.Show():
+                self._show(action)
+            case _:
+                self._start(action, self._prepare(action, self.tell))
 
-    def _next(self) -> Choice | None:
-        self._explain()
-        if self._watchdog.worker is None or self._loading:
-            return None
-        best = self._lineup.best(blind=self.current is None)
-        return best if best and best[1] != self.candidate else None
-
-    def _request(self, choice: Choice) -> ipc.Load:
-        release, candidate = choice
-        on_trial = self._lineup.trial and self._lineup.trial.release is release
+    def _request(self, load: actions.Load) -> ipc.Load:
         return ipc.Load(
-            candidate,
+            load.candidate,
             self._watchdog.room(),
             pinned=self._settings.backend != "auto",
-            settings=self._settings.backend_options.get(candidate.backend) or {},
+            settings=self._settings.backend_options.get(load.candidate.backend) or {},
             cache_dir=self._settings.cache_dir,
-            known_answers=release.known_answers if on_trial else None,
-            update=bool(on_trial),
-            compare=bool(on_trial),
+            known_answers=load.known_answers,
+            update=load.update,
+            compare=load.compare,
+            id=load.id,
         )
 
-    def _on_loaded(self, choice: Choice, loaded: ipc.Loaded) -> None:
-        release, candidate = choice
-        model: messages.Model = {
-            "name": release.name or loaded.model.name,
-            "version": release.version or loaded.model.version,
-            "task": loaded.model.task,
-            "backend": loaded.model.backend,
-        }
-        log.info("serving", **model)
-        self._untried = True
-        self.labels, self.buffer_bytes = list(loaded.labels), loaded.buffer_bytes
-        self._set_loading(None)
-        self._lineup.absolve(candidate)
-        self._set_current(choice, model)
-        self._status.clear("worker")
+    def _start(self, action: actions.Action, work: Awaitable[events.Event]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks[task] = action
+        task.add_done_callback(self._on_done)
 
-    def _on_refused(self, choice: Choice, refused: ipc.Refused) -> None:
-        self._set_loading(None)
-        if refused.kind == "needs_restart":
-            self._set_current(None)  # so that nothing is blamed
-            self.made_room = True
-            raise WorkerLostError(refused.reason)
-        if refused.kind == "not_built":
-            self._to_build.append(choice)
-            self._lineup.mark(*choice, "building", refused.reason)
+    def _on_done(self, task: "asyncio.Future[events.Event]") -> None:
+        del self._tasks[task]
+        if task.cancelled():
+            return
+        if error := task.exception():
+            self._fail(error)
         else:
-            self._lineup.mark(*choice, refused.kind, refused.reason)
+            self.tell(task.result())
 
-    async def _run_builds(self) -> None:
-        while await self._lineup.changed.until(lambda: self._to_build):
-            choice = self._to_build.popleft()
-            if failure := await engine_build.build(self._request(choice)):
-                self._lineup.mark(*choice, "failed", f"{choice[1].backend}: {failure}")
-            else:
-                self._lineup.absolve(choice[1])
-            await asyncio.sleep(1)  # or a build that leaves nothing behind would spin
+    def _fail(self, error: BaseException) -> None:
+        self._failure = error
+        self.changed.fire()
 
-    def _set_loading(self, choice: Choice | None) -> None:
-        self._loading, self._watchdog.loading = choice, choice is not None
+    def _cancel(self, number: int) -> None:
+        for task, action in self._tasks.items():
+            if isinstance(action, actions.Prepare) and action.id == number:
+                task.cancel()
 
-    def _set_current(self, choice: Choice | None, model: messages.Model | None = None) -> None:
-        self.current = choice
-        self._explain()
-        self._status.set_model(model)
-        self._lineup.changed.fire()
+    def _wake_at(self, when: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if when < math.inf:
+            wait = max(when - time.monotonic(), 0)
+            self._timer = asyncio.get_running_loop().call_later(wait, self.tell, events.Tick())
 
-    def _explain(self) -> None:
-        if failure := self._lineup.shortfall(self.candidate):
-            code = "fallback" if self.current else "no_model"
-            code = "building" if failure.kind == "building" else code
-            self._status.report("model", code, failure.reason)
-            if not self._lineup.has_hope():
-                self._status.clear("worker")
-        elif self._lineup.releases == [] and not self.current and not self._lineup.trial:
-            self._status.report("model", "no_model", "no model is set; set `model`, or deploy one")
-        else:
-            self._status.clear("model")
-
-
-def _while_loading(choice: Choice, reason: str) -> str:
-    candidate = choice[1]
-    if str(candidate.file) in reason:
-        return reason
-    return f"{reason} while loading {candidate.file} on {candidate.backend}"
+    def _show(self, shown: actions.Show) -> None:
+        before, self.shown = self.shown, shown
+        if shown.model and shown.model != before.model:
+            log.info("serving", **shown.model)
+        # In this order, the status never passes through `online` on its way to a problem.
+        for subject, (code, message) in shown.problems.items():
+            self._status.report(subject, code, message)
+        if shown.model != before.model:
+            self._status.set_model(shown.model)
+        for subject in before.problems.keys() - shown.problems.keys():
+            self._status.clear(subject)
+        for listener in self.on_show:
+            listener()
+        self.changed.fire()

@@ -5,12 +5,17 @@ import pickle
 import subprocess
 
 from agent import compat, ipc
+from agent.supervisor.serving import events
 from agent.system import child_process
 
 MAX_SECONDS = 7200
 
 
-async def build(request: ipc.Load) -> str | None:
+async def build(request: ipc.Load) -> events.Built:
+    return events.Built(request.candidate, await _run(request))
+
+
+async def _run(request: ipc.Load) -> str | None:
     """Return why it failed, or None."""
     try:
         process = await asyncio.create_subprocess_exec(

@@ -1,154 +1,247 @@
-"""Which model should be serving: the first candidate that is not marked failed."""
+"""Keeping the best candidate loaded in the worker, and blaming the right one when it fails."""
 
-import contextlib
 import math
-import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Literal
+from dataclasses import dataclass
 
-from agent.ipc import Candidate
-from agent.tasks import Signal
+from agent import ipc
+from agent.models.record import Stored
+from agent.supervisor.serving import actions, events
+from agent.supervisor.serving.failures import Failure, Histories, Kind, explain
+from agent.supervisor.serving.release import Choice, Release
+from agent.supervisor.serving.trial import Terms, Trial
+from backends.table import BACKENDS
 
-RETRY_WHEN_BLIND = 10  # seconds, with nothing serving
-FIRST_RETRY, LAST_RETRY = 30, 1800  # seconds, doubling, while something else serves
-FORGIVEN_AFTER = 2 * LAST_RETRY
-
-Kind = Literal["absent", "building", "failed", "crashed"]
-
-
-@dataclass(frozen=True)
-class Release:
-    """One model, with every way to run it, best first."""
-
-    candidates: Sequence[Candidate]
-    folder: Path
-    shown_as: str  # stands for `folder` in messages, as the store's paths mean nothing to users
-    name: str | None = None  # these two win over the model's own
-    version: str | None = None
-    known_answers: Path | None = None
-    error: str | None = None  # why it has no candidates
-
-
-@dataclass(frozen=True)
-class Failure:
-    kind: Kind
-    reason: str
-    count: int = 1
-    at: float = field(default_factory=time.monotonic)
-
-    def retry_at(self, blind: bool) -> float:
-        if self.kind == "building":
-            return math.inf
-        if blind:
-            return self.at + RETRY_WHEN_BLIND
-        return self.at + min(FIRST_RETRY << min(self.count - 1, 10), LAST_RETRY)
+MADE_ROOM = "both models did not fit, so the old one was unloaded first"
 
 
 @dataclass
-class Trial:
-    """A release that goes first until it is kept or fails. It gets no second chances."""
+class Instance:
+    """A candidate in the worker."""
 
+    id: int
     release: Release
-    backend_in_use: str | None
-    failure: Failure | None = None
+    candidate: ipc.Candidate
+    loaded: ipc.Loaded | None = None
+    has_inferred: bool = False
+    exercising: bool = False
 
 
 class Lineup:
-    def __init__(self) -> None:
-        self.releases: Sequence[Release] | None = None  # the current one, then the previous
+    """The candidates of the trial and then of each release. The first that may be tried serves."""
+
+    def __init__(self, ids: Iterator[int]) -> None:
+        self.releases: Sequence[Release] = []
         self.trial: Trial | None = None
-        self.changed = Signal()
-        self._failures: dict[Candidate, Failure] = {}
-        self._last_failures: dict[Candidate, Failure] = {}  # also of those that loaded since
+        self.serving: Instance | None = None
+        self.loading: Instance | None = None
+        self.lost: str | None = None  # why the last worker went, until a model serves again
+        self.last_worked: Stored | None = None  # of the releases that were not on trial
+        self._ids = ids
+        self._histories = Histories()
+        self._worker_up = False
+        self._restart: str | None = None
+        self._building: ipc.Candidate | None = None
 
-    def set_releases(self, releases: Sequence[Release]) -> None:
-        self.releases = releases
-        listed = {candidate for _, candidate in self._ranked()}
-        self._failures = {c: failure for c, failure in self._failures.items() if c in listed}
-        self._last_failures = {c: last for c, last in self._last_failures.items() if c in listed}
-        self.changed.fire()
+    def serves(self, release: Release) -> bool:
+        return self.serving is not None and self.serving.candidate in release.candidates
 
-    @contextlib.contextmanager
-    def trying(self, release: Release, backend_in_use: str | None) -> Iterator[Trial]:
-        self.trial = Trial(release, backend_in_use)
+    def is_usable(self, release: Release) -> bool:
+        """Whether any of its candidates is not known to fail."""
+        return any(self._histories[each].failure is None for each in release.candidates)
+
+    @property
+    def is_back(self) -> bool:
+        """Whether a release that is not on trial serves."""
+        return any(map(self.serves, self.releases))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a release that is not on trial serves, or none can."""
+        return self.is_back or not any(map(self.is_usable, self.releases))
+
+    def begin_trial(self, release: Release, terms: Terms, now: float) -> Trial:
+        backend = self.serving.candidate.backend if self.serving else None
+        trial = self.trial = Trial(release, terms, backend)
+        self.forgive(release)
         if release.error:
-            self.trial.failure = Failure("failed", release.error)
+            trial.fail(release.error)
+        elif self.serves(release):
+            trial.begin_probation(now)
+        return trial
+
+    def forgive(self, release: Release) -> None:
         for candidate in release.candidates:
-            self._failures.pop(candidate, None)
-        self.changed.fire()
-        try:
-            yield self.trial
-        finally:
-            self.trial = None
-            self.set_releases(self.releases or [])
+            self._histories.pop(candidate, None)
 
-    def best(self, blind: bool) -> tuple[Release, Candidate] | None:
-        """`blind` says that nothing is serving, when failures are retried sooner."""
-        now = time.monotonic()
-        for release, candidate in self._ranked():
-            if self._retry_at(release, candidate, blind) <= now:
-                return release, candidate
-        return None
+    def hear(self, event: events.WorkerEvent, now: float) -> None:
+        serving, loading = self.serving, self.loading
+        match event:
+            case ipc.Processed() if serving and event.model == serving.id and event.stages:
+                self._on_inference(serving, event.started, sum(event.stages.values()))
+            case ipc.Exercised(started, finished) if serving and event.id == serving.id:
+                serving.exercising = False
+                self._on_inference(serving, started, finished - started)
+            case ipc.Loaded() if loading and event.id == loading.id:
+                self._on_loaded(loading, event, now)
+            case ipc.Refused() if loading and event.id == loading.id:
+                self._on_refused(loading, event, now)
+            case ipc.Unloaded():
+                self._on_unloaded()
+            case events.WorkerStarted():
+                self._worker_up = True
+            case events.WorkerLost():
+                self._on_lost(event, now)
+            case events.Built():
+                self._on_built(event, now)
 
-    def has_hope(self) -> bool:
-        """Whether any candidate is not known to fail."""
-        return any(candidate not in self._failures for _, candidate in self._ranked())
+    def act(self, now: float) -> Iterator[actions.WorkerAction]:
+        if self.serving and self.serving.has_inferred and self.is_back:
+            self.last_worked = self.serving.release.stored
+        ranked = self._ranked()
+        self._histories.keep_only([candidate for _, candidate in ranked])
+        if self._restart:
+            yield actions.RestartWorker(self._restart)
+            self._restart = None
+        for _, candidate in ranked:
+            failure = self._histories[candidate].failure
+            if failure and failure.kind == "building" and self._building is None:
+                self._building = candidate
+                yield actions.Build(candidate)
+        due = [choice for choice, at in self._better_choices() if at <= now]
+        if due:
+            yield self._load(*due[0])
+        elif self.serving and self._exercise_at() <= now:
+            self.serving.exercising = True
+            yield ipc.Exercise(id=self.serving.id)
 
-    def mark(self, release: Release, candidate: Candidate, kind: Kind, reason: str) -> None:
-        before = self._last_failures.get(candidate)
-        again = before and time.monotonic() - before.at < FORGIVEN_AFTER
-        reason = reason.replace(str(release.folder), release.shown_as)
-        failure = Failure(kind, reason, before.count + 1 if before and again else 1)
-        self._failures[candidate] = self._last_failures[candidate] = failure
-        if (trial := self.trial) and candidate in trial.release.candidates and not trial.failure:
-            # Passing on the CPU would hide a broken file for the accelerator.
-            unfit = kind == "failed" and candidate.backend == trial.backend_in_use
-            if unfit or kind == "crashed":
-                trial.failure = failure
-            elif all(c in self._failures for c in release.candidates):
-                verdicts = [self._failures[c] for c in release.candidates]
-                if not any(verdict.kind == "building" for verdict in verdicts):
-                    trial.failure = Failure("failed", _explain(verdicts))
-        self.changed.fire()
+    def wake_at(self) -> float:
+        return min([self._exercise_at(), *(at for _, at in self._better_choices())])
 
-    def absolve(self, candidate: Candidate) -> None:
-        self._failures.pop(candidate, None)
-        self.changed.fire()
-
-    def shortfall(self, serving: Candidate | None) -> Failure | None:
-        """Why something better than this candidate is not serving."""
-        if self.trial and serving in self.trial.release.candidates:
-            releases: Sequence[Release] = [self.trial.release]
-        else:
-            releases = self.releases or []
-        passed: list[Failure] = []
+    def shortfall(self, missing: str | None) -> Failure | None:
+        """Why nothing better serves. `missing` is about a model that would lead, if it existed."""
+        passed = [Failure("failed", missing)] if missing else []
+        releases = self.releases
+        if self.trial and self.serves(self.trial.release):
+            passed, releases = [], [self.trial.release]
         for release in releases:
             passed += [Failure("failed", release.error)] if release.error else []
             for candidate in release.candidates:
-                if candidate == serving or candidate not in self._failures:
-                    return next((failure for failure in passed if failure.kind != "absent"), None)
-                passed.append(self._failures[candidate])
+                if (failure := self._histories[candidate].failure) is None:
+                    return next((each for each in passed if each.kind != "absent"), None)
+                passed.append(failure)
             if release.candidates:
-                passed = [Failure("failed", _explain(passed))]
+                passed = [Failure("failed", explain(passed))]
         return passed[0] if passed else None
 
-    def _ranked(self) -> Iterator[tuple[Release, Candidate]]:
-        on_trial = [self.trial.release] if self.trial and not self.trial.failure else []
-        for release in [*on_trial, *(self.releases or [])]:
-            for candidate in release.candidates:
-                yield release, candidate
+    def _ranked(self) -> list[Choice]:
+        on_trial = [self.trial.release] if self.trial else []
+        return [(r, candidate) for r in [*on_trial, *self.releases] for candidate in r.candidates]
 
-    def _retry_at(self, release: Release, candidate: Candidate, blind: bool) -> float:
-        if (failure := self._failures.get(candidate)) is None:
-            return -math.inf
-        if self.trial and self.trial.release is release:
+    def _trial_of(self, candidate: ipc.Candidate) -> Trial | None:
+        return self.trial if self.trial and candidate in self.trial.release.candidates else None
+
+    def _better_choices(self) -> Iterator[tuple[Choice, float]]:
+        """The candidates above the one that serves, and from when each may be loaded."""
+        if self.loading or not self._worker_up:
+            return
+        blind = not self.is_back and self.is_settled
+        for release, candidate in self._ranked():
+            if self.serving and candidate == self.serving.candidate:
+                return
+            if (failure := self._histories[candidate].failure) is None:
+                yield (release, candidate), -math.inf
+            elif not self._trial_of(candidate):
+                yield (release, candidate), failure.retry_at(blind)
+
+    def _exercise_at(self) -> float:
+        """Once probation is over, a slow camera or a still scene is not waited for."""
+        serving = self.serving
+        trial = self._trial_of(serving.candidate) if serving else None
+        if not serving or serving.exercising or self.loading or not trial or trial.ends is None:
             return math.inf
-        return failure.retry_at(blind and not self.has_hope())
+        return trial.ends
 
+    def _load(self, release: Release, candidate: ipc.Candidate) -> actions.Load:
+        """Known answers are checked at every load: each file and each engine can be wrong alone."""
+        self.loading = Instance(next(self._ids), release, candidate)
+        trial = self._trial_of(candidate)
+        terms = trial.terms if trial and trial.ends is None else Terms(0)
+        return actions.Load(
+            self.loading.id, candidate, release.known_answers, terms.update, terms.compare
+        )
 
-def _explain(failures: Sequence[Failure]) -> str:
-    """The first real failure or, if there was none, what each file would need."""
-    real = [failure.reason for failure in failures if failure.kind != "absent"]
-    return real[0] if real else "; ".join(failure.reason for failure in failures)
+    def _on_inference(self, serving: Instance, started: float, seconds: float) -> None:
+        serving.has_inferred = True
+        if trial := self._trial_of(serving.candidate):
+            trial.count_inference(started, started + seconds)
+
+    def _on_loaded(self, instance: Instance, loaded: ipc.Loaded, now: float) -> None:
+        instance.loaded = loaded
+        self.serving, self.loading, self.lost = instance, None, None
+        history = self._histories[instance.candidate]
+        history.failure, history.built, history.restarted_for = None, False, False
+        if trial := self._trial_of(instance.candidate):
+            if loaded.note:
+                trial.notes[loaded.note] = None
+            trial.begin_probation(now)
+
+    def _on_unloaded(self) -> None:
+        self.serving = None
+        if self.trial and self.trial.ends is None:
+            self.trial.notes[MADE_ROOM] = None
+
+    def _on_refused(self, instance: Instance, refused: ipc.Refused, now: float) -> None:
+        self.loading = None
+        choice, history = (
+            (instance.release, instance.candidate),
+            self._histories[instance.candidate],
+        )
+        if refused.kind == "needs_restart" and not history.restarted_for:
+            history.restarted_for, self._restart, self._worker_up = True, refused.reason, False
+            self._on_unloaded()  # and so nothing is blamed
+        elif refused.kind == "not_built" and not history.built:
+            self._fail(choice, "building", refused.reason, now)
+        else:
+            self._fail(
+                choice, "absent" if refused.kind == "absent" else "failed", refused.reason, now
+            )
+
+    def _on_built(self, built: events.Built, now: float) -> None:
+        self._building = None
+        choice = next((choice for choice in self._ranked() if choice[1] == built.candidate), None)
+        if choice and built.failure:
+            self._fail(choice, "failed", f"{built.candidate.backend}: {built.failure}", now)
+        elif choice:
+            history = self._histories[built.candidate]
+            history.failure, history.built = None, True
+
+    def _on_lost(self, lost: events.WorkerLost, now: float) -> None:
+        serving, loading, reason = self.serving, self.loading, lost.reason
+        self.serving, self.loading, self._worker_up, self.lost = None, None, False, reason
+        if loading and not (serving and lost.model == serving.id):
+            file, backend = loading.candidate.file, loading.candidate.backend
+            doing = "" if str(file) in reason else f" while loading {file} on {backend}"
+            self._fail((loading.release, loading.candidate), "crashed", reason + doing, now)
+        elif serving:
+            choice, backend = (serving.release, serving.candidate), serving.candidate.backend
+            # A CPU model that has handled a frame is not what makes workers crash.
+            suspect = BACKENDS[backend].accelerator or not serving.has_inferred
+            if self._trial_of(serving.candidate):
+                self._fail(choice, "crashed", reason, now)
+            elif suspect and self._histories[serving.candidate].strike(now):
+                self._fail(choice, "crashed", f"{backend} keeps failing: {reason}", now)
+
+    def _fail(self, choice: Choice, kind: Kind, reason: str, now: float) -> None:
+        release, candidate = choice
+        reason = reason.replace(str(release.folder), release.shown_as)
+        self._histories[candidate].fail(kind, reason, now)
+        if (trial := self._trial_of(candidate)) is None:
+            return
+        failures = [self._histories[each].failure for each in trial.release.candidates]
+        final = [failure for failure in failures if failure and failure.kind != "building"]
+        # Passing on the CPU would hide a broken file for the accelerator.
+        if kind == "crashed" or (kind == "failed" and candidate.backend == trial.backend_in_use):
+            trial.fail(reason, crashed=kind == "crashed")
+        elif len(final) == len(failures):
+            trial.fail(explain(final))

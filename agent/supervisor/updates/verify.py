@@ -1,12 +1,18 @@
-"""Step one of an update: which orders on `model/desired` are to be obeyed."""
+"""Which orders on `model/desired` are to be obeyed."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from datetime import datetime, timezone
+from typing import Any
 
 from agent.config.settings import Settings
 from agent.errors import AgentError, SettingsError
+from agent.models.record import Record
 from agent.signing.minisign import PublicKey
 from agent.signing.orders import Order, OrderError, verify
+from agent.supervisor.broker import clock
+
+DAY = 86_400_000  # in the milliseconds of a serial
+MAX_SPENT = 64
 
 
 class OrderVerifier:
@@ -25,16 +31,38 @@ class OrderVerifier:
             raise OrderError(reason, order.serial)
         return order, key
 
-    def check_fresh(self, order: Order, serials: Mapping[str, int]) -> None:
-        # Only trusted keys count, so dropping a stolen key also drops any serial that it forged.
-        highest = max(serials.get(key.id, -1) for key in self._keys)
-        if order.serial <= highest:
-            raise OrderError(
-                f"the order is replayed, or its signer's clock is behind: serial {order.serial} "
-                f"is not above {highest}",
-                order.serial,
-            )
+    def spend(self, order: Order, key: str, record: Record) -> dict[str, Any]:
+        now = datetime.now(timezone.utc)
+        known_time = int(now.timestamp() * 1000) if clock.is_synced() else None
+        changes = spend_serial(order.serial, key, [k.id for k in self._keys], record, known_time)
         # A clock that is not set yet lags, and so lets everything through.
-        if order.expires and order.expires < datetime.now(timezone.utc):
+        if order.expires and order.expires < now:
             reason = f"the order expired at {order.expires.isoformat(timespec='seconds')}"
             raise OrderError(f"{reason}; deploy again", order.serial)
+        return changes
+
+
+def spend_serial(
+    serial: int, key: str, trusted: Sequence[str], record: Record, now: int | None
+) -> dict[str, Any]:
+    """The record's `serials` and `spent` with this one added. `now` is None if no clock is set."""
+    serials = dict(record.serials)
+    if now is not None:
+        if serial > now + DAY:
+            days = (serial - now) / DAY
+            reason = f"the order is dated {days:.1f} days ahead; set the signer's clock"
+            raise OrderError(reason, serial)
+        # One from the future would lock the device out. What it hid is taken to be a day old.
+        serials = {k: now - DAY if held > now + DAY else held for k, held in serials.items()}
+    # Only trusted keys count, so dropping a stolen key also drops any serial that it forged.
+    highest = max(serials.get(each, -1) for each in trusted)
+    if serial <= highest:
+        raise OrderError(
+            "the order is replayed, or its signer's clock is behind: "
+            f"serial {serial} is not above {highest}",
+            serial,
+        )
+    spent = {*record.spent, *record.serials.values()}
+    if serial in spent:
+        raise OrderError(f"the order is replayed: serial {serial} was used before", serial)
+    return {"serials": serials | {key: serial}, "spent": sorted(spent)[-MAX_SPENT:]}

@@ -1,11 +1,12 @@
 """Keeping a worker alive. A crash, a hang and creeping memory all have one remedy: a new one."""
 
 import asyncio
+import dataclasses
+import itertools
 import os
 import time
-from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, TypeVar
 
 import psutil
 
@@ -20,22 +21,23 @@ STEADY_SECONDS = 30  # a worker that lasted this long resets the back-off
 MEMORY_CHECK_SECONDS = 2
 
 StartWorker = Callable[[], Awaitable[Worker]]
-AnswerT = TypeVar("AnswerT", ipc.Exercised, ipc.Health, ipc.Snapshot)
+AnswerT = TypeVar("AnswerT", ipc.Health, ipc.Snapshot)
 
 
 class Listener(Protocol):
     def report(self, report: ipc.Report) -> None: ...
 
-    def worker_lost(self, reason: str) -> None: ...
+    def worker_lost(self, lost: WorkerLostError) -> None: ...
 
 
 class WorkerWatchdog:
     def __init__(self, settings: Settings, start_worker: StartWorker) -> None:
         self.worker: Worker | None = None
         self.listeners: list[Listener] = []
+        self.on_start: list[Callable[[], None]] = []
+        self.ids = itertools.count(1)  # for requests
         self.restarts = 0
         self.attended = time.monotonic()  # when the worker was last looked after
-        self.loading = False  # two models may then be in memory, and the worker minds the budget
         budget_mb = settings.memory.budget_mb
         self.budget = budget_mb * memory.MB if budget_mb else _memory_limit() * 9 // 10
         self._settings = settings
@@ -44,18 +46,20 @@ class WorkerWatchdog:
         self._next_track_id = 1
         self._promise = ipc.Alive(0, "")
         self._silent_seconds = 0
-        self._asked: defaultdict[type, deque[asyncio.Future[object]]] = defaultdict(deque)
+        self._asked: dict[int, asyncio.Future[object]] = {}
+        self._loads: set[int] = set()  # two models may then be in memory; the worker minds that
+        self._replace: asyncio.Future[str] | None = None
 
     async def run(self) -> None:
         waits = backoff(0.4, 8)
         while True:
             started = self.attended = time.monotonic()
             try:
-                await self._run_worker()
+                worker = await self._start_worker()
             except WorkerLostError as lost:
-                self.restarts += 1
-                for listener in self.listeners:
-                    listener.worker_lost(str(lost))
+                self._announce(lost)
+            else:
+                await self._run_worker(worker)
             if time.monotonic() - started > STEADY_SECONDS:
                 waits = backoff(0.4, 8)
             await asyncio.sleep(next(waits))
@@ -63,58 +67,80 @@ class WorkerWatchdog:
     def send(self, request: ipc.Request) -> None:
         if self.worker:
             self.worker.send(request)
+            if isinstance(request, ipc.Load):
+                self._loads.add(request.id)
+
+    def replace(self, reason: str) -> None:
+        if self._replace and not self._replace.done():
+            self._replace.set_result(reason)
 
     async def ask(
-        self, request: ipc.Request, kind: type[AnswerT], seconds: float
+        self, request: ipc.ReadHealth | ipc.TakeSnapshot, kind: type[AnswerT], seconds: float
     ) -> AnswerT | None:
         """None if there is no worker, or no answer in time."""
         if self.worker is None:
             return None
-        answer = asyncio.get_running_loop().create_future()
-        self._asked[kind].append(answer)
-        self.worker.send(request)
+        number, answer = next(self.ids), asyncio.get_running_loop().create_future()
+        self._asked[number] = answer
+        self.worker.send(dataclasses.replace(request, id=number))
         await asyncio.wait([answer], timeout=seconds)
-        return cast(AnswerT, answer.result()) if answer.done() else None
+        self._asked.pop(number, None)
+        return answer.result() if answer.done() and isinstance(answer.result(), kind) else None
 
     def room(self) -> int:
         """What the worker may take up, in bytes."""
         return self.budget - memory.usage(os.getpid()).pss
 
-    async def _run_worker(self) -> None:
+    async def _run_worker(self, worker: Worker) -> None:
         limits = self._settings.worker
         self._promise, self._silent_seconds = ipc.Alive(limits.load_timeout, "starting"), 0
-        worker = self.worker = await self._start_worker()
+        self.worker, self._replace = worker, asyncio.get_running_loop().create_future()
         sources, next_id = self._settings.effective_sources(), self._next_track_id
         worker.send(
             ipc.Setup(
                 sources, dict(self._resume), next_id, limits.hang_timeout, limits.load_timeout
             )
         )
-        politely = True
+        for listener in self.on_start:
+            listener()
+        lost = None
         try:
-            await first_of(self._read(worker), self._watch_silence(), self._watch_memory(worker))
-        except WorkerLostError:
-            politely = False
-            raise
+            await first_of(
+                self._read(worker),
+                self._watch_silence(),
+                self._watch_memory(worker),
+                _raise_when(self._replace),
+            )
+        except WorkerLostError as error:
+            lost = error
         finally:
             self.worker = None
+            self._loads.clear()
             while self._asked:
-                for answer in self._asked.popitem()[1]:
-                    answer.set_result(None)
-            await worker.stop(politely)
+                self._asked.popitem()[1].set_result(None)
+            if lost:  # at once, as a process that is stuck in a driver is slow to die
+                self._announce(lost)
+            await worker.stop(politely=lost is None)
+
+    def _announce(self, lost: WorkerLostError) -> None:
+        self.restarts += 1
+        for listener in self.listeners:
+            listener.worker_lost(lost)
 
     async def _read(self, worker: Worker) -> None:
         while True:
             match report := await worker.receive():
                 case ipc.Alive():
                     self._promise, self._silent_seconds = report, 0
-                case ipc.Failed(reason):
-                    raise WorkerLostError(reason)
+                case ipc.Failed(reason, model):
+                    raise WorkerLostError(reason, model)
                 case ipc.Processed():
                     self._resume[report.source] = (report.index, report.time)
                     self._next_track_id = max(self._next_track_id, report.next_track_id)
-                case _ if waiting := self._asked.get(type(report)):
-                    waiting.popleft().set_result(report)
+                case ipc.Numbered(id=number):
+                    self._loads.discard(number)
+                    if answer := self._asked.pop(number, None):
+                        answer.set_result(report)
             for listener in self.listeners:
                 listener.report(report)
 
@@ -124,18 +150,23 @@ class WorkerWatchdog:
             await asyncio.sleep(1)
             self._silent_seconds += 1
             self.attended = time.monotonic()
-        raise WorkerLostError(f"{self._promise.doing} hung for {self._silent_seconds} s")
+        reason = f"{self._promise.doing} hung for {self._silent_seconds} s"
+        raise WorkerLostError(reason, self._promise.model)
 
     async def _watch_memory(self, worker: Worker) -> None:
         while True:
             await asyncio.sleep(MEMORY_CHECK_SECONDS)
-            if worker.pid is None or self.loading:
+            if worker.pid is None or self._loads:
                 continue
             if memory.resident(worker.pid) + memory.resident(os.getpid()) <= self.budget:
                 continue
             if (excess := memory.usage(worker.pid).pss - self.room()) > 0:
                 used, budget = (self.budget + excess) // memory.MB, self.budget // memory.MB
                 raise WorkerLostError(f"memory grew to {used} MB, over the budget of {budget} MB")
+
+
+async def _raise_when(reason: Awaitable[str]) -> None:
+    raise WorkerLostError(await reason)
 
 
 def _memory_limit() -> int:

@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import ssl
+import time
 from itertools import pairwise
 from pathlib import Path
 
@@ -118,7 +119,8 @@ def test_keys_can_be_rotated_and_a_dropped_one_takes_its_serial_along(operator):
     daemon.start(
         "--trust-key", daemon.folder / "k.pub", "--trust-key", daemon.folder / "stolen.pub"
     )
-    assert operator.install(content, key=stolen, serial=2**52)["state"] == "active"
+    ahead = time.time_ns() // 1_000_000 + 3_600_000
+    assert operator.install(content, key=stolen, serial=ahead)["state"] == "active"
     ours = operator.write(action="reset")
     assert "replayed" in operator.refusal(orders.sign(ours, operator.key))["refused"]["reason"]
     daemon.restart()

@@ -1,0 +1,109 @@
+"""What the serving machine is told. The worker's own reports, from `ipc`, are events too."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agent import ipc
+from agent.models.record import Record
+from agent.supervisor.serving.release import Release
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The first event, and the answer to `WakeAt`."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """The last event before a clean stop or a reload."""
+
+
+@dataclass(frozen=True)
+class OrderOffered:
+    payload: bytes  # not verified yet
+
+
+@dataclass(frozen=True)
+class LocalFilesSeen:
+    """The files that the settings name were looked at for the first time, changed or settled."""
+
+    source: str
+    fingerprint: str
+    settled: bool
+
+
+@dataclass(frozen=True)
+class LocalFilesMissing:
+    """The model that the settings name could not be pulled."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class WorkerStarted:
+    pass
+
+
+@dataclass(frozen=True)
+class WorkerLost:
+    reason: str
+    model: int | None = None  # the one that the worker named, if it had the time
+
+
+@dataclass(frozen=True)
+class Built:
+    candidate: ipc.Candidate
+    failure: str | None
+
+
+@dataclass(frozen=True)
+class RecordRead:
+    record: Record
+    releases: Sequence[Release]
+    damage: str | None = None  # why the record is a new one
+
+
+@dataclass(frozen=True)
+class ReadFailed:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Saved:
+    record: Record
+
+
+@dataclass(frozen=True)
+class SaveFailed:
+    record: Record
+    reason: str
+
+
+@dataclass(frozen=True)
+class Pruned:
+    pass
+
+
+@dataclass(frozen=True)
+class Downloading:
+    id: int
+    progress: float | None  # None once the whole bundle is there
+
+
+@dataclass(frozen=True)
+class Prepared:
+    id: int
+    release: Release
+
+
+@dataclass(frozen=True)
+class PrepareFailed:
+    id: int
+    reason: str
+
+
+WorkerEvent = WorkerStarted | WorkerLost | Built | ipc.Report
+DiskEvent = RecordRead | ReadFailed | Saved | SaveFailed | Pruned
+PrepareEvent = Downloading | Prepared | PrepareFailed
+LocalEvent = LocalFilesSeen | LocalFilesMissing
+Event = Tick | Stopping | OrderOffered | LocalEvent | WorkerEvent | DiskEvent | PrepareEvent

@@ -1,0 +1,66 @@
+"""What has gone wrong with each candidate, and when to try it again."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from agent.ipc import Candidate
+
+RETRY_WHEN_BLIND = 10  # seconds, with nothing serving
+FIRST_RETRY, LAST_RETRY = 30, 1800  # seconds, doubling, while something else serves
+FORGIVEN_AFTER = 2 * LAST_RETRY
+STRIKES, STRIKE_SECONDS = 3, 600  # a candidate that loses so many workers is set aside
+
+Kind = Literal["absent", "building", "failed", "crashed"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    reason: str
+    at: float = 0
+    count: int = 1
+
+    def retry_at(self, blind: bool) -> float:
+        if self.kind == "building":
+            return math.inf
+        if blind:
+            return self.at + RETRY_WHEN_BLIND
+        return self.at + min(FIRST_RETRY << min(self.count - 1, 10), LAST_RETRY)
+
+
+@dataclass
+class History:
+    failure: Failure | None = None  # why it is set aside now
+    last_failure: Failure | None = None  # also if it has loaded since
+    strikes: Sequence[float] = ()
+    built: bool = False  # its engine was built since it last failed
+    restarted_for: bool = False  # it has had a new worker to make room
+
+    def fail(self, kind: Kind, reason: str, now: float) -> Failure:
+        before = self.last_failure
+        count = before.count + 1 if before and now - before.at < FORGIVEN_AFTER else 1
+        self.failure = self.last_failure = Failure(kind, reason, now, count)
+        self.built = False
+        return self.failure
+
+    def strike(self, now: float) -> bool:
+        """Count a lost worker. True if that makes too many."""
+        self.strikes = [at for at in self.strikes if now - at < STRIKE_SECONDS] + [now]
+        return len(self.strikes) >= STRIKES
+
+
+class Histories(dict[Candidate, History]):
+    def __missing__(self, candidate: Candidate) -> History:
+        return self.setdefault(candidate, History())
+
+    def keep_only(self, candidates: Collection[Candidate]) -> None:
+        for candidate in self.keys() - candidates:
+            del self[candidate]
+
+
+def explain(failures: Sequence[Failure]) -> str:
+    """The first real failure or, if there was none, what each file would need."""
+    real = [failure.reason for failure in failures if failure.kind != "absent"]
+    return real[0] if real else "; ".join(failure.reason for failure in failures)

@@ -1,0 +1,21 @@
+"""A model that the device holds, with every way to run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agent.ipc import Candidate
+from agent.models.record import Stored
+
+
+@dataclass(frozen=True)
+class Release:
+    stored: Stored
+    candidates: Sequence[Candidate]  # best first
+    folder: Path
+    shown_as: str  # stands for `folder` in messages, as the store's paths mean nothing to users
+    known_answers: Path | None = None
+    error: str | None = None  # why it has no candidates
+
+
+Choice = tuple[Release, Candidate]
