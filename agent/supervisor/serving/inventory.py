@@ -83,7 +83,7 @@ class Inventory:
                 self._retry_at = now + RETRY if record == self.record else now
 
     def act(self, now: float, in_use: Collection[str] | None) -> Iterator[actions.Action]:
-        """`in_use` has the keys of other models to keep, or is None while one is being stored."""
+        """`in_use` has the keys of other models to keep, or is None while models come and go."""
         if self.wake_at() <= now:
             self._busy = True
             last_try = self._failed_reads * RETRY >= GIVE_UP_READING

@@ -84,7 +84,7 @@ class ServingMachine:
 
     def _in_use(self) -> set[str] | None:
         local, lineup = self._local.change, self._lineup
-        if self._orders.change or (local and local.preparing):
+        if self._orders.change or (local and local.preparing) or not lineup.is_settled:
             return None
         releases = [self._local.unproven, local.release if local else None]
         releases += [each.release for each in (lineup.serving, lineup.loading) if each]
