@@ -68,7 +68,7 @@ class Model:
         self, candidate: Candidate, options: Options, guard: Guard = contextlib.nullcontext
     ) -> None:
         """Load and warm up. `guard` surrounds each run, so that a caller can notice a hang."""
-        self.file = candidate.file
+        self.candidate, self.file = candidate, candidate.file
         self.lanes: Sequence[Lane] = ()
         self._session: Session | None = None
         check_content(self.file)

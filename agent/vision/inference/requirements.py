@@ -1,6 +1,6 @@
 """What the sources' settings ask of a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from agent.config.fields import unknown
 from agent.config.sources import Source
@@ -9,6 +9,7 @@ from agent.vision.inference.loading import DEFAULT_CONF
 from agent.vision.inference.model import Model
 from agent.vision.sources.open import is_images
 from agent.vision.tracking.scene import score_floor
+from decoders.objects import TASKS
 from decoders.results import Thresholds
 
 
@@ -26,6 +27,31 @@ def loosest_thresholds(sources: Iterable[Source]) -> tuple[float, float]:
         confs.append(score_floor(source, conf, is_tracked(source)))
         ious.append(source.detect.iou)
     return min(confs, default=DEFAULT_CONF), max(ious, default=Thresholds().iou)
+
+
+def conf_in_force(source: Source, model: Model, label: str = "") -> float:
+    """The score from which a result is reported."""
+    choices = source.detect.class_conf.get(label), source.detect.conf, model.conf, DEFAULT_CONF
+    return next(conf for conf in choices if conf is not None)
+
+
+def labels_of_use(source: Source) -> set[str] | None:
+    """The labels that a source is there to find. None means all."""
+    if source.detect.classes:
+        return set(source.detect.classes)
+    rules = [*source.zones.values(), *source.lines.values()]
+    if rules and all(rule.classes for rule in rules):
+        return {label for rule in rules for label in rule.classes or ()}
+    return None
+
+
+def check_task(model: Model, sources: Mapping[str, Source]) -> None:
+    for name, source in sources.items():
+        if (source.zones or source.lines) and model.info.task not in TASKS:
+            raise ModelError(
+                f"{model.info.name} has the task `{model.info.task}`, which gives no boxes for the "
+                f"zones and lines of {name}; use a detector, or remove them from the settings"
+            )
 
 
 def check_labels(model: Model, sources: Iterable[Source]) -> None:

@@ -6,9 +6,8 @@ import threading
 from collections.abc import Iterator
 
 from agent.config.sources import Source
-from agent.vision.inference.loading import DEFAULT_CONF
 from agent.vision.inference.model import Model
-from agent.vision.inference.requirements import is_tracked
+from agent.vision.inference.requirements import conf_in_force, is_tracked
 from agent.vision.pipeline.motion_gate import MotionGate
 from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Thresholds
@@ -73,8 +72,7 @@ class SourceContext:
 
     def use(self, model: Model) -> None:
         detect = self.source.detect
-        conf = next(c for c in (detect.conf, model.conf, DEFAULT_CONF) if c is not None)
-        self.analyser.use(model.labels, conf)
+        self.analyser.use(model.labels, conf_in_force(self.source, model))
         wanted = None
         if detect.classes:
             wanted = frozenset(i for i, label in enumerate(model.labels) if label in detect.classes)

@@ -97,11 +97,12 @@ class Pipeline:
         model, self.model = self.model, None
         return model
 
-    def exercise(self) -> None:
+    def exercise(self) -> Result | None:
         """Infer once on the warm-up picture, between two frames."""
-        if self.model:
-            with self._lanes[0][1], self._guard():
-                self.model.lanes[0].infer(self.model.warm_up_picture, Thresholds())
+        if self.model is None:
+            return None
+        with self._lanes[0][1], self._guard():
+            return self.model.lanes[0].infer(self.model.warm_up_picture, Thresholds())
 
     def close(self) -> None:
         self._sources.close()

@@ -51,9 +51,14 @@ class Worker:
         self._setup = setup
         self._heartbeat = Heartbeat(send, setup.hang_timeout)
         track_ids = TrackIds(setup.next_track_id)
-        self._reporter = Reporter(setup.sources, track_ids, send)
+        recent = None
+        if setup.keep_frames:
+            from agent.vision.evaluation.recent_frames import RecentFrames
+
+            recent = RecentFrames(setup.sources)
+        self._reporter = Reporter(setup.sources, track_ids, send, recent)
         self._pipeline = Pipeline(setup.sources, self._reporter, track_ids, resume=setup.resume)
-        self._swapper = ModelSwapper(setup, self._pipeline, self._heartbeat, send)
+        self._swapper = ModelSwapper(setup, self._pipeline, self._heartbeat, send, recent)
         # Models are touched by one thread at a time, while the main one stays free to listen.
         self._model_thread = ThreadPoolExecutor(1, "models")
         self._backends: list[str] | None = None

@@ -5,18 +5,22 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from agent import ipc
 from agent.errors import ModelError
 from agent.logs import log
 from agent.system import memory
 from agent.vision.inference import loading
-from agent.vision.inference.model import Model
-from agent.vision.inference.requirements import check_labels, loosest_thresholds
+from agent.vision.inference.model import Guard, Model
+from agent.vision.inference.requirements import check_labels, check_task, loosest_thresholds
 from agent.vision.pipeline.runner import Pipeline
 from agent.vision.worker.heartbeat import Heartbeat
 from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
 from backends.table import BACKENDS
+
+if TYPE_CHECKING:
+    from agent.vision.evaluation.recent_frames import RecentFrames
 
 SLOWEST_FRAME = 20  # times the warm-up run, before a slow model counts as hung
 
@@ -28,11 +32,13 @@ class ModelSwapper:
         pipeline: Pipeline,
         heartbeat: Heartbeat,
         send: Callable[[ipc.Report], None],
+        recent: "RecentFrames | None",
     ) -> None:
         self._setup = setup
         self._pipeline = pipeline
         self._heartbeat = heartbeat
         self._send = send
+        self._recent = recent
         self._used_backends: set[str] = set()  # whose chips may hold what only a restart frees
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
@@ -40,7 +46,7 @@ class ModelSwapper:
         name = f"{request.candidate.file} on {request.candidate.backend}"
         with self._heartbeat.within(self._setup.load_timeout, f"loading {name}", request.id):
             try:
-                self._switch(self._check(request), request.id)
+                self._switch(request, *self._check(request))
                 return
             except loading.AbsentError as error:
                 refusal = ipc.Refused("absent", str(error))
@@ -64,7 +70,8 @@ class ModelSwapper:
             model.close()
             _release_memory()
 
-    def _check(self, request: ipc.Load) -> Model:
+    def _check(self, request: ipc.Load) -> tuple[Model, str | None]:
+        """The loaded candidate and, if it was to be compared and was not, the reason."""
         file, backend = request.candidate.file, request.candidate.backend
         limit = self._setup.load_timeout  # a large model on a small CPU may take most of that
         if BACKENDS[backend].accelerator:
@@ -77,13 +84,18 @@ class ModelSwapper:
             cache_dir=request.cache_dir,
         )
         load = partial(loading.load, request.candidate, options, request.pinned, guard)
+        if request.compare and self._recent:  # now, as it may have to make room
+            self._recent.check_serving(self._pipeline.exercise())
         model = self._load_within(request, load)
         try:
+            if request.update:
+                check_task(model, self._setup.sources)
             check_labels(model, self._setup.sources.values())
             if request.known_answers:
                 from agent.vision.evaluation import known_answers
 
                 known_answers.verify(model, request.known_answers, guard)
+            note = self._compare(model, guard) if request.compare else None
             if _used() > request.room:
                 self.unload()
             if (excess := _used() - request.room) > 0:
@@ -91,7 +103,12 @@ class ModelSwapper:
         except BaseException:
             model.close()
             raise
-        return model
+        return model, note
+
+    def _compare(self, model: Model, guard: Guard) -> str | None:
+        if self._recent is None:
+            return "not compared: this device keeps no frames"
+        return self._recent.compare(model, guard)
 
     def _load_within(self, request: ipc.Load, load: Callable[[], Model]) -> Model:
         """Load beside the serving model if both are likely to fit, else in its place."""
@@ -113,10 +130,12 @@ class ModelSwapper:
         self._last_cost = _used() - before
         return model
 
-    def _switch(self, model: Model, number: int) -> None:
+    def _switch(self, request: ipc.Load, model: Model, note: str | None) -> None:
         old = self._pipeline.pause()
-        model.number = number
-        self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes, id=number))
+        model.number = number = request.id
+        if self._recent:
+            self._recent.switch(request.candidate, passed=request.compare and not note)
+        self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes, note, id=number))
         limit = max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
         if BACKENDS[model.info.backend].accelerator:
             limit = self._setup.hang_timeout

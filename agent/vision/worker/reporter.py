@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from agent import ipc
 from agent.config.sources import Source
@@ -15,6 +16,9 @@ from agent.vision.pipeline.result_json import count_labels, render
 from agent.vision.pipeline.runner import Outcome
 from backends.contract import BackendError
 from decoders.results import Detections, Result
+
+if TYPE_CHECKING:
+    from agent.vision.evaluation.recent_frames import RecentFrames
 
 
 @dataclass
@@ -29,11 +33,16 @@ class _LastReport:
 
 class Reporter:
     def __init__(
-        self, sources: Mapping[str, Source], track_ids: TrackIds, send: Callable[[ipc.Report], None]
+        self,
+        sources: Mapping[str, Source],
+        track_ids: TrackIds,
+        send: Callable[[ipc.Report], None],
+        recent: "RecentFrames | None",
     ) -> None:
         self._last = {name: _LastReport(source) for name, source in sources.items()}
         self._track_ids = track_ids
         self._send = send
+        self._recent = recent
 
     def watch(self, sources: Sequence[str], seconds: float) -> None:
         for last in map(self._last.__getitem__, sources):
@@ -74,6 +83,8 @@ class Reporter:
                 outcome.model.number,
             )
         )
+        if self._recent:
+            self._recent.add(outcome)
 
     def state(self, source: str, state: ipc.SourceState) -> None:
         if state.state == "down":
