@@ -75,7 +75,7 @@ class Setup:
     next_track_id: int
     hang_timeout: float
     load_timeout: float
-    keep_frames: bool = True  # for `Load.compare`; off where no update will be compared
+    keep_frames: bool = True  # which `Load.compare` needs
 
 
 @dataclass(frozen=True)

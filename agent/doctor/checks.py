@@ -46,9 +46,9 @@ def source(name: str, settings: Source) -> Iterator[Finding]:
     from agent.vision.sources.manager import SourceManager
 
     states: list[SourceState] = []
-    feeds = SourceManager({name: settings}, lambda _, state: states.append(state), retry=False)
-    with closing(feeds):
-        frame = feeds.take()
+    manager = SourceManager({name: settings}, lambda _, state: states.append(state), retry=False)
+    with closing(manager):
+        frame = manager.take()
     if problems := [state.message for state in states if state.problem]:
         cause, _, fix = problems[-1].partition("; ")
         yield Finding(name, False, cause, fix or f"check `sources.{name}` and the camera")

@@ -98,7 +98,12 @@ class WorkerWatchdog:
         sources, next_id = self._settings.effective_sources(), self._next_track_id
         worker.send(
             ipc.Setup(
-                sources, dict(self._resume), next_id, limits.hang_timeout, limits.load_timeout
+                sources,
+                dict(self._resume),
+                next_id,
+                limits.hang_timeout,
+                limits.load_timeout,
+                keep_frames=self._settings.updates.compare,
             )
         )
         for listener in self.on_start:

@@ -49,7 +49,7 @@ def check_task(model: Model, sources: Mapping[str, Source]) -> None:
     for name, source in sources.items():
         if (source.zones or source.lines) and model.info.task not in TASKS:
             raise ModelError(
-                f"{model.info.name} has the task `{model.info.task}`, which gives no boxes for the "
+                f"{model.file} has the task `{model.info.task}`, which gives no boxes for the "
                 f"zones and lines of {name}; use a detector, or remove them from the settings"
             )
 
