@@ -33,7 +33,10 @@ class OrderVerifier:
 
     def spend(self, order: Order, key: str, record: Record) -> dict[str, Any]:
         now = datetime.now(timezone.utc)
-        known_time = int(now.timestamp() * 1000) if clock.is_synced() else None
+        milliseconds = int(now.timestamp() * 1000)
+        # A clock that agrees with the signer's is set, even if no time service has said so.
+        is_set = clock.is_synced() or abs(order.serial - milliseconds) <= DAY
+        known_time = milliseconds if is_set else None
         changes = spend_serial(order.serial, key, [k.id for k in self._keys], record, known_time)
         # A clock that is not set yet lags, and so lets everything through.
         if order.expires and order.expires < now:

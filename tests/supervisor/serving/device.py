@@ -58,7 +58,8 @@ class Worker:
 
 
 class Device:
-    def __init__(self, local="cpu"):
+    def __init__(self, local="cpu", camera=True):
+        self.camera = camera
         self.now, self.serials = 0.0, itertools.count(1)
         self.kinds, self.names = {}, {}  # by key
         self.record, self.stored, self.damaged, self.engines = Record(), set(), set(), set()
@@ -131,7 +132,8 @@ class Device:
             self._lose_worker("inference hung", serving.id)
 
     def frame(self):
-        if self.worker and self.worker.alive and (load := self.worker.serving):
+        if self.camera and self.serving:
+            load = self.worker.serving
             self._infer(load)
             timing = self.now - 0.01, {"infer": 0.01}
             self.tell(ipc.Processed("cam", 0, 0, 0, (1, 1), 0, *timing, 1, None, None, load.id))
@@ -313,6 +315,7 @@ class Device:
                 self.worker.serving, self.worker.since, self.worker.used = request, self.now, True
                 info = ipc.ModelInfo(candidate.name, "1", "detect", candidate.backend)
                 self.tell(ipc.Loaded(info, ["person"], 0, id=number))
+                self.frame()
 
     def _refusal(self, load):
         candidate, behaviour = load.candidate, load.candidate.file.name
@@ -346,7 +349,11 @@ class Device:
         if load := self.worker.serving:
             self.losses[load.candidate.digest] += 1
         self.worker = self.last_worked = None
+        before = str(self.problems)
         self.tell(events.WorkerLost(reason, model))
+        set_aside = "keeps failing" in str(self.problems) and "keeps failing" not in before
+        if set_aside and load and load.candidate.digest in self.held:
+            assert self.losses[load.candidate.digest] >= 3, "a model got another one's strikes"
 
     # The promises.
 
@@ -371,9 +378,6 @@ class Device:
         return job.serial + job.finished if job else 0
 
     def _check_shown(self, shown):
-        for _, message in shown.problems.values():
-            if "keeps failing" in message:
-                assert max(self.losses.values()) >= 3, "a model got another one's strikes"
         state = shown.state
         if not state or state["state"] not in VERDICTS:
             return

@@ -3,17 +3,18 @@
 Most of them are checked in `device.py`, at the moment when the machine acts.
 """
 
+import sys
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from tests.supervisor.serving.device import KINDS, PROBATION, Device
 
-kinds = st.sampled_from(list(KINDS))
+kinds = st.just("chip") | st.sampled_from(list(KINDS))  # a chip's model has the most to go wrong
+mishaps = st.sampled_from(["crash", "reload", "cut_power", "hang", "finish_build"])
 # After each rule: some single steps, which leave work half done, or all of them and some time.
-progress = st.one_of(
-    st.sampled_from([PROBATION + 1.0, 1.0, 100.0]), st.just(1.0), st.integers(0, 8)
-)
+progress = st.sampled_from([PROBATION + 1.0, 1.0, 100.0]) | st.integers(0, 8)
 
 
 class Life(RuleBasedStateMachine):
@@ -24,9 +25,11 @@ class Life(RuleBasedStateMachine):
             for _ in range(progress):
                 self.device.step()
 
-    @initialize(kind=kinds, deployed=st.lists(kinds, max_size=2), then=progress)
-    def switch_on(self, kind, deployed, then):
-        self.device = Device(kind)
+    @initialize(
+        local=kinds, deployed=st.lists(kinds, max_size=2), dark=st.booleans(), then=progress
+    )
+    def switch_on(self, local, deployed, dark, then):
+        self.device = Device(local, camera=not dark)
         for each in deployed:
             self.device.run(1)
             self.device.deploy(each)
@@ -59,11 +62,12 @@ class Life(RuleBasedStateMachine):
             self.device.reload()
         self.go_on(then)
 
-    @rule(
-        what=st.sampled_from(["reload", "cut_power", "crash", "hang", "finish_build"]),
-        times=st.integers(1, 3),
-        then=progress,
-    )
+    @rule(kind=kinds, what=mishaps, times=st.integers(1, 4), first=st.sampled_from([1.0, 40.0]))
+    def deploy_and_suffer(self, kind, what, times, first):
+        self.deploy(kind, first)
+        self.suffer(what, times, 1.0)
+
+    @rule(what=mishaps, times=st.integers(1, 4), then=progress)
     def suffer(self, what, times, then):
         for _ in range(times):
             getattr(self.device, what)()
@@ -111,9 +115,9 @@ class Life(RuleBasedStateMachine):
         assert len(device.stored) <= 4
 
     def teardown(self):
-        if hasattr(self, "device"):
+        if hasattr(self, "device") and sys.exc_info()[0] is None:
             self.come_to_rest()
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=250, stateful_step_count=20)
+TestLife.settings = settings(max_examples=200, stateful_step_count=30)

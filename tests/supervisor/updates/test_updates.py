@@ -1,5 +1,6 @@
 """A signed model replaces the serving one between two frames, and outlives restarts."""
 
+import json
 import random
 import shutil
 import signal
@@ -153,3 +154,14 @@ def test_a_state_directory_of_format_1_opens_whole(daemon):
     daemon.wait("events/cam", lambda event: event["type"] == "zone_exit")
     types = [event["type"] for event in daemon.messages("events/cam")]
     assert types == ["zone_enter", "line_cross", "zone_exit"]
+
+
+def test_a_serial_from_the_future_that_an_old_release_took_locks_nothing(operator):
+    daemon, next_year = operator.daemon, time.time_ns() // 1_000_000 + 365 * 86_400_000
+    daemon.state_dir.mkdir()
+    record = {"format": 1, "serials": {operator.key.public.id: next_year}}
+    (daemon.state_dir / "models.json").write_text(json.dumps(record))
+    daemon.start()
+    assert operator.verdict(operator.send(action="reset"))["state"] == "active"
+    replay = orders.sign(operator.write(action="reset", serial=next_year), operator.key)
+    assert operator.refusal(replay)["refused"]["serial"] == next_year
