@@ -13,5 +13,9 @@ class ModelError(AgentError):
     """A model's files cannot be used."""
 
 
+class BlindModelError(ModelError):
+    """A new model does not find what the serving one was sure of."""
+
+
 class SourceError(AgentError):
     """A camera, stream or file gives no frames. The text holds no password."""

@@ -158,7 +158,7 @@ class Loaded(Numbered):
 @dataclass(frozen=True)
 class Refused(Numbered):
     # absent: no such hardware or runtime. needs_restart: it may load in a new worker.
-    kind: Literal["absent", "failed", "not_built", "needs_restart"]
+    kind: Literal["absent", "failed", "blind", "not_built", "needs_restart"]
     reason: str
 
 

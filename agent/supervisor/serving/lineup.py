@@ -197,7 +197,10 @@ class Lineup:
             (instance.release, instance.candidate),
             self._histories[instance.candidate],
         )
-        if refused.kind == "needs_restart" and not history.restarted_for:
+        if refused.kind == "blind" and (trial := self._trial_of(instance.candidate)):
+            # Its other files get no turn, or a later retry would load this one uncompared.
+            trial.fail(_in_users_terms(refused.reason, instance.release))
+        elif refused.kind == "needs_restart" and not history.restarted_for:
             history.restarted_for, self._restart, self._worker_up = True, refused.reason, False
             self._on_unloaded()  # and so nothing is blamed
         elif refused.kind == "not_built" and not history.built:
@@ -234,7 +237,7 @@ class Lineup:
 
     def _fail(self, choice: Choice, kind: Kind, reason: str, now: float) -> None:
         release, candidate = choice
-        reason = reason.replace(str(release.folder), release.shown_as)
+        reason = _in_users_terms(reason, release)
         self._histories[candidate].fail(kind, reason, now)
         if (trial := self._trial_of(candidate)) is None:
             return
@@ -245,3 +248,7 @@ class Lineup:
             trial.fail(reason, crashed=kind == "crashed")
         elif len(final) == len(failures):
             trial.fail(explain(final))
+
+
+def _in_users_terms(reason: str, release: Release) -> str:
+    return reason.replace(str(release.folder), release.shown_as)

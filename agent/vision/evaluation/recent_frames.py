@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from agent.config.sources import Source
-from agent.errors import ModelError
+from agent.errors import BlindModelError
 from agent.ipc import Candidate
 from agent.vision.evaluation.answers import Answer, as_answer, ask
 from agent.vision.evaluation.comparison import CLEAR, counterpart, describe_miss
@@ -71,7 +71,7 @@ class RecentFrames:
             self._nonsense = True
 
     def compare(self, model: Model, guard: Guard) -> str | None:
-        """Raises ModelError if it misses too much. Returns a note if it was not compared."""
+        """Raises BlindModelError if it misses too much. Returns a note if it was not compared."""
         kept = [(name, f) for name, sampler in self._samplers.items() for f in sampler.frames]
         if self._nonsense:
             return "not compared: the serving model finds objects even in an empty picture"
@@ -96,7 +96,7 @@ class RecentFrames:
         ):
             return "not compared: the little that it missed may be the serving model's mistake"
         misses = [check.miss for check in sure if check.miss]
-        raise ModelError(
+        raise BlindModelError(
             f"{model.file} misses {len(misses)} of {len(sure)} things that the serving model was "
             f"sure of in recent frames: {'; '.join(misses[:MAX_SHOWN])}; check its metadata, "
             "such as `pixel_max` and the labels, or deploy with --no-compare if it is right"

@@ -58,6 +58,6 @@ def check_labels(model: Model, sources: Iterable[Source]) -> None:
     used = {label for source in sources for label in source.labels()}
     if missing := sorted(used - set(model.labels)):
         raise ModelError(
-            f"{model.info.name} lacks a label that the settings use: "
+            f"{model.file} lacks a label that the settings use: "
             + unknown("label", missing[0], model.labels)
         )

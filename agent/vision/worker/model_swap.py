@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from agent import ipc
-from agent.errors import ModelError
+from agent.errors import BlindModelError, ModelError
 from agent.logs import log
 from agent.system import memory
 from agent.vision.inference import loading
@@ -40,6 +40,7 @@ class ModelSwapper:
         self._send = send
         self._recent = recent
         self._used_backends: set[str] = set()  # whose chips may hold what only a restart frees
+        self._too_large: set[ipc.Candidate] = set()  # even alone, so nothing makes way again
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
     def swap(self, request: ipc.Load) -> None:
@@ -53,8 +54,11 @@ class ModelSwapper:
             except NotBuiltError as error:
                 refusal = ipc.Refused("not_built", f"{name}: {error}")
             except NoRoomError as error:
+                self._too_large.add(request.candidate)
                 fresh = request.candidate.backend not in self._used_backends
                 refusal = ipc.Refused("failed" if fresh else "needs_restart", f"{name}: {error}")
+            except BlindModelError as error:
+                refusal = ipc.Refused("blind", str(error))
             except (ModelError, BackendError) as error:
                 refusal = ipc.Refused("failed", str(error))
             except Exception as error:
@@ -78,8 +82,11 @@ class ModelSwapper:
             limit = self._setup.hang_timeout
         doing = f"the first run of {file} on {backend}"
         guard = partial(self._heartbeat.within, limit, doing, request.id)
+        conf, iou = loosest_thresholds(self._setup.sources.values())
         options = Options(
-            *loosest_thresholds(self._setup.sources.values()),
+            # A chip that does NMS itself would hide known answers under a high `conf`.
+            min(conf, loading.DEFAULT_CONF) if request.known_answers else conf,
+            iou,
             settings=request.settings,
             cache_dir=request.cache_dir,
         )
@@ -123,7 +130,7 @@ class ModelSwapper:
         try:
             model = load()
         except NoRoomError:
-            if self._pipeline.model is None:
+            if self._pipeline.model is None or request.candidate in self._too_large:
                 raise
             self.unload()
             model = load()

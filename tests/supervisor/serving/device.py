@@ -30,6 +30,7 @@ KINDS = {
     "chip": [("hailo", "good"), ("onnxruntime", "good")],
     "no chip": [("rknn", "absent"), ("onnxruntime", "good")],
     "wrong on the chip": [("hailo", "wrong"), ("onnxruntime", "good")],
+    "blind on the chip": [("hailo", "blind"), ("onnxruntime", "good")],
     "too large": [("nnie", "too large"), ("onnxruntime", "good")],
     "engine": [("tensorrt", "good"), ("onnxruntime", "good")],
     "wrong engine": [("tensorrt", "wrong"), ("onnxruntime", "good")],
@@ -78,6 +79,7 @@ class Device:
             Updates(probation=PROBATION), Verifier(), self.path, itertools.count(1)
         )
         self.shown, self.wake_at, self.worker, self.last_worked = actions.Show(), 0, None, None
+        self.inferring = None
         self.disk_queue, self.builds, self.cancelled = deque(), deque(), set()
         self.losses, self.restarts, self.watched = Counter(), Counter(), None
         self.tell(events.Tick())
@@ -271,6 +273,8 @@ class Device:
         if self.last_worked and self.works(self.last_worked):
             assert self.last_worked in action.keep, "the model last known to work was deleted"
         self.stored &= set(action.keep)
+        if self.inferring in self.held:  # it has passed, so it is the one to keep from now on
+            self.last_worked = self.inferring
         return events.Pruned()
 
     def _prepare(self, action):
@@ -325,13 +329,16 @@ class Device:
             return "failed"
         if candidate.backend == "tensorrt" and candidate not in self.engines:
             return "not_built"
+        if behaviour == "blind" and load.compare:
+            return "blind"
         if behaviour == "too large":
             return "needs_restart" if self.worker.used else "failed"
         return "failed" if behaviour == "wrong" and load.known_answers else None
 
     def _infer(self, load):
-        if load and load.candidate.digest in self.held:
-            self.last_worked = load.candidate.digest
+        self.inferring = load and load.candidate.digest
+        if self.inferring in self.held:
+            self.last_worked = self.inferring
 
     def _count_time(self):
         """The time for which a model has served, over all its files, is what probation is about."""
@@ -348,7 +355,7 @@ class Device:
         self._end_worker()
         if load := self.worker.serving:
             self.losses[load.candidate.digest] += 1
-        self.worker = self.last_worked = None
+        self.worker = self.last_worked = self.inferring = None
         before = str(self.problems)
         self.tell(events.WorkerLost(reason, model))
         set_aside = "keeps failing" in str(self.problems) and "keeps failing" not in before

@@ -34,6 +34,12 @@ def test_a_file_that_fails_its_known_answers_never_serves(device, kind):
         device.cut_power()
 
 
+def test_a_blind_file_for_the_chip_is_not_hidden_by_the_one_beside_it(device):
+    device.deploy("blind on the chip")
+    device.run(600)
+    assert (verdict(device), device.serving[0]) == ("rejected", device.local)
+
+
 def test_a_record_that_cannot_be_read_is_waited_for(device):
     key, before = install(device), device.record
     device.disk_fault = "read"

@@ -1,5 +1,6 @@
 """An update that goes blind is refused, and one that only differs from the serving model is not."""
 
+import dataclasses
 import itertools
 
 import cv2
@@ -11,7 +12,9 @@ from agent import ipc
 from agent.config.sources import Source
 from agent.models.discovery import find_candidates
 from agent.vision.evaluation.recent_frames import MAX_FRAMES
+from agent.vision.inference import loading
 from agent.vision.worker.main import Worker
+from backends.contract import NoRoomError
 from tests.support.models import COLOURS, colour_detector, colour_picture
 from tests.support.waiting import wait_for
 
@@ -189,3 +192,19 @@ def test_an_update_must_give_boxes_where_there_are_lines(device):
 def test_no_frames_are_kept_unless_asked_for(device):
     board = device([RED] * 2, keep_frames=False).serve()
     assert board.update(**BLIND) == "not compared: this device keeps no frames"
+
+
+def test_a_model_too_large_for_an_unused_chip_unloads_the_cpus_only_once(device, monkeypatch):
+    board, real = device([RED]).serve(), loading.load
+    large = dataclasses.replace(board.model(), backend="nnie")
+
+    def load(candidate, *arguments):
+        if candidate == large:
+            raise NoRoomError("MMZ is full")
+        return real(candidate, *arguments)
+
+    monkeypatch.setattr(loading, "load", load)
+    for _ in range(3):
+        assert board.load(large, pinned=True).kind == "failed"
+        assert isinstance(board.load(board.serving), ipc.Loaded)
+    assert board.reports.count(ipc.Unloaded()) == 1
