@@ -85,6 +85,7 @@ class Status(TypedDict):
 
     state: Literal["online", "degraded", "offline"]
     problems: list[Problem]
+    warnings: NotRequired[list[Problem]]  # these leave `state` as it is
     group: str | None
     version: str
     model: Model | None

@@ -17,7 +17,10 @@ MAX_MESSAGE_LENGTH = 600
 
 
 class Status:
-    """Each part of the daemon reports on its own subject; any problem makes it `degraded`."""
+    """Each part of the daemon reports on its own subject.
+
+    Any problem makes the device `degraded`. A warning leaves its state as it is.
+    """
 
     def __init__(self, settings: Settings, connection: BrokerConnection) -> None:
         self.changed = Signal()
@@ -25,6 +28,7 @@ class Status:
         self.sources = dict.fromkeys(settings.sources, SourceState("down"))
         self._backends: Sequence[str] | None = None
         self._problems: dict[str, messages.Problem] = {}
+        self._warnings: dict[str, list[messages.Problem]] = {}
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         self._connection = connection
         self._topic = connection.topics("status")
@@ -43,9 +47,7 @@ class Status:
         return problems
 
     def report(self, subject: str, code: str, message: str, source: str | None = None) -> None:
-        problem: messages.Problem = {"code": code, "message": message[:MAX_MESSAGE_LENGTH]}
-        if source:
-            problem["source"] = source
+        problem = _entry(code, message, source)
         if self._problems.get(subject) != problem:
             log.warning(message, code=code, **({"source": source} if source else {}))
             self._problems[subject] = problem
@@ -63,6 +65,18 @@ class Status:
 
     def clear(self, subject: str) -> None:
         if self._problems.pop(subject, None):
+            self.publish()
+
+    def warn(
+        self, subject: str, code: str, texts: Sequence[str], source: str | None = None
+    ) -> None:
+        """Replace the subject's warnings with one for each text. No texts clears them."""
+        before = self._warnings.get(subject, [])
+        self._warnings[subject] = warnings = [_entry(code, text, source) for text in texts]
+        for warning in warnings:
+            if warning not in before:
+                log.warning(warning["message"], code=code, **({"source": source} if source else {}))
+        if warnings != before:
             self.publish()
 
     def set_model(self, model: messages.Model | None) -> None:
@@ -86,6 +100,7 @@ class Status:
         return {
             "state": "offline",
             "problems": [],
+            "warnings": [],
             **self._fixed,
             "model": None,
             "sources": sources,
@@ -93,16 +108,18 @@ class Status:
 
     def publish(self, again: bool = False) -> None:
         problems = self.problems
+        warnings = [warning for some in self._warnings.values() for warning in some]
         status: dict[str, Any] = {
             "state": "degraded" if problems else "online",
             "problems": problems,
+            "warnings": warnings,
             **self._fixed,
             "model": self.model,
             "sources": {name: {"state": now.state} for name, now in self.sources.items()},
             **({} if self._backends is None else {"backends": self._backends}),
         }
         while len(messages.encode(status)) > messages.MAX_RETAINED_BYTES - 1000:
-            problems.pop()
+            (warnings or problems).pop()
             status["truncated"] = True
         self._connection.retain(self._topic, status, again)
         self.changed.fire()
@@ -113,3 +130,10 @@ class Status:
             self.report("broker", "broker_down", failure := connection.failure or "")
             await connection.changed.until(lambda: connection.failure != failure)
             self.clear("broker")
+
+
+def _entry(code: str, message: str, source: str | None) -> messages.Problem:
+    entry: messages.Problem = {"code": code, "message": message[:MAX_MESSAGE_LENGTH]}
+    if source:
+        entry["source"] = source
+    return entry
