@@ -7,7 +7,7 @@ import json
 import time
 from itertools import pairwise
 
-from agent.supervisor.publishing.outbox import Outbox, QueuedEvent
+from agent.supervisor.publishing.outbox import Outbox, QueuedMessage
 from benchmarks.rig import Reading, rig
 from tests.support.waiting import wait_for
 
@@ -17,7 +17,9 @@ EVENTS = 100_000
 def main():
     with rig() as (daemon, _):
         outbox = Outbox(daemon.state_dir / "outbox.db", 64_000_000)
-        outbox.add([QueuedEvent("cam", b'{"id":%300d}' % number) for number in range(EVENTS)], b"")
+        outbox.add(
+            [QueuedMessage("events/cam", b'{"id":%300d}' % number) for number in range(EVENTS)], {}
+        )
         outbox.close()
 
         def heard_on(topic):

@@ -11,7 +11,7 @@ from agent import ipc, messages
 from agent.config.settings import Settings
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
-from agent.supervisor.publishing.outbox import QueuedEvent
+from agent.supervisor.publishing.outbox import QueuedMessage
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.publishing.totals import EventTotals, Visit
 from agent.tasks import Signal
@@ -32,9 +32,10 @@ class Events:
         self._model: messages.Model | None = None  # the last that served
         self._stale = set(settings.sources)
         self._changed = Signal()
+        sender.keep("totals", self.totals.saved, self._take_over)
 
     async def open(self) -> None:
-        await self._sender.open(self.totals.saved, self._take_over)
+        await self._sender.open()
 
     async def publish_counts(self) -> None:
         while await self._changed.until(lambda: self._stale):
@@ -94,7 +95,7 @@ class Events:
             fields["snapshot"] = base64.b64encode(snapshot).decode()
         self.totals.enter(source, event, time.monotonic())
         envelope = self._connection.stamp(self._connection.topics("events", source), at)
-        self._sender.post(QueuedEvent(source, messages.encode(envelope, fields)))
+        self._sender.post(QueuedMessage(f"events/{source}", messages.encode(envelope, fields)))
 
     def _counts(self, source: str) -> dict[str, Any]:
         seen, settings = self.seen[source], self._sources[source]

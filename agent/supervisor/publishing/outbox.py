@@ -1,24 +1,31 @@
-"""Events on disk, oldest first: `outbox.db` in the state directory. Every call here blocks."""
+"""Messages on disk, oldest first: `outbox.db` in the state directory. Every call here blocks."""
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from agent.system import disk
 
 BATCH_BYTES = 100_000
-FORMAT = 1
-SCHEMA = f"""
-    BEGIN;
+# Each step makes the next format, and rewrites no row, so that a nearly full disk can take it.
+MIGRATIONS = [
+    """
     CREATE TABLE events (
         number INTEGER PRIMARY KEY AUTOINCREMENT, source TEXT NOT NULL, payload BLOB NOT NULL);
     CREATE TABLE notes (ledger BLOB NOT NULL, dropped INTEGER NOT NULL);
     INSERT INTO notes VALUES (x'', 0);
-    PRAGMA user_version = {FORMAT};
-    COMMIT;
-"""
+    """,
+    """
+    ALTER TABLE events ADD COLUMN kind TEXT NOT NULL DEFAULT 'events';
+    ALTER TABLE events ADD COLUMN checksum INTEGER;
+    CREATE TABLE states (name TEXT NOT NULL, content BLOB NOT NULL, checksum INTEGER);
+    INSERT INTO states SELECT 'totals', ledger, NULL FROM notes;
+    UPDATE notes SET ledger = x'';
+    """,
+]
 
 
 class OutboxError(Exception):
@@ -29,8 +36,8 @@ class DamagedOutboxError(OutboxError):
     """The file was set aside. The next call starts a new one."""
 
 
-class QueuedEvent(NamedTuple):
-    source: str
+class QueuedMessage(NamedTuple):
+    topic: str  # below the device's own, such as `events/door`
     payload: bytes
 
 
@@ -38,6 +45,10 @@ class Backlog(NamedTuple):
     events: int = 0
     bytes: int = 0
     dropped: int = 0  # by the cap, ever
+
+
+def checksum(name: str, content: bytes) -> int:
+    return zlib.crc32(content, zlib.crc32(name.encode()))
 
 
 class Outbox:
@@ -48,16 +59,22 @@ class Outbox:
         self._database: sqlite3.Connection | None = None
         self._sent = 0  # kept here too, as a full disk refuses even to delete
 
-    def totals(self) -> bytes:
+    def states(self) -> dict[str, bytes]:
         with self._transaction() as database:
-            return bytes(database.execute("SELECT ledger FROM notes").fetchone()[0])
+            return dict(database.execute("SELECT name, content FROM states"))
 
-    def add(self, batch: Sequence[QueuedEvent], totals: bytes) -> None:
-        """Events and the totals that count them are saved together. Past the cap, the oldest go."""
+    def add(self, batch: Sequence[QueuedMessage], states: Mapping[str, bytes]) -> None:
+        """Messages and the states that count them are saved as one. Past the cap, the oldest go."""
         with self._transaction() as database:
             database.execute("DELETE FROM events WHERE number <= ?", [self._sent])
-            database.executemany("INSERT INTO events (source, payload) VALUES (?, ?)", batch)
-            database.execute("UPDATE notes SET ledger = ?", [totals])
+            database.executemany(
+                "INSERT INTO events (kind, source, payload, checksum) VALUES (?, ?, ?, ?)",
+                [(*m.topic.partition("/")[::2], m.payload, checksum(*m)) for m in batch],
+            )
+            for name, content in states.items():
+                database.execute("DELETE FROM states WHERE name = ?", [name])
+                row = name, content, checksum(name, content)
+                database.execute("INSERT INTO states VALUES (?, ?, ?)", row)
             while (
                 backlog := self._measure(database)
             ).events > 1 and backlog.bytes > self._max_bytes:
@@ -67,14 +84,15 @@ class Outbox:
                 )
                 database.execute("UPDATE notes SET dropped = dropped + ?", [gone.rowcount])
 
-    def oldest(self, count: int) -> dict[int, QueuedEvent]:
+    def oldest(self, count: int) -> dict[int, QueuedMessage]:
         """Fewer if they are large, so that on a slow link a status never waits long behind them."""
         batch, size = {}, 0
         with self._transaction() as database:
-            query = "SELECT * FROM events WHERE number > ? ORDER BY number LIMIT ?"
-            for number, source, payload in database.execute(query, [self._sent, count]).fetchall():
+            query = """SELECT number, rtrim(kind || '/' || source, '/'), payload FROM events
+                WHERE number > ? ORDER BY number LIMIT ?"""
+            for number, topic, payload in database.execute(query, [self._sent, count]).fetchall():
                 if size < BATCH_BYTES:
-                    batch[number], size = QueuedEvent(source, payload), size + len(payload)
+                    batch[number], size = QueuedMessage(topic, payload), size + len(payload)
         return batch
 
     def remove_up_to(self, number: int) -> None:
@@ -110,10 +128,12 @@ class Outbox:
         database.execute("PRAGMA cache_size = -256")  # kilobytes
         database.execute("PRAGMA wal_autocheckpoint = 100")  # pages
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version == 0:
-            database.executescript(SCHEMA)
-        elif version != FORMAT:
+        if version > len(MIGRATIONS):
             raise sqlite3.DatabaseError(f"its format, {version}, is from a newer release")
+        if steps := "".join(MIGRATIONS[version:]):
+            database.executescript(
+                f"BEGIN; {steps} PRAGMA user_version = {len(MIGRATIONS)}; COMMIT;"
+            )
         return database
 
     def _measure(self, database: sqlite3.Connection) -> Backlog:

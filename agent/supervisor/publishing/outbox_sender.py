@@ -1,4 +1,4 @@
-"""Delivering events at least once, in order: to the disk first, then to the broker."""
+"""Delivering messages at least once, in order: to the disk first, then to the broker."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,12 @@ from agent import mqtt
 from agent.config.settings import Settings
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
-from agent.supervisor.publishing.outbox import DamagedOutboxError, Outbox, OutboxError, QueuedEvent
+from agent.supervisor.publishing.outbox import (
+    DamagedOutboxError,
+    Outbox,
+    OutboxError,
+    QueuedMessage,
+)
 from agent.system import memory
 from agent.tasks import Signal, backoff, first_of
 
@@ -28,26 +33,39 @@ T = TypeVar("T")
 
 class OutboxSender:
     def __init__(self, settings: Settings, connection: BrokerConnection, status: Status) -> None:
-        self._totals: Callable[[], bytes] = bytes
-        self._take_over: Callable[[bytes], None] | None = None  # until the old totals are read
+        self._savers: dict[str, Callable[[], bytes]] = {}
+        self._take_over: dict[str, Callable[[bytes], None]] = {}  # until the old states are read
         self._connection, self._status = connection, status
         self._rate = settings.outbox.rate
         self._outbox = Outbox(
             settings.state_dir / "outbox.db", int(settings.outbox.max_mb * memory.MB)
         )
         self._disk = ThreadPoolExecutor(1, "outbox")
-        self._unsaved: deque[QueuedEvent] = deque()
+        self._unsaved: deque[QueuedMessage] = deque()
         self._unsaved_bytes = self._lost = 0
         self._ledger_is_saved = self._disk_works = True
         self._changed = Signal()
 
-    async def open(self, totals: Callable[[], bytes], take_over: Callable[[bytes], None]) -> None:
-        """`totals` is saved with each event, once `take_over` has had the one from before."""
-        self._totals, self._take_over = totals, take_over
+    def keep(
+        self, name: str, saved: Callable[[], bytes], take_over: Callable[[bytes], None]
+    ) -> None:
+        """Save a state in the same transaction as the messages, and at the end. Call before `open`.
+
+        `take_over` is called once with what the last run saved, which is empty if there is none.
+        That is during `open`, or later if the disk fails, and nothing is saved until then.
+        """
+        self._savers[name], self._take_over[name] = saved, take_over
+
+    def save_states(self) -> None:
+        """Save soon, although no message was posted."""
+        self._ledger_is_saved = False
+        self._changed.fire()
+
+    async def open(self) -> None:
         with contextlib.suppress(OutboxError):
             await self._hand_over_ledger()
 
-    def post(self, queued: QueuedEvent) -> None:
+    def post(self, queued: QueuedMessage) -> None:
         self._unsaved.append(queued)
         self._unsaved_bytes += len(queued.payload)
         self._ledger_is_saved = False
@@ -68,8 +86,8 @@ class OutboxSender:
         try:
             await first_of(self._save(), self._deliver())
         finally:
-            if (self._unsaved or not self._ledger_is_saved) and not self._take_over:
-                self._disk.submit(self._outbox.add, list(self._unsaved), self._totals())
+            if not self._take_over:
+                self._disk.submit(self._outbox.add, list(self._unsaved), self._states())
             await asyncio.wrap_future(self._disk.submit(self._outbox.close))
             self._disk.shutdown(wait=False)
 
@@ -79,7 +97,7 @@ class OutboxSender:
             try:
                 await self._hand_over_ledger()
                 batch, self._ledger_is_saved = list(self._unsaved), True
-                await self._on_disk(self._outbox.add, batch, self._totals())
+                await self._on_disk(self._outbox.add, batch, self._states())
             except OutboxError:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
@@ -94,8 +112,12 @@ class OutboxSender:
 
     async def _hand_over_ledger(self) -> None:
         if self._take_over:
-            self._take_over(await self._on_disk(self._outbox.totals))
-            self._take_over = None
+            saved = await self._on_disk(self._outbox.states)
+            for name in list(self._take_over):
+                self._take_over.pop(name)(saved.get(name, b""))
+
+    def _states(self) -> dict[str, bytes]:
+        return {name: saved() for name, saved in self._savers.items()}
 
     async def _deliver(self) -> None:
         waits, count = backoff(2, 10), int(min(IN_FLIGHT, max(1, self._rate / 10)))
@@ -122,11 +144,11 @@ class OutboxSender:
     def _has_work(self) -> bool:
         return bool(self._outbox.backlog.events if self._disk_works else self._unsaved)
 
-    async def _publish(self, batch: Sequence[QueuedEvent]) -> tuple[int, bool]:
+    async def _publish(self, batch: Sequence[QueuedMessage]) -> tuple[int, bool]:
         """How many the broker accepted, counted from the first, and whether it refused the next."""
         if (client := self._connection.client) is None:
             return 0, False
-        topics = [self._connection.topics("events", queued.source) for queued in batch]
+        topics = [self._connection.topics(queued.topic) for queued in batch]
         sends = [
             client.publish(t, queued.payload, qos=1, timeout=PATIENCE_SECONDS)
             for t, queued in zip(topics, batch, strict=True)
@@ -142,7 +164,7 @@ class OutboxSender:
         self._status.clear("events")
         return len(batch), False
 
-    def _forget(self, batch: Sequence[QueuedEvent]) -> None:
+    def _forget(self, batch: Sequence[QueuedMessage]) -> None:
         for queued in batch:
             if self._unsaved and self._unsaved[0] is queued:
                 self._unsaved_bytes -= len(self._unsaved.popleft().payload)

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from agent.supervisor.publishing.outbox import Outbox, QueuedEvent
+from agent.supervisor.publishing.outbox import Outbox, QueuedMessage
 from tests.support.needs import need_program
 from tests.support.orders import Operator
 from tests.support.outbox import saved_events
@@ -89,7 +89,8 @@ def test_the_cap_drops_the_oldest_events_and_counts_them(tmp_path):
     outbox = Outbox(tmp_path / "outbox.db", max_bytes=100_000)
     for batch in range(20):
         outbox.add(
-            [QueuedEvent("cam", b"%300d" % (batch * 100 + n)) for n in range(100)], b"totals"
+            [QueuedMessage("events/cam", b"%300d" % (batch * 100 + n)) for n in range(100)],
+            {"a": b"totals"},
         )
     outbox.close()
     outbox = Outbox(tmp_path / "outbox.db", max_bytes=100_000)
@@ -97,13 +98,15 @@ def test_the_cap_drops_the_oldest_events_and_counts_them(tmp_path):
     events, size, dropped = outbox.backlog
     assert kept == list(range(dropped, 2000))
     assert 200 < events == len(kept) and size <= 100_000
-    assert outbox.totals() == b"totals"
+    assert outbox.states()["a"] == b"totals"
     outbox.close()
 
 
 def test_totals_that_could_not_be_read_at_first_are_added_later(daemon, tmp_path):
     outbox = Outbox(daemon.state_dir / "outbox.db", 100_000)
-    outbox.add([], b'{"totals": {"cam": {"gate": {"out": {"red": 40}}}}}')  # and it holds the lock
+    outbox.add(
+        [], {"totals": b'{"totals": {"cam": {"gate": {"out": {"red": 40}}}}}'}
+    )  # and it holds the lock
     daemon.configure(sources={"cam": walking(tmp_path)})
     daemon.start().now("counts/cam", lambda counts: counts["lines"]["gate"]["out"] == {"red": 1})
     outbox.close()
@@ -113,5 +116,5 @@ def test_totals_that_could_not_be_read_at_first_are_added_later(daemon, tmp_path
 
 def test_large_events_leave_a_few_at_a_time(tmp_path):
     with contextlib.closing(Outbox(tmp_path / "outbox.db", 10**7)) as outbox:
-        outbox.add([QueuedEvent("cam", bytes(80_000))] * 20, b"")
+        outbox.add([QueuedMessage("events/cam", bytes(80_000))] * 20, {})
         assert list(outbox.oldest(20)) == [1, 2]
