@@ -12,6 +12,7 @@ MAX_BYTES = 128_000
 MAX_RETAINED_BYTES = 64_000
 MAX_BODY_BYTES = MAX_BYTES - 2_000  # leaves room for the envelope, the model and the frame
 MAX_COMMAND_BYTES = 4_096
+COMMANDS_PER_SECOND = 5
 CHUNK_BYTES = 60_000
 
 
@@ -252,6 +253,8 @@ class Command(TypedDict):
     """To `cmd/<name>`."""
 
     id: str
+    tag: NotRequired[int]  # repeated in the reply, to tell apart requests with one id
+    after: NotRequired[int | str]  # the `next` of the page before
     source: NotRequired[str]
     seconds: NotRequired[float]  # of `watch`
     annotate: NotRequired[bool]  # of `snapshot`
@@ -271,6 +274,9 @@ class Reply(TypedDict):
     id: str
     ok: bool
     error: NotRequired[str]
+    tag: NotRequired[int]
+    items: NotRequired[list[Any]]  # one page of a long answer
+    next: NotRequired[int | str]  # if there are more pages
     seconds: NotRequired[float]  # of `watch`
     watching: NotRequired[dict[str, Shapes]]
     source: NotRequired[str]

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 from agent.config.settings import Settings
+from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.duplicate_id import DuplicateIdWatch
 from agent.supervisor.broker.status import Status
-from agent.supervisor.monitoring.commands import Commands
+from agent.supervisor.monitoring.commands import MonitoringCommands
 from agent.supervisor.monitoring.telemetry import Telemetry
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
@@ -32,6 +33,7 @@ class Daemon:
         connection = BrokerConnection(settings.mqtt, settings.device_id)
         status = self.status = Status(settings, connection)
         watchdog = self.watchdog = WorkerWatchdog(settings, start_worker)
+        commands = Commands(connection)
         DuplicateIdWatch(connection, status)
 
         installed = InstalledModels(settings)
@@ -47,6 +49,7 @@ class Daemon:
         events = self._events = Events(settings, connection, status, sender)
         watchdog.listeners += [results, events]
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
+        MonitoringCommands(settings, commands, watchdog, telemetry)
 
         self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [
             watchdog.run,
@@ -57,7 +60,7 @@ class Daemon:
             sender.run,
             events.publish_counts,
             telemetry.run,
-            Commands(settings, connection, watchdog, telemetry).run,
+            commands.run,
         ]
         if settings.home_assistant.enabled:
             from agent.supervisor.home_assistant.discovery import HomeAssistant

@@ -1,73 +1,34 @@
-"""Requests on `cmd/<name>`: all harmless, and rate-limited."""
+"""The commands that look at a running device: `ping`, `watch` and `snapshot`."""
 
-import asyncio
 import base64
-import re
-import time
 from typing import Any
-
-from pydantic_core import from_json
 
 from agent import ipc, messages
 from agent.config.fields import unknown
 from agent.config.settings import Settings
-from agent.supervisor.broker.connection import BrokerConnection, Fields
+from agent.supervisor.broker.commands import Commands
+from agent.supervisor.broker.connection import Fields
 from agent.supervisor.monitoring.telemetry import Telemetry
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
-PER_SECOND, BURST = 5, 20
 DEFAULT_WATCH, LONGEST_WATCH = 10, 60  # seconds
 SNAPSHOT_SECONDS = 5
 
 
-class Commands:
+class MonitoringCommands:
     def __init__(
         self,
         settings: Settings,
-        connection: BrokerConnection,
+        commands: Commands,
         watchdog: WorkerWatchdog,
         telemetry: Telemetry,
     ):
         self._sources = settings.sources
-        self._connection = connection
         self._watchdog = watchdog
         self._telemetry = telemetry
-        self._requests: asyncio.Queue[tuple[str, str, Fields]] = asyncio.Queue(BURST)
-        self._allowance, self._counted = float(BURST), time.monotonic()
-        connection.listen(connection.topics("cmd", "+"), self._receive)
-
-    async def run(self) -> None:
-        actions = {"ping": self._ping, "watch": self._watch, "snapshot": self._snapshot}
-        while True:
-            name, request_id, request = await self._requests.get()
-            try:
-                if name not in actions:
-                    raise ValueError(unknown("command", name[:64], actions))
-                answer = {"ok": True, **await actions[name](request)}
-            except ValueError as error:
-                answer = {"ok": False, "error": str(error)}
-            self._connection.reply(request_id, answer)
-
-    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        if retained or len(payload) > messages.MAX_COMMAND_BYTES:
-            return
-        try:
-            request = from_json(payload)
-            request_id = str(request["id"])
-        except (ValueError, TypeError, KeyError):
-            return
-        # The id becomes a topic level, so there is nowhere to answer a bad one.
-        if re.fullmatch(r"[A-Za-z0-9_.:-]{1,64}", request_id) and self._is_allowed():
-            self._requests.put_nowait((topic.rpartition("/")[2], request_id, request))
-
-    def _is_allowed(self) -> bool:
-        now = time.monotonic()
-        self._allowance = min(BURST, self._allowance + (now - self._counted) * PER_SECOND)
-        self._counted = now
-        if self._allowance < 1 or self._requests.full():
-            return False
-        self._allowance -= 1
-        return True
+        commands.register("ping", self._ping)
+        commands.register("watch", self._watch)
+        commands.register("snapshot", self._snapshot)
 
     async def _ping(self, request: Fields) -> Fields:
         return await self._telemetry.sample()

@@ -1,0 +1,95 @@
+"""Answering requests on `cmd/<name>`. Anyone may send them, so they are harmless and limited."""
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from pydantic_core import from_json
+
+from agent import messages
+from agent.config.fields import unknown
+from agent.errors import AgentError
+from agent.supervisor.broker.connection import BrokerConnection, Fields
+
+PER_SECOND, BURST = messages.COMMANDS_PER_SECOND, 20
+PAGE_BYTES = 60_000
+
+# From a request to its reply's fields. The text of a ValueError or AgentError is the `error`.
+Handler = Callable[[Fields], Awaitable[Fields]]
+
+
+class Commands:
+    """Requests are answered one at a time, so a handler must not wait for long."""
+
+    def __init__(self, connection: BrokerConnection) -> None:
+        self._connection = connection
+        self._handlers: dict[str, Handler] = {}
+        self._requests: asyncio.Queue[tuple[str, str, Fields]] = asyncio.Queue(BURST)
+        self._allowance, self._counted = float(BURST), time.monotonic()
+        connection.listen(connection.topics("cmd", "+"), self._receive)
+
+    def register(self, name: str, handler: Handler) -> None:
+        self._handlers[name] = handler
+
+    def decline(self, name: str, reason: str) -> None:
+        """For a feature that is off. Were its command unknown, the device would seem too old."""
+
+        async def refuse(request: Fields) -> Fields:
+            raise ValueError(reason)
+
+        self.register(name, refuse)
+
+    async def run(self) -> None:
+        while True:
+            name, request_id, request = await self._requests.get()
+            try:
+                if name not in self._handlers:
+                    raise ValueError(unknown("command", name[:64], self._handlers))
+                answer = {"ok": True, **await self._handlers[name](request)}
+            except (ValueError, AgentError) as error:
+                answer = {"ok": False, "error": str(error)[:2000]}
+            if type(tag := request.get("tag")) is int:
+                answer["tag"] = tag
+            self._connection.reply(request_id, answer)
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        if retained or len(payload) > messages.MAX_COMMAND_BYTES:
+            return
+        try:
+            request = from_json(payload)
+            request_id = str(request["id"])
+        except (ValueError, TypeError, KeyError):
+            return
+        # The id becomes a topic level, so there is nowhere to answer a bad one.
+        if re.fullmatch(r"[A-Za-z0-9_.:-]{1,64}", request_id) and self._is_allowed():
+            self._requests.put_nowait((topic.rpartition("/")[2], request_id, request))
+
+    def _is_allowed(self) -> bool:
+        now = time.monotonic()
+        self._allowance = min(BURST, self._allowance + (now - self._counted) * PER_SECOND)
+        self._counted = now
+        if self._allowance < 1 or self._requests.full():
+            return False
+        self._allowance -= 1
+        return True
+
+
+def page(entries: Iterable[tuple[int | str, Any]]) -> dict[str, Any]:
+    """The first `items` that fit in a reply, from pairs of a cursor and an item.
+
+    If some are left, `next` is the last one's cursor, which the asker sends back as `after`. So the
+    device remembers nothing between pages, and sends no faster than they are read.
+    """
+    items: list[Any] = []
+    size, last = 0, None
+    for cursor, item in entries:
+        size += len(messages.encode({"": item}))
+        if items and size > PAGE_BYTES:
+            return {"items": items, "next": last}
+        if size > messages.MAX_BODY_BYTES:
+            raise ValueError("an item is too large for a message")
+        items.append(item)
+        last = cursor
+    return {"items": items}

@@ -1,0 +1,64 @@
+"""Answers are gathered whole from many devices, and a device that gives none is explained."""
+
+import asyncio
+import json
+
+import pytest
+
+from agent import messages
+from agent.config.broker import Mqtt
+from agent.fleet import requests, watcher
+from agent.fleet.requests import Requests, SilentError, TooOldError, from_each
+from agent.supervisor.broker.commands import Commands, page
+from agent.supervisor.broker.connection import BrokerConnection
+from agent.tasks import first_of
+from tests.fleet.boards import status
+
+LINES = [f"{number} " + "é" * 500 for number in range(60)]
+
+
+async def lines(request):
+    start = request.get("after", -1) + 1
+    return page(enumerate(LINES[start:], start))
+
+
+def test_pages_are_gathered_and_every_failure_is_named(broker, monkeypatch):
+    monkeypatch.setattr(requests, "ATTEMPT_SECONDS", (0.5, 1))
+    settings, others = Mqtt(url=broker.url), broker.listen("edge/#")
+    names = ["new", "off", "old", "mute", "gone"]
+    for name in names:
+        others.publish(
+            f"edge/{name}/status", status("offline" if name == "gone" else "online"), True
+        )
+
+    def answer_as_the_first_release(client, _, message):
+        reply = {"ok": False, "error": "unknown command `lines`; did you mean `ping`?"}
+        client.publish(f"edge/old/reply/{json.loads(message.payload)['id']}", json.dumps(reply))
+
+    others.client.message_callback_add("edge/old/cmd/+", answer_as_the_first_release)
+    found = {}
+
+    async def ask():
+        async with watcher.follow(settings) as fleet:
+            asking = Requests(fleet)
+            found.update(await from_each(names, lambda name: asking.items(name, "lines")))
+
+    async def main():
+        links = [BrokerConnection(settings, name) for name in ("new", "off")]
+        new, off = map(Commands, links)
+        new.register("lines", lines)
+        off.decline("lines", "lines are off")
+        await first_of(ask(), new.run(), off.run(), *(link.run({}) for link in links))
+
+    asyncio.run(main())
+    assert found["new"] == LINES
+    assert len({reply["tag"] for reply in others.messages("edge/new/reply/+")}) > 2
+    assert str(found["off"]) == "lines are off"
+    assert [type(found[name]) for name in names[2:]] == [TooOldError, SilentError, SilentError]
+    assert "offline" in str(found["gone"])
+
+
+def test_an_item_that_no_message_holds_is_an_error():
+    assert page([(1, "x" * 100_000), (2, "y")])["next"] == 1
+    with pytest.raises(ValueError, match="too large"):
+        page([(1, "x" * messages.MAX_BYTES)])
