@@ -19,11 +19,14 @@ from agent.config.fields import (
 )
 from agent.config.urls import Url, is_url
 
-STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
+STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
+# Real protocols, which are no slips of the hand.
+OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
 Polygon = Annotated[list[Point], Field(min_length=3, max_length=200)]
 Side = Annotated[int, Field(gt=0, le=16_384)]
+Control = bool | int | float | str  # text is read as the type that the camera asks for
 
 
 def _as_int(value: Any) -> Any:
@@ -70,12 +73,17 @@ class Motion(Section):
 class Source(Section):
     url: str = Field(repr=False)  # a URL, `picamera:N`, or the absolute path of a device or file
     password_file: Located | None = None
+    ca_file: Located | None = None  # an authority's certificate, or the camera's own
+    tls_verify: bool | None = None  # None: on, except for `rtsps://` with no `ca_file`
+    transport: Literal["tcp", "udp"] | None = None  # of RTSP. None: TCP, else UDP.
     timeout: Seconds = 5  # for a frame, before connecting again
     max_fps: Annotated[float, Field(gt=0, le=1000)] | None = None
     rotate: Annotated[Literal[0, 90, 180, 270], BeforeValidator(_as_int)] = 0  # clockwise
     flip: Literal["horizontal", "vertical", "both"] | None = None  # after rotating
     size: Annotated[tuple[Side, Side], BeforeValidator(_as_size)] | None = None  # width, height
     format: str | None = None
+    view: Literal["auto", "full"] = "auto"  # of a Pi camera's sensor
+    controls: dict[Name, Control | list[Control]] = Field(default_factory=dict, max_length=64)
     hwaccel: str | None = None
     keyframes_only: bool = False
     loop: bool = False
@@ -107,7 +115,9 @@ class Source(Section):
         if text.startswith("file://"):
             return text.removeprefix("file://")
         if is_url(text):
-            if (scheme := Url.parse(text).scheme) not in STREAM_SCHEMES:
+            if (scheme := Url.parse(text).scheme) in OTHER_SCHEMES:
+                raise ValueError(f"{scheme}:// is not supported; use {', '.join(STREAM_SCHEMES)}")
+            if scheme not in STREAM_SCHEMES:
                 raise ValueError(unknown("scheme", scheme, STREAM_SCHEMES))
             return text
         if not text or re.match(r"[^/]*:.*@", text):
@@ -127,7 +137,36 @@ class Source(Section):
             raise ValueError("zones and lines need tracking; remove `track: false`")
         if self.password_file and not (is_url(self.url) and self.address().username):
             raise ValueError("`password_file` needs a user name in the URL: rtsp://user@host/path")
+        if self.ca_file and self.tls_verify is False:
+            raise ValueError("`ca_file` has no effect with `tls_verify: false`; remove one")
+        if self.transport == "udp" and self.scheme == "rtsps":
+            raise ValueError("rtsps:// runs over TCP alone; remove `transport`")
         return self
+
+    @model_validator(mode="after")
+    def _keys_suit_its_kind(self) -> "Source":
+        secure = self.scheme in ("rtsps", "https", "http")  # which may redirect
+        if not secure and (self.ca_file or self.tls_verify):
+            raise ValueError("`ca_file` and `tls_verify` need an rtsps:// or https:// URL")
+        if self.transport and self.scheme not in ("rtsp", "rtsps"):
+            raise ValueError("`transport` needs an rtsp:// URL")
+        if (self.controls or self.view != "auto") and not self.is_picamera:
+            raise ValueError("`view` and `controls` are for `picamera` sources")
+        return self
+
+    @property
+    def scheme(self) -> str | None:
+        return Url.parse(self.url).scheme if is_url(self.url) else None
+
+    @property
+    def is_picamera(self) -> bool:
+        return self.url.partition(":")[0] == "picamera"
+
+    @property
+    def verifies_certificate(self) -> bool:
+        if self.tls_verify is None:
+            return self.scheme != "rtsps" or self.ca_file is not None
+        return self.tls_verify
 
     def address(self) -> Url:
         """The URL of a stream, with the password from `password_file`."""

@@ -16,7 +16,7 @@ def open_source(source: Source, last: Position | None) -> RawFrames:
     """A file starts after `last`."""
     if is_url(source.url):
         return _open_url(source, last)
-    if _is_picamera(source):
+    if source.is_picamera:
         return read_picamera(source)
     if _is_device(source):
         return read_device(source)
@@ -80,11 +80,7 @@ def frame_rate(source: Source) -> float | None:
 
 
 def _is_path(source: Source) -> bool:
-    return not (is_url(source.url) or _is_picamera(source) or _is_device(source))
-
-
-def _is_picamera(source: Source) -> bool:
-    return source.url.partition(":")[0] == "picamera"
+    return not (is_url(source.url) or source.is_picamera or _is_device(source))
 
 
 def _is_device(source: Source) -> bool:
