@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from agent.messages import EventType, ExitReason
+
 if TYPE_CHECKING:
     from agent.config.sources import Source
 
@@ -48,12 +50,21 @@ class SourceState:
 
 @dataclass(frozen=True)
 class Event:
-    type: Literal["zone_enter", "zone_exit", "line_cross"]
+    type: EventType
     name: str
     label: str
     track_id: int
     direction: Literal["in", "out"] | None = None
     dwell: float | None = None  # seconds
+    reason: ExitReason | None = None
+    count: int | None = None
+    box: Sequence[float] | None = None  # in pixels, if the track is in sight
+    score: float | None = None
+
+    def fields(self) -> dict[str, Any]:
+        """As they are published."""
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        return fields if self.dwell is None else fields | {"dwell": round(self.dwell, 2)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -196,6 +207,7 @@ class Observed:
     present: Mapping[str, int]
     zones: Mapping[str, Mapping[str, int]]
     snapshot: bytes | None = None
+    alerts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # in force, by zone
 
 
 @dataclass(frozen=True)

@@ -149,18 +149,27 @@ class Result(TypedDict):
     depth: NotRequired[Depth]
 
 
+EventType = Literal["zone_enter", "zone_exit", "line_cross", "zone_dwell", "zone_crowded"]
+ExitReason = Literal["left", "lost", "source_down", "restart", "settings", "inactive"]
+
+
 class Event(TypedDict):
     """On `events/<source>`, at least once."""
 
     id: str
     source: str
-    type: Literal["zone_enter", "zone_exit", "line_cross"]
+    type: EventType
     name: str
     label: str
     track_id: int
     model: Model | None
     direction: NotRequired[Literal["in", "out"]]
     dwell: NotRequired[float]  # seconds
+    reason: NotRequired[ExitReason]
+    count: NotRequired[int]  # of `zone_crowded`
+    box: NotRequired[tuple[float, float, float, float]]  # where the track is in sight
+    score: NotRequired[float]
+    time: NotRequired[float]  # from `predict`: seconds into the recording
     snapshot: NotRequired[str]  # a JPEG, in base64
 
 
@@ -171,6 +180,7 @@ class Counts(TypedDict):
     present: Counted
     zones: dict[str, Counted]
     lines: dict[str, dict[Literal["in", "out"], Counted]]
+    alerts: NotRequired[dict[str, list[str]]]  # the types in force, for each zone that has alerts
 
 
 class Presence(TypedDict):

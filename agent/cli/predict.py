@@ -11,6 +11,7 @@ import typer
 
 from agent.cli import options
 from agent.cli.progress import progress_bar
+from agent.errors import SettingsError
 from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
@@ -33,21 +34,26 @@ def predict(
     dump: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save each input and raw output here.")
     ] = None,
+    events: Annotated[
+        bool, typer.Option("--events", help="Print the zones' and lines' events, then totals.")
+    ] = False,
 ) -> None:
     """Run a model with no broker, and print one result for each frame as JSON Lines."""
     from agent.config.load import load_settings
     from agent.vision.drawing.save import ResultSaver
-    from agent.vision.evaluation.prediction import Prediction
+    from agent.vision.evaluation.prediction import EventPrediction, Prediction
     from agent.vision.pipeline.offline import choose_sources, load_for
 
     flags = {"model": model, "backend": backend, "detect.conf": conf, "detect.iou": iou}
     settings = load_settings(config, flags)
     chosen = choose_sources(settings, sources or [])
+    if events and not any(source.zones or source.lines for _, source in chosen):
+        raise SettingsError("--events needs a zone or a line; give --config with one")
     with os.fdopen(os.dup(1), "wb") as results, chatter_to_stderr():
         loaded = load_for(settings, (source for _, source in chosen))
         with contextlib.closing(loaded):
             saver = ResultSaver(save, (source for _, source in chosen)) if save else None
-            prediction = Prediction(
+            prediction = (EventPrediction if events else Prediction)(
                 loaded, settings.device_id, results, saver, dump, _print_problem
             )
             with _progress([source for _, source in chosen], results) as show:

@@ -9,6 +9,7 @@ from agent.config import defaults
 from agent.config.broker import Mqtt
 from agent.config.catalog import CATALOG
 from agent.config.fields import Located, Name, Seconds, Section, as_list, locate, unknown
+from agent.config.hours import TimeZoneName
 from agent.config.sources import Detect, Source
 from agent.config.urls import is_url
 from backends.table import BACKENDS
@@ -57,6 +58,7 @@ class Metrics(Section):
 class Settings(Section):
     device_id: Name = Field(default_factory=defaults.device_id)
     group: Name | None = None
+    timezone: TimeZoneName | None = None  # None: the board's
     state_dir: Located = Field(default_factory=defaults.state_dir)
     mqtt: Mqtt = Field(default_factory=Mqtt)
     model: str | None = None  # an absolute path, a name to pull, or a server's URL
@@ -101,12 +103,13 @@ class Settings(Section):
         return self.state_dir / "cache"
 
     def effective_sources(self) -> dict[str, Source]:
-        """Each source, with `detect` filled in wherever it does not override it."""
+        """Each source, with `detect` and `timezone` filled in wherever it has none of its own."""
         return {name: self.with_detect(source) for name, source in self.sources.items()}
 
     def with_detect(self, source: Source) -> Source:
         own = source.detect.model_dump(exclude_unset=True)
-        return source.model_copy(update={"detect": self.detect.model_copy(update=own)})
+        detect, timezone = self.detect.model_copy(update=own), source.timezone or self.timezone
+        return source.model_copy(update={"detect": detect, "timezone": timezone})
 
 
 def _backend_options(backend: str, given: dict[str, Any]) -> dict[str, Any]:

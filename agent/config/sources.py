@@ -17,6 +17,7 @@ from agent.config.fields import (
     read_secret,
     unknown,
 )
+from agent.config.hours import HoursText, TimeZoneName
 from agent.config.urls import Url, is_url
 
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
@@ -47,10 +48,22 @@ class Detect(Section):
 class Rule(Section):
     classes: Labels | None = None
     anchor: Literal["foot", "center"] = "foot"
+    active: HoursText | None = None  # None: all day
 
 
-class Zone(Rule):
+class Area(Rule):
     polygon: Polygon
+
+
+class Zone(Area):
+    alert_after: Seconds | None = None
+    alert_count: Annotated[int, Field(ge=1, le=500)] | None = None
+    moving_only: bool = False  # leave out whatever has never been seen to move
+
+    def alerts(self) -> list[str]:
+        """The types of the alerts that it can raise."""
+        limits = {"zone_dwell": self.alert_after, "zone_crowded": self.alert_count}
+        return [kind for kind, limit in limits.items() if limit]
 
 
 class Line(Rule):
@@ -93,7 +106,8 @@ class Source(Section):
     track: bool | None = None  # None: on, except for still pictures with no zone or line
     zones: dict[Name, Zone] = Field(default_factory=dict, max_length=64)
     lines: dict[Name, Line] = Field(default_factory=dict, max_length=64)
-    ignore: dict[Name, Zone] = Field(default_factory=dict, max_length=64)
+    ignore: dict[Name, Area] = Field(default_factory=dict, max_length=64)
+    timezone: TimeZoneName | None = None  # for `active`; None: the device's
     motion: Motion | None = None
     snapshots: Literal["never", "request", "events"] = "never"  # `events` also allows requests
 
@@ -173,8 +187,11 @@ class Source(Section):
         url = Url.parse(self.url)
         return replace(url, password=read_secret(self.password_file)) if self.password_file else url
 
+    def rules(self) -> list[Rule]:
+        return [*self.zones.values(), *self.lines.values(), *self.ignore.values()]
+
     def labels(self) -> set[str]:
         """Every label that these settings name, and so that a model must have."""
-        rules = [*self.zones.values(), *self.lines.values(), *self.ignore.values()]
+        rules = self.rules()
         lists = [self.detect.classes, list(self.detect.class_conf), *(r.classes for r in rules)]
         return {label for labels in lists for label in labels or ()}

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.models import colour_detector
 from tests.support.waiting import free_port, wait_for
-from tests.support.walks import walking
+from tests.support.walks import standing, walking
 
 DISCOVERY = "homeassistant/device/edge-d1/config"
 local = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -17,6 +17,11 @@ local = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def names(discovery):
     return {entity.get("name") for entity in discovery["components"].values()}
+
+
+def samples_at(url):
+    families = text_string_to_metric_families(local.open(f"{url}/metrics").read().decode())
+    return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
 
 
 def test_discovery_follows_the_labels_and_presence_lingers(daemon, broker, tmp_path):
@@ -36,12 +41,24 @@ def test_discovery_follows_the_labels_and_presence_lingers(daemon, broker, tmp_p
     assert second["components"][blue] == {"platform": "binary_sensor"}
 
 
+def test_an_alert_shows_in_both(daemon, broker, tmp_path):
+    home, source = broker.listen("homeassistant/#"), standing(tmp_path)
+    hall = source["zones"]["hall"] | {"alert_after": 0.5, "alert_count": 2}
+    daemon.configure(sources={"cam": source | {"zones": {"hall": hall}}})
+    daemon.configure(metrics={"port": (port := free_port())})
+    daemon.start("--home-assistant").now("counts/cam", lambda c: c["alerts"]["hall"])
+    assert daemon.now("counts/cam")["alerts"] == {"hall": ["zone_dwell"]}
+    assert {"cam hall dwell alert", "cam hall crowded alert"} <= names(home.wait(DISCOVERY))
+    metrics = samples_at(f"http://127.0.0.1:{port}")
+    for name in ("edge_agent_zone_alert", "edge_agent_zone_alerts_total"):
+        assert [metrics[name, "cam", "hall", f"zone_{n}"] for n in ("dwell", "crowded")] == [1, 0]
+
+
 def test_metrics_and_health(daemon, broker, tmp_path):
     url = f"http://127.0.0.1:{(port := free_port())}"
     daemon.configure(sources={"cam": walking(tmp_path)}, metrics={"port": port})
     daemon.start().now("status", lambda status: status["sources"]["cam"]["state"] == "ended")
-    families = text_string_to_metric_families(local.open(f"{url}/metrics").read().decode())
-    samples = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+    samples = samples_at(url)
     assert samples["edge_agent_frames_total", "cam"] == 16
     assert samples["edge_agent_line_crossings_total", "cam", "gate", "out", "red"] == 1
     assert json.load(local.open(f"{url}/healthz"))["state"] == "online"

@@ -5,8 +5,7 @@ import os
 
 import pytest
 
-from agent.supervisor.broker import clock
-from agent.system import memory
+from agent.system import clock, memory
 
 
 @pytest.mark.parametrize("chore", [memory.give_back, clock.is_synced])

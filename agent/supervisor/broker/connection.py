@@ -14,7 +14,7 @@ from paho.mqtt.client import topic_matches_sub
 from agent import compat, messages, mqtt
 from agent.config.broker import Mqtt
 from agent.logs import log
-from agent.supervisor.broker import clock
+from agent.system import clock
 from agent.tasks import Signal, backoff, first_of
 
 STEADY_SECONDS = 15  # a connection that lasted this long resets the back-off

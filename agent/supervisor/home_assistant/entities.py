@@ -11,6 +11,7 @@ from agent.messages import Topics
 Entities = dict[str, dict[str, Any]]
 
 MEASURED = {"state_class": "measurement"}
+ALERT = {"platform": "binary_sensor", "device_class": "safety"}
 DIAGNOSTIC = {"entity_category": "diagnostic"}
 
 
@@ -65,9 +66,14 @@ def of_source(topics: Topics, name: str, source: Source) -> Entities:
         _id(name, "fps"): entity("frame rate", topics("telemetry"), fps)
         | {"unit_of_measurement": "fps", **MEASURED, **DIAGNOSTIC}
     }
-    for zone in source.zones:
+    for zone, rule in source.zones.items():
         total = f"value_json.zones.get('{zone}', {{}}).values() | sum"
         entities[_id(name, "zone", zone)] = entity(zone, counts, total) | MEASURED
+        for kind in rule.alerts():
+            in_force = f"value_json.get('alerts', {{}}).get('{zone}', [])"
+            raised = f"'ON' if '{kind}' in {in_force} else 'OFF'"
+            title = f"{zone} {kind.removeprefix('zone_')} alert"
+            entities[_id(name, kind, zone)] = entity(title, counts, raised) | ALERT
     for line in source.lines:
         for way in ("in", "out"):
             total = f"value_json.lines.get('{line}', {{}}).get('{way}', {{}}).values() | sum"

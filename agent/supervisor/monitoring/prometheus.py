@@ -103,6 +103,11 @@ class Metrics:
             for counted in labels.items()
         ]
         yield _family("zone_objects", "Objects in a zone.", inside, "source", "zone", "label")
+        alerts, by = events.alerts(), ("source", "zone", "type")
+        now = [(s, z, kind, kind in events.seen[s].alerts.get(z, ())) for s, z, kind in alerts]
+        yield _family("zone_alert", "1 while an alert is in force.", now, *by)
+        raised = [(*alert, events.raised[alert]) for alert in alerts]
+        yield _family("zone_alerts_total", "Alerts raised.", raised, *by)
         crossings = events.totals.crossings()
         names = "source", "line", "direction", "label"
         yield _family("line_crossings_total", "Crossings, over restarts.", crossings, *names)

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import itertools
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,7 @@ class Events:
     ) -> None:
         self.totals = EventTotals()
         self.seen = {name: _nothing(name) for name in settings.sources}
+        self.raised: Counter[tuple[str, str, str]] = Counter()  # by source, rule and type
         self.on_seen: list[Callable[[ipc.Observed], None]] = []
         self._sources = settings.sources
         self._connection, self._status, self._sender = connection, status, sender
@@ -59,6 +61,15 @@ class Events:
         for source in self._sources:
             self._see(_nothing(source))
 
+    def alerts(self) -> list[tuple[str, str, str]]:
+        """The source, zone and type of each alert that can be raised."""
+        return [
+            (name, zone, kind)
+            for name, source in self._sources.items()
+            for zone, rule in source.zones.items()
+            for kind in rule.alerts()
+        ]
+
     def _see(self, observed: ipc.Observed) -> None:
         self.seen[observed.source] = observed
         self._stale.add(observed.source)
@@ -74,26 +85,17 @@ class Events:
     def _close(self, visits: list[Visit]) -> None:
         for visit in visits:
             dwell = None if visit.since is None else time.monotonic() - visit.since
-            event = ipc.Event("zone_exit", visit.zone, visit.label, visit.track_id, dwell=dwell)
+            who = visit.zone, visit.label, visit.track_id
+            event = ipc.Event("zone_exit", *who, dwell=dwell, reason="restart")
             self._raise(visit.source, event, time.time(), None)
 
     def _raise(self, source: str, event: ipc.Event, at: float, snapshot: bytes | None) -> None:
-        fields: messages.Event = {
-            "id": f"{self._connection.boot}-{next(self._numbers)}",
-            "source": source,
-            "type": event.type,
-            "name": event.name,
-            "label": event.label,
-            "track_id": event.track_id,
-            "model": self._model,
-        }
-        if event.direction:
-            fields["direction"] = event.direction
-        if event.dwell is not None:
-            fields["dwell"] = round(event.dwell, 2)
+        identity = f"{self._connection.boot}-{next(self._numbers)}"
+        fields = {"id": identity, "source": source, **event.fields(), "model": self._model}
         if snapshot:
             fields["snapshot"] = base64.b64encode(snapshot).decode()
         self.totals.enter(source, event, time.monotonic())
+        self.raised[source, event.name, event.type] += 1
         envelope = self._connection.stamp(self._connection.topics("events", source), at)
         self._sender.post(QueuedMessage(f"events/{source}", messages.encode(envelope, fields)))
 
@@ -105,6 +107,8 @@ class Events:
             "zones": {name: dict(seen.zones.get(name, {})) for name in settings.zones},
             "lines": {name: self.totals.line_totals(source, name) for name in settings.lines},
         }
+        if alerting := [name for name, zone in settings.zones.items() if zone.alerts()]:
+            counts["alerts"] = {name: list(seen.alerts.get(name, ())) for name in alerting}
         while len(messages.encode(counts)) > messages.MAX_RETAINED_BYTES - 1000:
             (counts["lines"] or counts["zones"] or counts["present"]).popitem()
             counts["truncated"] = True

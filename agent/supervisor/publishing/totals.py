@@ -45,7 +45,7 @@ class EventTotals(BaseModel):
             )
         elif event.type == "zone_exit":
             self.visits.pop(visit, None)
-        else:
+        elif event.type == "line_cross":
             self._add(source, event.name, str(event.direction), event.label, 1)
 
     def crossings(self) -> list[tuple[str, str, str, str, int]]:

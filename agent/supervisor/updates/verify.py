@@ -9,7 +9,7 @@ from agent.errors import AgentError, SettingsError
 from agent.models.record import Record
 from agent.signing.minisign import PublicKey
 from agent.signing.orders import Order, OrderError, verify
-from agent.supervisor.broker import clock
+from agent.system import clock
 
 DAY = 86_400_000  # in the milliseconds of a serial
 MAX_SPENT = 64

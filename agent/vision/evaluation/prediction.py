@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import secrets
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,6 +11,7 @@ from typing import Any, BinaryIO
 from agent import messages
 from agent.config.sources import Source
 from agent.errors import SourceError
+from agent.ipc import Event
 from agent.vision.drawing.save import ResultSaver
 from agent.vision.evaluation.tensor_dump import dump
 from agent.vision.inference.model import Lane, Model
@@ -33,7 +35,7 @@ class Prediction:
         self._model, self._out, self._dump = model, out, dump
         self._saver, self._on_problem = saver, on_problem
         self._identity = {"schema": messages.SCHEMA, "device": device, "boot": secrets.token_hex(6)}
-        self._count = 0
+        self._count = self._frames = 0
 
     def run(
         self, sources: Sequence[tuple[str, Source]], on_progress: Callable[[int], object]
@@ -41,14 +43,15 @@ class Prediction:
         """A source that fails does not stop the others."""
         for name, source in sources:
             saving = self._save_tensors if self._dump else None
-            frames = outcomes(self._model, name, source, self._fail, saving)
+            frames = outcomes(self._model, name, source, self._fail, saving, self._write_events)
             try:
                 with contextlib.closing(frames):
                     for outcome in frames:
                         self._write(outcome)
                         if self._saver:
                             self._saver.add(outcome, source)
-                        on_progress(self._count)
+                        self._frames += 1
+                        on_progress(self._frames)
             except SourceError as error:
                 self._fail(str(error))
             finally:
@@ -58,14 +61,20 @@ class Prediction:
     def _write(self, outcome: Outcome) -> None:
         assert outcome.result is not None  # the motion gate is off
         frame, model = outcome.frame, dataclasses.asdict(self._model.info)
-        self._count += 1
-        stamp = {"seq": self._count, "ts": messages.timestamp(frame.captured)}
         size = frame.picture.width, frame.picture.height
         heading = messages.heading(frame.source, frame.index, *size, model)
         if frame.file:
             heading["frame"]["file"] = frame.file
         body = render(outcome.result, self._model.labels, messages.MAX_BODY_BYTES)
-        self._out.write(messages.encode(self._identity, stamp, heading, body) + b"\n")
+        self._print(frame.captured, heading, body)
+
+    def _write_events(self, events: Sequence[Event]) -> None:
+        """Results have none."""
+
+    def _print(self, at: float, *parts: Any) -> None:
+        self._count += 1
+        stamp = {"seq": self._count, "ts": messages.timestamp(at)}
+        self._out.write(messages.encode(self._identity, stamp, *parts) + b"\n")
         self._out.flush()
 
     def _save_tensors(self, frame: Frame, lane: Lane, outputs: Sequence[Any]) -> None:
@@ -76,3 +85,41 @@ class Prediction:
     def _fail(self, message: str) -> None:
         self.failed = True
         self._on_problem(message)
+
+
+class EventPrediction(Prediction):
+    """Each source's events in place of its results, and then what they add up to."""
+
+    def run(
+        self, sources: Sequence[tuple[str, Source]], on_progress: Callable[[int], object]
+    ) -> None:
+        for self._source, source in sources:
+            self._time = self._captured = 0.0
+            self._crossings = {n: {"in": Counter[str](), "out": Counter()} for n in source.lines}
+            self._visits = {name: Counter[str]() for name in source.zones}
+            self._began: float | None = None
+            try:
+                super().run([(self._source, source)], on_progress)
+            finally:  # a camera ends only with Ctrl-C
+                if self._began is not None:
+                    totals = {"lines": self._crossings, "visits": self._visits}
+                    self._print(self._captured, self._heading(), {"type": "totals"}, totals)
+
+    def _write(self, outcome: Outcome) -> None:
+        frame = outcome.frame
+        self._began = frame.time if self._began is None else self._began
+        self._time, self._captured = frame.time - self._began, frame.captured
+        self._write_events(outcome.observation.events if outcome.observation else [])
+
+    def _write_events(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if event.direction:
+                self._crossings[event.name][event.direction][event.label] += 1
+            elif event.type == "zone_enter":
+                self._visits[event.name][event.label] += 1
+            identity = {"id": f"{self._identity['boot']}-{self._count + 1}"}
+            self._print(self._captured, identity, self._heading(), event.fields())
+
+    def _heading(self) -> dict[str, Any]:
+        model = dataclasses.asdict(self._model.info)
+        return {"source": self._source, "time": round(self._time, 3), "model": model}

@@ -22,10 +22,12 @@ from backends.contract import Array
 AHEAD = 2  # results that may wait for the caller
 EVERY_FRAME_ONCE = {"pace": False, "loop": False, "motion": None}
 
+_Item = Outcome | SourceState | list[Event] | Exception
+
 
 class _QueueSink:
     def __init__(self) -> None:
-        self.items: queue.Queue[Outcome | SourceState | Exception] = queue.Queue(AHEAD)
+        self.items: queue.Queue[_Item] = queue.Queue(AHEAD)
         self.open = True
 
     def frame(self, outcome: Outcome) -> None:
@@ -35,12 +37,12 @@ class _QueueSink:
         self._put(state)
 
     def detections_stopped(self, source: str, events: Sequence[Event]) -> None:
-        """There is nobody to tell."""
+        self._put(list(events))
 
     def failure(self, error: Exception, model: Model | None = None) -> None:
         self._put(error)
 
-    def _put(self, item: Outcome | SourceState | Exception) -> None:
+    def _put(self, item: _Item) -> None:
         while self.open:
             with contextlib.suppress(queue.Full):
                 self.items.put(item, timeout=0.1)
@@ -53,6 +55,7 @@ def outcomes(
     source: Source,
     on_problem: Callable[[str], None],
     on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
+    on_last_events: Callable[[list[Event]], None] | None = None,
 ) -> Generator[Outcome, None, None]:
     """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
     sink = _QueueSink()
@@ -63,6 +66,8 @@ def outcomes(
             match item := sink.items.get():
                 case Outcome():
                     yield item
+                case list() if on_last_events:
+                    on_last_events(item)
                 case SourceState("ended"):
                     return
                 case SourceState("down", _, message):
@@ -86,10 +91,20 @@ def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, 
         if name := next(iter([*alike, *known]), None):
             own = {} if alike else {"url": source.url, "password_file": None}
             source = known[name].model_copy(update=own)
-        chosen.append((name or f"cam{number}", source.model_copy(update=EVERY_FRAME_ONCE)))
+        chosen.append((name or f"cam{number}", _as_a_recording(source)))
     if not chosen:
         raise SettingsError("name a picture, folder, video or URL, or give --config with sources")
     return chosen
+
+
+def _as_a_recording(source: Source) -> Source:
+    """Nobody knows at what time of day it was made, so its rules apply at all hours."""
+    rules = {
+        kind: {name: r.model_copy(update={"active": None}) for name, r in given.items()}
+        for kind, given in source
+        if kind in ("zones", "lines", "ignore")
+    }
+    return source.model_copy(update=EVERY_FRAME_ONCE | rules)
 
 
 def load_for(settings: Settings, sources: Iterable[Source]) -> Model:

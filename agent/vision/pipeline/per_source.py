@@ -63,7 +63,6 @@ class SourceContext:
         self.gate = MotionGate(source.motion) if source.motion else None
         self.entry, self.exit = CaptureOrder(), CaptureOrder()
         self.thresholds = Thresholds()
-        self.time = 0.0  # of the last frame
 
     def abandon(self) -> None:
         """A frame will never arrive, so nobody is to wait for it."""

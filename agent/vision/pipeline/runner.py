@@ -81,7 +81,7 @@ class Pipeline:
             with context.exit.after(0):
                 context.use(model)
                 if model.info.task not in TASKS:
-                    self._sink.detections_stopped(name, context.analyser.finish(context.time))
+                    self._sink.detections_stopped(name, context.analyser.finish("settings"))
         for lane in model.lanes:
             in_use = threading.Lock()
             thread = threading.Thread(target=self._run, args=(model, lane, in_use), daemon=True)
@@ -149,7 +149,6 @@ class Pipeline:
     @staticmethod
     def _observe(context: SourceContext, outcome: Outcome) -> None:
         frame, started = outcome.frame, time.monotonic()
-        context.time = frame.time
         if isinstance(outcome.result, Detections):
             size = (frame.picture.width, frame.picture.height)
             outcome.observation = context.analyser.observe(outcome.result, frame.time, size)
@@ -168,7 +167,7 @@ class Pipeline:
                 self._sink.state(source, state)
                 return
             with context.exit.after(frames_before):
-                self._sink.detections_stopped(source, context.analyser.finish(context.time))
+                self._sink.detections_stopped(source, context.analyser.finish("source_down"))
                 self._sink.state(source, state)
         except Exception as error:
             self._sink.failure(error)

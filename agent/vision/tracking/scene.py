@@ -1,15 +1,20 @@
 """From one source's detections to its tracks, events and counts."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from agent.config.sources import Source
+from agent.config.hours import Hours
+from agent.config.sources import Rule, Source
 from agent.ipc import Event
+from agent.messages import ExitReason
+from agent.system import clock
+from agent.vision.tracking.lines import LineCounter
 from agent.vision.tracking.tracker import Measurements, Track, Tracker
-from agent.vision.tracking.zones_and_lines import Area, LineCounter, ZoneCounter
+from agent.vision.tracking.zones import Region, ZoneCounter
 from backends.contract import Array
 from decoders.results import Detections
 
@@ -22,6 +27,7 @@ class Observation:
     events: list[Event]
     present: dict[str, int]  # by label
     zones: dict[str, dict[str, int]]  # by zone, then by label
+    alerts: dict[str, list[str]] = field(default_factory=dict)  # in force, by zone
 
 
 def score_floor(source: Source, conf: float, tracking: bool) -> float:
@@ -37,7 +43,10 @@ class SceneAnalyser:
         self.busy = False  # something is under way that a skipped frame could miss
         self._source = source
         self._tracker = Tracker(track_ids) if tracking else None
-        self._ignored = [Area(zone) for zone in source.ignore.values()]
+        self._ignored = [Region(area) for area in source.ignore.values()]
+        self._hours = {
+            r.active: Hours(r.active, source.timezone) for r in source.rules() if r.active
+        }
         self._zones = [ZoneCounter(name, zone) for name, zone in source.zones.items()]
         self._counters: list[ZoneCounter | LineCounter] = [
             *self._zones,
@@ -57,7 +66,7 @@ class SceneAnalyser:
             self._tracker.use(self._labels)
         self.busy = True  # the new model must see even a still scene
 
-    def observe(self, detections: Detections, time: float, size: tuple[int, int]) -> Observation:
+    def observe(self, detections: Detections, now: float, size: tuple[int, int]) -> Observation:
         boxes = detections.boxes / np.array(size * 2, float)
         if self._ignored:
             kept = self._not_ignored(boxes, detections.class_ids)
@@ -69,31 +78,50 @@ class SceneAnalyser:
             return Observation(detections.select(strong), [], dict(present), {})
 
         found = Measurements(boxes, detections.scores, detections.class_ids, strong)
-        detections = replace(detections, track_ids=self._tracker.update(found, time))
+        detections = replace(detections, track_ids=self._tracker.update(found, now))
         tracks = self._tracker.tracks()
-        events = self._events(tracks, time)
+        events = [_in_pixels(event, size) for event in self._events(tracks, now)]
         self.busy = not self._tracker.at_rest or any(
             counter.undecided for counter in self._counters
         )
         present = Counter(track.label for track in tracks if track.confirmed)
         zones = {zone.name: zone.counts() for zone in self._zones}
-        return Observation(detections.select(strong), events, dict(present), zones)
+        alerts = {zone.name: raised for zone in self._zones if (raised := zone.alerts())}
+        return Observation(detections.select(strong), events, dict(present), zones, alerts)
 
-    def finish(self, time: float) -> list[Event]:
+    def finish(self, reason: ExitReason) -> list[Event]:
         """Lose every track, and so close every visit. More frames may follow."""
         if self._tracker:
             self._tracker.clear()
         self.busy = True
-        return self._events([], time)
+        return [event for counter in self._counters for event in counter.finish(reason)]
+
+    def _is_active(self, rule: Rule) -> bool:
+        """A false alarm does less harm than a missed one, so a clock that is not set says yes."""
+        return not (rule.active and clock.is_set()) or time.time() in self._hours[rule.active]
 
     def _not_ignored(self, boxes: Array, class_ids: Array) -> Array:
         rows = zip(class_ids.tolist(), boxes.tolist(), strict=True)
-        ignored = [any(a.holds(self._labels[i], box) for a in self._ignored) for i, box in rows]
+        regions = [region for region in self._ignored if self._is_active(region.rule)]
+        ignored = [any(r.holds(self._labels[i], box) for r in regions) for i, box in rows]
         return ~np.array(ignored, bool)
 
-    def _events(self, tracks: list[Track], time: float) -> list[Event]:
+    def _events(self, tracks: list[Track], now: float) -> list[Event]:
         alive = {track.id for track in tracks}
         lost, self._track_ids = sorted(self._track_ids - alive), alive
-        events = [counter.lose(track_id) for counter in self._counters for track_id in lost]
-        events += [counter.update(t, time) for counter in self._counters for t in tracks if t.seen]
+        seen = [track for track in tracks if track.seen]
+        events: list[Event | None] = []
+        for counter in self._counters:
+            if self._is_active(counter.rule):
+                events += [counter.lose(track_id) for track_id in lost]
+                events += counter.update(seen, now)
+            else:
+                events += counter.finish("inactive")
         return [event for event in events if event is not None]
+
+
+def _in_pixels(event: Event, size: tuple[int, int]) -> Event:
+    if event.box is None or event.score is None:
+        return event
+    box = [round(value * side, 1) for value, side in zip(event.box, size * 2, strict=True)]
+    return replace(event, box=box, score=round(event.score, 3))

@@ -29,12 +29,21 @@ MAX_COVER = 0.7
 STILL_SPEED = 0.3
 MAX_SUPPORT = 8.0  # the sum of scores that it takes to overturn a settled label
 
+MOVE = 0.3  # sizes that both sides of a box must go; something that passes in front shifts only one
+PARKED_SECONDS = 2.0  # of standing still
+MAX_UNSEEN_PARKED = 60.0  # and at most four times as long as it has stood
+NEVER_PARKED = "person"  # someone who is hidden walks on, whereas a thing stays
+
 STATE = np.dtype(
     [
         ("id", "i8"),
         ("class_id", "i8"),
         ("support", "f8"),  # the lead of that label over all others
         ("box", "f8", 4),  # as last seen
+        ("score", "f8"),
+        ("rest", "f8", 4),  # its box when it last moved
+        ("still", "f8"),  # seconds that it has been seen there
+        ("moves", "i8"),
         ("centre", "f8", 2),
         ("velocity", "f8", 2),
         ("size", "f8", 2),
@@ -53,6 +62,8 @@ class Track(NamedTuple):
     box: list[float]  # as last seen
     seen: bool  # in this frame
     confirmed: bool
+    score: float
+    moved: bool  # ever
 
 
 class Measurements(NamedTuple):
@@ -68,6 +79,7 @@ class Tracker:
     def __init__(self, ids: Iterator[int]) -> None:
         self._ids = ids
         self._labels: list[str] = []
+        self._parks = np.zeros(0, bool)  # by class
         self._state = np.zeros(0, STATE)
         self._time = 0.0
 
@@ -77,6 +89,7 @@ class Tracker:
         self._state["class_id"] = [ids.get(track.label, -1) for track in self.tracks()]
         self._state = self._state[self._state["class_id"] >= 0]
         self._labels = labels
+        self._parks = np.array([label.lower() != NEVER_PARKED for label in labels], bool)
 
     def clear(self) -> None:
         self._state = self._state[:0]
@@ -84,25 +97,30 @@ class Tracker:
     def tracks(self) -> list[Track]:
         state = self._state
         labels = [self._labels[class_id] for class_id in state["class_id"].tolist()]
-        columns = (state["box"], state["unseen"] == 0, state["confirmed"])
+        columns: tuple[Array, ...] = (state["box"], state["unseen"] == 0, state["confirmed"])
+        columns += (state["score"], state["moves"] > 0)
         return list(map(Track, state["id"].tolist(), labels, *(c.tolist() for c in columns)))
 
     @property
     def at_rest(self) -> bool:
-        """Whether every track is confirmed, in sight and standing still."""
+        """Whether every track is confirmed and standing still, in sight or parked."""
         state = self._state
         still = (abs(state["velocity"]) < STILL_SPEED * state["size"]).all(axis=1)
-        return bool((still & state["confirmed"] & (state["unseen"] == 0)).all())
+        known = (state["unseen"] == 0) | self._parked()
+        return bool((still & state["confirmed"] & known).all())
 
     def update(self, found: Measurements, time: float) -> Array:
         """Return each detection's track id, or 0."""
         step, self._time = max(time - self._time, 1e-3), time
         state = self._state
+        hidden = self._parked() & (state["unseen"] > 0)
+        state["velocity"][hidden], state["covariance"][hidden] = 0, (JITTER**2, 0, 0)
         _predict(state, step)
         duplicates, nesting = _duplicates(found)
-        rows, columns = _match(_costs(state, found, ~duplicates))
+        rows, columns = _match(_costs(state, found, ~duplicates, hidden))
         state["unseen"] += min(step, MAX_STEP)
         state[rows] = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time)
+        _note_movement(state, step)
         ids = np.zeros(len(found.boxes), np.int64)
         ids[columns] = state["id"][rows]
 
@@ -110,7 +128,7 @@ class Tracker:
         # A box that tracked or better ones mostly cover is part of an object, or lies between two.
         ahead = (ids > 0)[:, None] | (np.arange(len(ids))[:, None] < new)
         new = new[(nesting[:, new] * ahead).sum(axis=0) < MAX_COVER]
-        if (lost := _is_lost(state)).any():
+        if (lost := _is_lost(state, self._parked())).any():
             state = state[~lost]
         if len(new := new[: MAX_TRACKS - len(state)]):
             ids[new] = [next(self._ids) for _ in new]
@@ -119,12 +137,18 @@ class Tracker:
         self._state = state
         return ids
 
+    def _parked(self) -> Array:
+        state = self._state
+        stands = state["confirmed"] & (state["still"] >= PARKED_SECONDS)
+        return np.asarray(stands & self._parks[state["class_id"]])
+
 
 def _started(found: Measurements, ids: Array, time: float) -> Array:
     state = np.zeros(len(ids), STATE)
     state["id"], state["born"] = ids, time
     state["class_id"], state["support"], state["box"] = found.class_ids, found.scores, found.boxes
     state["centre"], state["size"] = _centres_and_sizes(found.boxes)
+    state["score"], state["rest"] = found.scores, found.boxes
     state["covariance"] = JITTER**2, 0, FIRST_SPEED**2
     return state
 
@@ -144,7 +168,7 @@ def _corrected(state: Array, found: Measurements, time: float) -> Array:
     state["velocity"] += gains[:, 1:] * innovation
     state["size"] += (sizes - state["size"]) / 2
     covariance -= gains[:, [0, 0, 1]] * covariance[:, [0, 1, 1]]
-    state["box"], state["unseen"] = found.boxes, 0
+    state["box"], state["score"], state["unseen"] = found.boxes, found.scores, 0
     state["confirmed"] |= found.strong & (time - state["born"] >= CONFIRM_SECONDS)
 
     agrees = found.class_ids == state["class_id"]
@@ -154,14 +178,24 @@ def _corrected(state: Array, found: Measurements, time: float) -> Array:
     return state
 
 
-def _is_lost(state: Array) -> Array:
+def _note_movement(state: Array, step: float) -> None:
+    seen, gone = state["unseen"] == 0, abs(state["box"] - state["rest"])
+    size = np.sqrt(state["size"].prod(axis=1))
+    moved = np.minimum(gone[:, :2], gone[:, 2:]).max(axis=1) > MOVE * size
+    state["rest"][moved] = state["box"][moved]
+    state["still"] = np.where(moved, 0, state["still"] + step * seen)
+    state["moves"] += moved
+
+
+def _is_lost(state: Array, parked: Array) -> Array:
     limit = np.where(state["confirmed"], MAX_UNSEEN, MAX_UNSEEN_TENTATIVE)
+    limit = np.where(parked, np.minimum(4 * state["still"], MAX_UNSEEN_PARKED), limit)
     # One that has walked out of the picture must not be taken for the next to walk in.
     left = (abs(state["centre"] - 0.5) > 0.5 + state["size"] / 4).any(axis=1)
     return np.asarray(state["unseen"] > np.where(left, 0, limit))
 
 
-def _costs(state: Array, found: Measurements, usable: Array) -> Array:
+def _costs(state: Array, found: Measurements, usable: Array, hidden: Array) -> Array:
     """How unlikely each detection is for each track: a negative log-likelihood, or infinity."""
     centres, sizes = _centres_and_sizes(found.boxes)
     jump = resize = 0.0
@@ -176,7 +210,7 @@ def _costs(state: Array, found: Measurements, usable: Array) -> Array:
     overlap, _ = _overlaps(expected, found.boxes)
 
     relabelled = state["class_id"][:, None] != found.class_ids
-    trusted = found.strong & ~relabelled
+    trusted = found.strong & ~relabelled & ~hidden[:, None]  # or it would take what hides it
     near = (misfit < GATE**2) & (jump < MAX_JUMP**2)
     allowed = usable & ((trusted & (near | (overlap > 0.2))) | (overlap > 0.4 + 0.1 * relabelled))
     # Student's t in place of a Gaussian: real boxes leap when something hides part of an object.

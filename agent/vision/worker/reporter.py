@@ -103,16 +103,16 @@ class Reporter:
 
     def _observe(self, last: _LastReport, outcome: Outcome, result: Result) -> ipc.Observed | None:
         if now := outcome.observation:
-            events, present, zones = now.events, now.present, now.zones
+            events, present, zones, alerts = now.events, now.present, now.zones, now.alerts
         else:
-            events, present, zones = [], count_labels(result, outcome.model.labels), {}
+            events, present, zones, alerts = [], count_labels(result, outcome.model.labels), {}, {}
         if not events and (present, zones) == (last.present, last.zones):
             return None
         last.present, last.zones = present, zones
         source, at = outcome.frame.source, outcome.frame.captured
         pictured = events and last.source.snapshots == "events"
         jpeg = self.snapshot(source, annotated=True) if pictured else None
-        return ipc.Observed(source, at, events, present, zones, jpeg)
+        return ipc.Observed(source, at, events, present, zones, jpeg, alerts)
 
     @staticmethod
     def _is_published(last: _LastReport, result: Result, changed: bool) -> bool:

@@ -5,8 +5,16 @@ import ctypes
 TIME_ERROR = 5
 _Timex = ctypes.c_char * 512  # a `struct timex` of zeros only reads
 _adjtimex = getattr(ctypes.CDLL(None), "adjtimex", None)
+_was_synced = False
 
 
 def is_synced() -> bool:
     """False only if the kernel says that no time service has set the clock."""
     return _adjtimex is None or _adjtimex(_Timex()) != TIME_ERROR
+
+
+def is_set() -> bool:
+    """Like `is_synced`, but it stays true: hours without a time server make no clock wrong."""
+    global _was_synced
+    _was_synced = _was_synced or is_synced()
+    return _was_synced
