@@ -7,14 +7,16 @@ from types import MappingProxyType
 
 from agent.config.sources import Source
 from agent.ipc import SourceState
-from agent.vision.sources.frame_queue import FrameQueue
+from agent.vision.sources.frame_queue import FrameQueue, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.raw_frame import Position
 from agent.vision.sources.reader import Reader
 
+RELEASE_SECONDS = 2  # for a stopped reader to let go of a camera that takes only one
+
 
 class SourceManager:
-    """Reads every source on a thread of its own, from now until `close`.
+    """Reads every source on a thread of its own, from now until `stop` or `close`.
 
     `on_state` is called from several threads, for one source at a time, and only on a change.
     `resume` holds the index and time of the last frame that an earlier worker handled. Without
@@ -29,13 +31,35 @@ class SourceManager:
         resume: Mapping[str, tuple[int, float]] = MappingProxyType({}),
         retry: bool = True,
     ) -> None:
-        self._queue = FrameQueue(sources)
-        self._readers = {}
+        self._queue = FrameQueue()
+        self._on_state, self._retry = on_state, retry
+        self._readers: dict[str, Reader] = {}
+        self._threads: dict[str, threading.Thread] = {}  # the latest, by URL
         for name, source in sources.items():
-            last = Position(*resume[name]) if name in resume else None
-            reader = Reader(name, source, self._queue, partial(on_state, name), last, retry)
-            self._readers[name] = reader
-            threading.Thread(target=reader.run, name=f"source {name}", daemon=True).start()
+            self.start(name, source, Position(*resume[name]) if name in resume else None)
+
+    def start(self, name: str, source: Source, last: Position | None) -> None:
+        place, on_state = Place(self._queue), partial(self._on_state, name)
+        earlier = None
+        if source.url not in (reader.source.url for reader in self._readers.values()):
+            earlier = self._threads.get(source.url)
+        reader = self._readers[name] = Reader(name, source, place, on_state, last, self._retry)
+
+        def read() -> None:
+            if earlier:
+                earlier.join(RELEASE_SECONDS)
+            reader.run()
+
+        thread = threading.Thread(target=read, name=f"source {name}", daemon=True)
+        self._threads = {url: each for url, each in self._threads.items() if each.is_alive()}
+        self._threads[source.url] = thread
+        thread.start()
+
+    def stop(self, name: str) -> Position | None:
+        """Call it while nobody is in `take`. Returns how far the source had got."""
+        last = self._readers[name].stop()
+        del self._readers[name]
+        return last
 
     def take(self, stop: threading.Event | None = None) -> Frame | None:
         """Wait for a frame. None means `stop` is set (call `wake`), all is finished, or closed."""
@@ -46,7 +70,7 @@ class SourceManager:
 
     def taken(self, source: str) -> int:
         """How many of its frames have been taken: the `sequence` of the next one."""
-        return self._queue.taken(source)
+        return self._readers[source].place.taken
 
     def wake(self) -> None:
         """Have every waiting `take` look at its `stop`."""
@@ -54,7 +78,8 @@ class SourceManager:
 
     def close(self) -> None:
         """Returns at once; each reader lets go of its source when its current read is over."""
-        self._queue.close()
+        for reader in list(self._readers.values()):
+            reader.stop()
 
     @property
     def finished(self) -> bool:

@@ -10,7 +10,7 @@ from contextlib import closing
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.ipc import SourceState
-from agent.vision.sources.frame_queue import FrameQueue, Offer
+from agent.vision.sources.frame_queue import Offer, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.open import open_source
 from agent.vision.sources.picture_health import PictureHealth
@@ -45,12 +45,12 @@ class Reader:
         self,
         name: str,
         source: Source,
-        queue: FrameQueue,
+        place: Place,
         on_state: Callable[[SourceState], None],
         last: Position | None,
         retry: bool,
     ) -> None:
-        self._name, self._source, self._queue = name, source, queue
+        self._name, self.source, self.place = name, source, place
         self._last, self._retry = last, retry
         self._limit = RateLimit(source.max_fps, last.time if last else None)
         self._on_state = on_state
@@ -62,33 +62,39 @@ class Reader:
     def run(self) -> None:
         delay = FIRST_RETRY
         try:
-            while not self._queue.closed.is_set():
+            while not self.place.closed.is_set():
                 began = time.monotonic()
                 failure = self._read()
                 if failure is None or not self._retry:
-                    self._queue.wait_until_taken(self._name)
+                    self.place.wait_until_taken()
                     self._report(failure or SourceState("ended", None, ""))
                     return
-                self._queue.withdraw(self._name)  # it would be stale by the time it was taken
+                self.place.withdraw()  # it would be stale by the time it was taken
                 self._report(failure)
                 if time.monotonic() - began > STEADY:
                     delay = FIRST_RETRY
-                self._queue.closed.wait(delay * random.uniform(0.75, 1))
+                self.place.closed.wait(delay * random.uniform(0.75, 1))
                 delay = min(delay * 2, LONGEST_RETRY)
         finally:
-            self._queue.finish(self._name)
+            self.place.close()
+
+    def stop(self) -> Position | None:
+        """No frame or state follows. Returns the last frame that was read."""
+        with self._reporting:
+            self.place.close()
+        return self._last
 
     def decode_offer(self, offer: Offer) -> Frame | None:
         """Runs on a model thread, so that only wanted frames are decoded."""
         raw, picture = offer.raw, None
         try:
-            picture = orient(raw.decode(), self._source.rotate, self._source.flip)
+            picture = orient(raw.decode(), self.source.rotate, self.source.flip)
         except SourceError as error:
             with self._reporting:
                 if self._state and self._state.state == "up":
                     self._report_damage(str(error))
         finally:
-            sequence = self._queue.settle(offer, decoded=picture is not None)
+            sequence = self.place.settle(offer, decoded=picture is not None)
         if picture is None:
             return None
         captured = time.time() - (time.monotonic() - raw.arrived)
@@ -106,9 +112,9 @@ class Reader:
     def _read(self) -> SourceState | None:
         """Read through one connection. Returns the failure that ended it, if one did."""
         self._clock_offset, self._damaged_until = None, -math.inf
-        health = PictureHealth(self._source.timeout)
+        health = PictureHealth(self.source.timeout)
         try:
-            with closing(open_source(self._source, self._last)) as raw_frames:
+            with closing(open_source(self.source, self._last)) as raw_frames:
                 for raw in raw_frames:
                     if isinstance(raw, Damage):
                         self._report_damage(raw.message)
@@ -116,7 +122,7 @@ class Reader:
                         self._offer_from_camera(raw, health)
                     else:
                         self._offer_from_file(raw, raw.time)
-                    if self._queue.closed.is_set():
+                    if self.place.closed.is_set():
                         break
         except SourceError as error:
             return SourceState("down", "source_down", str(error))
@@ -131,33 +137,33 @@ class Reader:
             if self._limit.admits(offer.time, jitter=0.25):
                 if raw.borrowed:
                     raw.decode()
-                self._queue.offer(offer)
+                self.place.offer(offer)
 
     def _offer_from_file(self, raw: RawFrame, stream_time: float) -> None:
         offer = self._number(raw, stream_time)
         if not self._limit.admits(offer.time):
             return
         if self._clock_offset is not None:
-            self._queue.closed.wait(offer.time + self._clock_offset - time.monotonic())
+            self.place.closed.wait(offer.time + self._clock_offset - time.monotonic())
         else:
             try:
                 raw.decode()  # it is sure to be taken, so decode it ahead
             except SourceError as error:
                 self._report_damage(str(error))
                 return
-            self._queue.wait_until_taken(self._name)
+            self.place.wait_until_taken()
         self._report_up(SourceState("up", None, ""))
         raw.arrived = time.monotonic()
-        self._queue.offer(offer)
-        if self._source.pace and self._clock_offset is None:
-            self._queue.wait_until_taken(self._name)
+        self.place.offer(offer)
+        if self.source.pace and self._clock_offset is None:
+            self.place.wait_until_taken()
             self._clock_offset = time.monotonic() - offer.time
 
     def _number(self, raw: RawFrame, when: float) -> Offer:
         index, earliest = self._last or (-1, when)
         self._last = Position(index + 1 + raw.skipped + raw.lost, max(when, earliest))
         if raw.lost:
-            self._queue.count_dropped(self._name, raw.lost)
+            self.place.count_dropped(raw.lost)
         return Offer(self._name, *self._last, raw)
 
     def _report_damage(self, message: str) -> None:
@@ -171,6 +177,6 @@ class Reader:
 
     def _report(self, state: SourceState) -> None:
         with self._reporting:
-            if state != self._state and not self._queue.closed.is_set():
+            if state != self._state and not self.place.closed.is_set():
                 self._state = state
                 self._on_state(state)

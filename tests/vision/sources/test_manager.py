@@ -11,7 +11,7 @@ import cv2
 import pytest
 
 from agent.config.sources import Source
-from agent.vision.sources.frame_queue import FrameQueue, Offer
+from agent.vision.sources.frame_queue import FrameQueue, Offer, Place
 from agent.vision.sources.raw_frame import RawFrame
 from agent.vision.sources.reader import RateLimit
 from tests.support.cameras import number_of, numbered, write_video
@@ -73,23 +73,25 @@ def test_max_fps_holds_on_average_for_a_jittery_camera(camera, limit, expected):
 @pytest.mark.parametrize("count", [1, 4, 16])
 def test_a_fast_source_gets_no_more_turns_than_a_slow_one(count):
     names = [f"cam{n}" for n in range(count)]
-    queue, served = FrameQueue(names), Counter()
+    queue, served = FrameQueue(), Counter()
+    places = {name: Place(queue) for name in names}
     for _ in range(count * 20):
         for name in ["cam0"] * 5 + names:
-            queue.offer(Offer(name, 0, 0, RawFrame(None)))
+            places[name].offer(Offer(name, 0, 0, RawFrame(None)))
         served[queue.claim(None).source] += 1
     assert served == dict.fromkeys(names, 20)
 
 
 def test_turns_keep_capture_order_and_close_over_a_frame_that_cannot_be_decoded():
-    queue, offers = FrameQueue(["cam"]), []
+    queue, offers = FrameQueue(), []
+    place = Place(queue)
     for index in range(3):
-        queue.offer(Offer("cam", index, 0, RawFrame(None)))
+        place.offer(Offer("cam", index, 0, RawFrame(None)))
         offers.append(queue.claim(None))
     with ThreadPoolExecutor() as pool:
-        third = pool.submit(queue.settle, offers[2], True)
-        pool.submit(queue.settle, offers[1], False)
-        assert (queue.settle(offers[0], True), third.result()) == (0, 1)
+        third = pool.submit(place.settle, offers[2], True)
+        pool.submit(place.settle, offers[1], False)
+        assert (place.settle(offers[0], True), third.result()) == (0, 1)
 
 
 def test_stop_releases_one_taker_and_close_releases_all(watch, tmp_path):
