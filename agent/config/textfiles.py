@@ -1,6 +1,5 @@
 """Text and YAML files as people really save them."""
 
-import codecs
 import re
 from collections.abc import Hashable
 from pathlib import Path
@@ -20,10 +19,9 @@ class TextFileError(AgentError):
 
 
 def read_text(file: Path) -> str:
-    """Read UTF-8, UTF-16 or Windows-1252, without the byte order mark and with plain newlines.
+    """Read UTF-8, UTF-16 or Windows-1252, without the byte order mark and with plain newlines."""
+    from charset_normalizer import from_bytes
 
-    The encodings are tried in order. Statistical detection misjudges files as short as ours.
-    """
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_TEXT_BYTES + 1)
@@ -31,18 +29,10 @@ def read_text(file: Path) -> str:
         raise TextFileError(f"{file}: {error.strerror}") from error
     if len(content) > MAX_TEXT_BYTES:
         raise TextFileError(f"{file} is over the limit of {MAX_TEXT_BYTES:,} bytes")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        # Western text has its accents among plain letters. GBK or Windows-1251 would be garbled.
-        if encoding == "cp1252" and re.search(r"[^\0-\x7f]{4}", text):
-            raise TextFileError(f"{file} is in an unknown encoding; save it as UTF-8")
-        if "\0" not in text:
-            return re.sub(r"\r\n?", "\n", text)
-    raise TextFileError(f"{file} is not text; save it as UTF-8")
+    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if match is None or "\0" in str(match):
+        raise TextFileError(f"{file} is not text in a known encoding; save it as UTF-8")
+    return re.sub(r"\r\n?", "\n", str(match))
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
