@@ -19,7 +19,7 @@ class Entry:
 
 
 BACKENDS: Mapping[str, Entry] = {
-    "hailo": Entry(("*.hef",), {"device_id": str, "slots": int}, accelerator=True),
+    "hailo": Entry(("*.hef",), {"device_id": str, "shared": bool, "slots": int}, accelerator=True),
     "nnie": Entry(("*.wk",), {"standalone": bool}, accelerator=True),
     "rknn": Entry(("*.rknn",), {"slots": int}, accelerator=True),
     "tensorrt": Entry(

@@ -1,28 +1,40 @@
 """This process's claim on the chip, which every open model shares."""
 
 import contextlib
-import threading
 from typing import Any
 
 from backends.contract import BackendError, Finding, NoRoomError
 from backends.hailo import board, library
+from backends.hailo.lock import SharedLock
 
 # A VDevice keeps every model that it ever configured. It holds 32 on 4.x, and 8 or more on 5.x.
 MAX_LOADS_ON_4, MAX_LOADS = 30, 7
+HEALTH_WAIT = 0.5  # seconds for which reading a sensor may hold up frames
 
 
 class Claim:
-    def __init__(self, device_id: str | None) -> None:
+    """All models take turns on one VDevice. None gets a higher priority: it would starve others."""
+
+    def __init__(self, device_id: str | None = None, shared: bool = False) -> None:
         self.hailo = library.load()
+        older = library.release(self.hailo.__version__) < (5,)
         params = self.hailo.VDevice.create_params()
         params.scheduling_algorithm = self.hailo.HailoSchedulingAlgorithm.ROUND_ROBIN
         if device_id:
             params.device_ids = [device_id]  # as an argument of VDevice, it stops the scheduler
+        if shared:
+            params.group_id = "SHARED"  # as Hailo's own applications name theirs
+            params.multi_process_service = older  # a 10H needs no service on the host
         self.vdevice = self.hailo.VDevice(params)
-        older = library.release(self.hailo.__version__) < (5,)
         self.loads_left = MAX_LOADS_ON_4 if older else MAX_LOADS
         self.sessions = 0
         self._device: Any = None
+
+    def create_model(self, file: str) -> Any:
+        if self.loads_left == 0:
+            raise NoRoomError("the chip takes no more models until all open ones are closed")
+        self.loads_left -= 1
+        return self.vdevice.create_infer_model(file)
 
     def control(self) -> Any:
         # Opening a Device runs the garbage collector, so it is done once.
@@ -30,48 +42,41 @@ class Claim:
             self._device = self.hailo.Device(self.vdevice.get_physical_devices_ids()[0])
         return self._device.control
 
+    def architecture(self) -> str | None:
+        """The chip as compilers name it, such as `hailo8l`."""
+        with contextlib.suppress(Exception):
+            return str(self.control().identify().device_architecture).lower()
+        return None
+
     def release(self) -> None:
         if self._device is not None:
             self._device.release()
         self.vdevice.release()
 
 
-_lock = threading.Lock()
+lock = SharedLock()
 _claim: Claim | None = None
 
 
-def acquire(device_id: str | None) -> Claim:
-    """Make room for one more model. Pair with `release`."""
+def acquire(device_id: str | None, shared: bool) -> Claim:
+    """Claim the chip for one more model. Pair with `release`; both need `lock` held alone."""
     global _claim
-    with _lock:
-        _claim = _claim or _new_claim(device_id)
-        if _claim.loads_left == 0:
-            raise NoRoomError("the chip takes no more models until all open ones are closed")
-        _claim.loads_left -= 1
-        _claim.sessions += 1
-        return _claim
+    _claim = _claim or _new_claim(device_id, shared)
+    _claim.sessions += 1
+    return _claim
 
 
 def release(claim: Claim) -> None:
     """The last model to leave frees the chip, and with it all that was ever loaded."""
     global _claim
-    with _lock:
-        claim.sessions -= 1
-        if claim.sessions == 0:
-            _claim = None
-            claim.release()
-
-
-def architecture() -> str | None:
-    """The claimed chip as compilers name it, such as `hailo8l`."""
-    with _lock, contextlib.suppress(Exception):
-        if _claim:
-            return str(_claim.control().identify().device_architecture).lower()
-    return None
+    claim.sessions -= 1
+    if claim.sessions == 0:
+        _claim = None
+        claim.release()
 
 
 def health() -> dict[str, float]:
-    with _lock, contextlib.suppress(Exception):  # a chip in trouble shows in its frames
+    with contextlib.suppress(Exception), lock.exclusive(HEALTH_WAIT):  # trouble shows in frames
         if _claim:
             sensors = _claim.control().get_chip_temperature()
             hottest = max(sensors.ts0_temperature, sensors.ts1_temperature)
@@ -85,7 +90,7 @@ def diagnose() -> list[Finding]:
         return findings
     try:
         with contextlib.ExitStack() as stack:
-            claim = Claim(None)
+            claim = Claim()
             stack.callback(claim.release)
             identity = claim.control().identify()
         detail = f"{identity.device_architecture!s}, firmware {identity.firmware_version}"
@@ -103,9 +108,9 @@ def _installation() -> list[Finding]:
     return [Finding("hardware", True, chip.name), *board.examine(chip), library.examine(chip)]
 
 
-def _new_claim(device_id: str | None) -> Claim:
+def _new_claim(device_id: str | None, shared: bool) -> Claim:
     try:
-        return Claim(device_id)
+        return Claim(device_id, shared)
     except Exception as error:
         # HailoRT gives the same status for a busy chip, a missing one and the wrong library.
         faults = [finding for finding in _installation() if not finding.ok]
@@ -116,7 +121,7 @@ def _new_claim(device_id: str | None) -> Claim:
 def _refusal(error: Exception, device_id: str | None) -> Finding:
     if library.status(error) in library.BUSY:
         users = ", ".join(board.users()) or "another process"
-        fix = "it serves one process at a time: stop that one, which may be edge-agent's service"
+        fix = "stop that process, which may be edge-agent's service, or have both share the chip"
         return Finding("device", False, f"the chip is in use by {users}", fix)
     detail, _, fix = str(library.explain("open the chip", error)).partition("; ")
     if device_id and not fix:

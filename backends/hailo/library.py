@@ -12,12 +12,14 @@ from backends.hailo import board
 OLDEST = (4, 20)
 FIRST_FOR_NUMPY_2 = (4, 23)  # as Raspberry Pi OS builds it
 NUMPY_FIX = 'run `pip install "numpy<2" "opencv-python-headless<4.12"` in this venv'
+_NUMPY_1 = re.compile(r"numpy[^;]*(?:<2(?:\.0)*(?![.\d])|==1\.)[^;]*(?:; *python_version *<(.*))?")
 
-INVALID_OPERATION, INVALID_HEF, OTHER_CHIP = 6, 26, 93
+INVALID_ARGUMENT, INVALID_OPERATION, INVALID_HEF, OTHER_CHIP = 2, 6, 26, 93
 BUSY = (73, 74)
 OUT_OF_MEMORY = (3, 71, 81)
 # These have a class of their own, and their text leaves the number out.
 STATUS_OF_CLASS = {
+    "HailoRTInvalidArgumentException": INVALID_ARGUMENT,
     "HailoRTTimeout": 4,
     "HailoRTInvalidOperationException": INVALID_OPERATION,
     "HailoRTInvalidHEFException": INVALID_HEF,
@@ -77,10 +79,24 @@ def examine(chip: board.Family) -> Finding:
 
 def examine_numpy() -> Finding:
     version = _numpy_version()
-    if release(version) >= (2,) and release(load().__version__) < FIRST_FOR_NUMPY_2:
+    if release(version) >= (2,) and _needs_numpy_1():
         detail = f"this HailoRT is built for NumPy 1, and fails on every frame under {version}"
         return Finding("numpy", False, detail, NUMPY_FIX)
     return Finding("numpy", True, f"NumPy {version}")
+
+
+def _needs_numpy_1() -> bool:
+    """Hailo's own wheel of a release may need it where Raspberry Pi OS's build does not."""
+    from importlib import metadata
+
+    if release(load().__version__) < FIRST_FOR_NUMPY_2:
+        return True
+    try:
+        requirements = metadata.requires("hailort") or []
+    except metadata.PackageNotFoundError:
+        return False
+    pins = filter(None, map(_NUMPY_1.fullmatch, requirements))
+    return any(not pin[1] or sys.version_info < release(pin[1]) for pin in pins)
 
 
 def status(error: BaseException) -> int | None:

@@ -1,6 +1,5 @@
 """A HEF on HailoRT's InferModel API, the only one that serves both the Hailo-8 and the 10H."""
 
-import contextlib
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,9 +15,6 @@ SLOTS = 3  # one frame being prepared, one on the chip and one being decoded
 TIMEOUT_MS = 10_000
 COCO_CLASSES = 80
 COCO_POSE_DEPTHS = {64, 1, 51}  # box, one class, and 17 keypoints
-# The binding of 4.18 reads an empty queue, and crashes, after a minute with no job. That of 4.21
-# does not, and which release between them mended it is not known.
-IDLE_SECONDS, FIRST_THAT_MAY_IDLE = 40.0, (4, 21)
 YUV_ORDERS = ("YUY2", "NV12", "NV21", "I420")
 BY_CLASS_ORDERS = ("HAILO_NMS_BY_CLASS", "HAILO_NMS")
 
@@ -37,41 +33,55 @@ class Session:
         hef.check(file)
         self.slots: list[Slot] = []
         self._model: Any = None
-        self._heartbeat: Heartbeat | None = None
-        self._claim: device.Claim | None = device.acquire(options.settings.get("device_id"))
-        try:
-            self._load(self._claim, file, options)
-            return
-        except BackendError as error:
-            failure = BackendError(str(error))
-        except Exception as error:  # its raw errors share no base class with the others
-            failure = _explain(error, options)
-        self.close()  # only here, since a traceback keeps HailoRT's objects alive
+        settings = options.settings
+        with device.lock.exclusive():
+            claim = device.acquire(settings.get("device_id"), bool(settings.get("shared")))
+            self._claim: device.Claim | None = claim
+            try:
+                self._load(claim, file, options)
+                return
+            except BackendError as error:
+                failure = type(error)(str(error))
+            except Exception as error:  # its raw errors share no base class with the others
+                failure = _explain(error, claim, options)
+            self._unload()  # only here, since a traceback keeps HailoRT's objects alive
         raise failure
 
     def _load(self, claim: device.Claim, file: Path, options: Options) -> None:
-        model = claim.vdevice.create_infer_model(str(file))
-        model.set_batch_size(1)
-        self.input = _input(claim.hailo, model.input(only_input(model.input_names)))
-        # The HEF lists its outputs in the compiler's order, as `output_names` has not always.
-        outputs = [
-            _output(claim.hailo, model.output(info.name), info, options)
-            for info in model.hef.get_output_vstream_infos()
-        ]
+        try:
+            outputs = self._configure(claim, file, thresholds=options)
+        except Exception as error:
+            if library.status(error) != library.INVALID_ARGUMENT:
+                raise
+            # An NMS that runs on the chip takes no thresholds, and nothing else tells it apart.
+            outputs = self._configure(claim, file, thresholds=None)
         self.outputs = [output.spec for output in outputs]
         self.metadata = _metadata(outputs)
-        self._model = model.configure()
         count = min(options.settings.get("slots") or SLOTS, self._model.get_async_queue_size())
         turn = threading.Lock()
         for _ in range(max(1, count)):
             self.slots.append(Slot(self._model, turn, self.input, outputs))
-        if library.release(claim.hailo.__version__) < FIRST_THAT_MAY_IDLE:
-            self._heartbeat = Heartbeat(Slot(self._model, turn, self.input, outputs))
+
+    def _configure(
+        self, claim: device.Claim, file: Path, thresholds: Options | None
+    ) -> list[Output]:
+        model = claim.create_model(str(file))
+        model.set_batch_size(1)  # the burst that it runs before another model's turn
+        self.input = _input(claim.hailo, model.input(only_input(model.input_names)))
+        # The HEF lists its outputs in the compiler's order, as `output_names` has not always.
+        outputs = [
+            _output(claim.hailo, model.output(info.name), info, thresholds)
+            for info in model.hef.get_output_vstream_infos()
+        ]
+        self._model = model.configure()
+        return outputs
 
     def close(self) -> None:
+        with device.lock.exclusive():
+            self._unload()
+
+    def _unload(self) -> None:
         # Out of this order, HailoRT crashes.
-        if self._heartbeat:
-            self._heartbeat.stop()
         if self._model is not None:
             self._model.__exit__(None, None, None)
         for slot in self.slots:
@@ -101,7 +111,9 @@ class Slot:
         self._failure: BaseException | None = None
 
     def run(self) -> Sequence[Array]:
-        if failure := self._infer():
+        with device.lock.shared():
+            failure = self._infer()
+        if failure:
             raise failure  # with no traceback into HailoRT, whose objects must go at `close`
         for rows in self._rows:
             rows.unpack()
@@ -126,25 +138,6 @@ class Slot:
         self._failure = completion_info.exception
 
 
-class Heartbeat:
-    """Runs a blank frame now and then, on a slot of its own."""
-
-    def __init__(self, slot: Slot) -> None:
-        self._slot, self._stopped = slot, threading.Event()
-        self._thread = threading.Thread(target=self._beat, name="hailo heartbeat", daemon=True)
-        self._thread.start()
-
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join()
-        self._slot.unbind()
-
-    def _beat(self) -> None:
-        while not self._stopped.wait(IDLE_SECONDS):
-            with contextlib.suppress(BackendError):  # the next real frame fails too, and says so
-                self._slot.run()
-
-
 def _input(hailo: Any, stream: Any) -> Spec:
     shape, order = (*stream.shape, 1)[:3], stream.format.order.name
     if order in YUV_ORDERS or len(shape) != 3 or shape[2] not in CHANNEL_COUNTS:
@@ -155,7 +148,7 @@ def _input(hailo: Any, stream: Any) -> Spec:
     return Spec(shape, "uint8", "hwc", name=stream.name)
 
 
-def _output(hailo: Any, stream: Any, info: Any, options: Options) -> Output:
+def _output(hailo: Any, stream: Any, info: Any, thresholds: Options | None) -> Output:
     if stream.is_nms:
         if stream.format.order.name not in BY_CLASS_ORDERS:
             raise BackendError(
@@ -163,12 +156,15 @@ def _output(hailo: Any, stream: Any, info: Any, options: Options) -> Output:
                 "for masks, use a YOLOv8 or YOLO11 segmentation model"
             )
         stream.set_format_type(hailo.FormatType.FLOAT32)
-        stream.set_nms_score_threshold(options.conf)
-        stream.set_nms_iou_threshold(options.iou)
+        if thresholds:
+            stream.set_nms_score_threshold(thresholds.conf)
+            stream.set_nms_iou_threshold(thresholds.iou)
         buffer = Spec(tuple(stream.shape), "float32", name=stream.name)
         return Output(buffer, info.nms_shape.number_of_classes)
     shape, dtype = tuple(stream.shape), stream.format.type.name.lower()
     spec = Spec(shape, "float32", "hwc" if len(shape) == 3 else None, name=stream.name)
+    if len(shape) < 3 and "argmax" in stream.name.rpartition("/")[2]:
+        return Output(spec._replace(dtype=dtype))  # class ids; the stated scale is its input's
     scales = stream.quant_infos
     if dtype in ("uint8", "uint16") and len(scales) == 1 and scales[0].qp_scale:
         return Output(spec._replace(dtype=dtype, scale=scales[0].qp_scale, zero=scales[0].qp_zp))
@@ -178,8 +174,8 @@ def _output(hailo: Any, stream: Any, info: Any, options: Options) -> Output:
 
 def _metadata(outputs: Sequence[Output]) -> dict[str, Any]:
     metadata: dict[str, Any] = {}
-    if any(output.nms_classes for output in outputs):
-        metadata["head"] = "rows"
+    if classes := max(output.nms_classes for output in outputs):
+        metadata.update(head="rows", nc=classes)
     # A HEF holds no class names. In the Model Zoo, 80 classes are COCO's.
     depths = [spec.shape[-1] if spec.axes else nms_classes for spec, nms_classes in outputs]
     if COCO_CLASSES in depths:
@@ -189,11 +185,11 @@ def _metadata(outputs: Sequence[Output]) -> dict[str, Any]:
     return metadata
 
 
-def _explain(error: Exception, options: Options) -> BackendError:
+def _explain(error: Exception, claim: device.Claim, options: Options) -> BackendError:
     code = library.status(error)
     if code not in (library.OTHER_CHIP, library.INVALID_HEF):
         return library.explain("load it", error)
-    chip = device.architecture() or "this chip"
+    chip = claim.architecture() or "this chip"
     cause = f"was compiled for {options.metadata.get('hailo_arch') or 'another chip'}"
     if code == library.INVALID_HEF:  # which is all that 4.20 says of a file for another chip
         cause = "is damaged, too new for this HailoRT, or compiled for another chip"

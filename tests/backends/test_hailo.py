@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from agent.errors import AgentError
 from agent.vision.inference.loading import load_best
 from agent.vision.sources.frames import BgrPicture
 from backends import hailo
@@ -37,6 +38,7 @@ def plug(tmp_path):
     with contextlib.ExitStack() as stack:
         yield lambda **quirks: stack.enter_context(plugged_in(board.install(tmp_path, **quirks)))
         assert not any(board.leaks().values()), board.leaks()
+        assert board.deadlocks() == []
 
 
 @pytest.fixture
@@ -65,7 +67,7 @@ def test_nms_comes_as_rows_in_pixels(plug, compile_hef, setup):
     assert hailo.probe() is None
     with opened(compile_hef(arch=setup["chip"])) as session:
         slot = session.slots[0]
-        assert session.metadata == {"head": "rows"}
+        assert session.metadata == {"head": "rows", "nc": 3}
         assert found(slot, ("red", 1, 2), ("blue", 5, 0), ("blue", 7, 7)) == [
             [0, 40, 8, 48, SCORE, 2],
             [16, 8, 24, 16, SCORE, 0],
@@ -165,17 +167,100 @@ def test_a_job_that_never_ends_times_out(plug, compile_hef, tmp_path, monkeypatc
             session.slots[0].run()
 
 
-@pytest.mark.parametrize(("version", "beats"), [("4.20.0", True), ("4.23.0", False)])
-def test_an_old_binding_is_never_left_idle(
-    plug, compile_hef, tmp_path, monkeypatch, version, beats
-):
-    plug(version=version)
-    monkeypatch.setattr("backends.hailo.session.IDLE_SECONDS", 0.01)
-    with opened(compile_hef(replay_ms=1)) as session:
-        assert any("heartbeat" in thread.name for thread in threading.enumerate()) == beats
-        session.slots[0].run()
-        wait_for(lambda: board.usage(tmp_path)["jobs"] > 3 * beats)
-    assert not any("heartbeat" in thread.name for thread in threading.enumerate())
+@contextlib.contextmanager
+def kept_busy(sessions):
+    """Runs every slot without a pause. Gives the number of frames that each has finished."""
+    slots = [slot for session in sessions for slot in session.slots]
+    frames, stop = [0] * len(slots), threading.Event()
+
+    def run(index):
+        while not stop.is_set():
+            slots[index].run()
+            frames[index] += 1
+
+    with ThreadPoolExecutor(len(slots)) as pool:
+        runs = [pool.submit(run, index) for index in range(len(slots))]
+        try:
+            yield frames
+        finally:
+            stop.set()
+        for finished in runs:
+            finished.result()
+
+
+def test_a_10h_is_asked_nothing_while_any_models_frame_is_in_flight(plug, compile_hef):
+    plug(chip="hailo10h")
+    file, wrong = compile_hef(arch="hailo10h", replay_ms=2), compile_hef("other", arch="hailo8")
+    with opened(file) as people, opened(file) as cars, kept_busy([people, cars]) as frames:
+        wait_for(lambda: all(frames))
+        with opened(file) as newcomer:
+            assert newcomer.slots[0].run()[0].any()
+        with pytest.raises(BackendError, match="use one compiled for hailo10h"):
+            opened(wrong)
+        assert hailo.health() == {"temperature_c": 48.5}
+        before = max(frames)
+        wait_for(lambda: min(frames) > before)
+    assert board.deadlocks() == []
+
+
+def test_a_frame_that_hangs_does_not_hold_up_the_health_report(plug, compile_hef, tmp_path):
+    plug(chip="hailo10h")
+    with opened(compile_hef(arch="hailo10h")) as session, ThreadPoolExecutor() as pool:
+        (tmp_path / "fault").write_text("hang")
+        frame = pool.submit(session.slots[0].run)
+        wait_for(lambda: hailo.health() == {})
+        (tmp_path / "fault").unlink()
+        frame.result()
+        assert found(session.slots[0], ("red", 0, 0))
+
+
+@pytest.mark.parametrize("setup", BOARDS[1:], ids=lambda setup: setup["version"])
+def test_nms_on_the_chip_keeps_its_compiled_thresholds(plug, compile_hef, setup):
+    plug(**setup)
+    file = board.edit(compile_hef(arch=setup["chip"]), lambda hef: hef.update(nms_on_chip=True))
+    with contextlib.ExitStack() as stack, pytest.raises(NoRoomError):  # and never another error
+        while True:
+            session = stack.enter_context(opened(file))
+            assert found(session.slots[0], ("red", 1, 2)) == [[16, 8, 24, 16, SCORE, 0]]
+
+
+def test_the_class_ids_of_an_argmax_are_not_scaled(plug, compile_hef):
+    def with_argmax(description):
+        (output,) = description["outputs"]
+        argmax = {"name": "net/argmax1", "shape": output["shape"][:1], "argmax": True}
+        description["outputs"] = [{**output, **argmax, "type": "uint8", "scale": 0.5, "zero": 9.0}]
+
+    plug()
+    with opened(board.edit(compile_hef(nms=False), with_argmax)) as session:
+        (spec,), (ids,) = session.outputs, session.slots[0].run()
+        assert (spec.dtype, spec.scale, spec.zero) == ("uint8", 1, 0)
+        assert ids[0] == 7  # the first cell of the last column has the largest x
+
+
+def test_labels_are_checked_against_the_classes_of_the_nms(plug, compile_hef):
+    plug()
+    file = compile_hef(zoo=True)
+    file.with_name("labels.txt").write_text("a\nb\nc\nd\ne\nf\n")
+    with pytest.raises(AgentError, match="3 classes"):
+        load_best(file)
+
+
+@pytest.mark.parametrize("chip", ["hailo8", "hailo10h"])
+def test_a_second_process_gets_the_chip_only_if_both_share_it(plug, compile_hef, chip):
+    plug(chip=chip)
+    file = compile_hef(arch=chip, replay_ms=1)
+    script = (
+        "import sys, pathlib; from backends import contract, hailo; "
+        "hailo.open(pathlib.Path(sys.argv[1]), contract.Options(settings={'shared': True})).close()"
+    )
+
+    def second():
+        return subprocess.run([sys.executable, "-c", script, file], capture_output=True, text=True)
+
+    with opened(file):
+        assert "the chip is in use" in second().stderr
+    with opened(file, settings={"shared": True}):
+        assert second().returncode == 0
 
 
 @pytest.mark.parametrize(("chip", "swaps"), [("hailo8", 29), ("hailo10h", 6)])
@@ -287,6 +372,23 @@ def test_numpy_2_under_an_old_binding_is_named(plug, compile_hef, monkeypatch):
     assert "numpy<2" in failures()[0]
     monkeypatch.setattr(np, "__version__", "1.24.2")
     assert failures() == []
+
+
+@pytest.mark.parametrize(
+    ("requires", "refused"),
+    [
+        ("numpy<2", True),
+        ("numpy (==1.23.3)", True),
+        ('numpy<2; python_version < "3.99"', True),
+        ('numpy<2; python_version < "3.9"', False),
+        ("numpy", False),
+        (None, False),
+    ],
+)
+def test_the_installed_package_says_which_numpy_it_needs(plug, monkeypatch, requires, refused):
+    plug(version="4.23.0", requires=requires)
+    monkeypatch.setattr(np, "__version__", "2.2.4")
+    assert ["numpy<2" in failure for failure in failures()] == [True] * refused
 
 
 def test_a_venv_that_hides_the_systems_packages_is_named(tmp_path):

@@ -40,6 +40,7 @@ def install(folder, chip="hailo8l", version=None, **quirks):
         "import_error": None,
         "configure_status": 0,
         "needs_numpy_1": False,
+        "requires": None,  # a line of the package's metadata
         **quirks,
     }
     device = "root/sys/bus/pci/devices/0001:01:00.0"
@@ -48,6 +49,10 @@ def install(folder, chip="hailo8l", version=None, **quirks):
         f"{device}/vendor": "0x1e60\n",
         f"{device}/device": "0x45c4\n" if newer else "0x2864\n",
     }
+    if board["requires"]:
+        files[f"site/hailort-{version}.dist-info/METADATA"] = (
+            f"Name: hailort\nVersion: {version}\nRequires-Dist: {board['requires']}\n"
+        )
     if board["driver"]:
         module = "hailo1x_pci" if newer else "hailo_pci"
         files[f"root/sys/module/{module}/version"] = board["driver"] + "\n"
@@ -56,7 +61,7 @@ def install(folder, chip="hailo8l", version=None, **quirks):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
     return {
-        "PYTHONPATH": str(SITE),
+        "PYTHONPATH": f"{SITE}:{folder}/site" if board["requires"] else str(SITE),
         "EDGE_AGENT_HOST_ROOT": str(folder / "root"),
         "HAILO_DOUBLE": str(folder),
     }
@@ -114,6 +119,12 @@ def leaks():
     """The handles that are live in this process."""
     chip = sys.modules.get("hailo_platform._chip")
     return {kind: len(handles) for kind, handles in chip.live.items()} if chip else {}
+
+
+def deadlocks():
+    """The calls that this process made on a 10H while a frame was in flight."""
+    chip = sys.modules.get("hailo_platform._chip")
+    return chip.deadlocks if chip else []
 
 
 def usage(folder):

@@ -1,5 +1,6 @@
 """The simulated chip: its faults, its one queue of work, and the handles that are out."""
 
+import fcntl
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ live = {
     kind: weakref.WeakSet() for kind in ("vdevices", "devices", "models", "configured", "bindings")
 }
 computing = threading.Lock()
+deadlocks = []  # the calls that would have stalled a real chip
 
 
 def fault():
@@ -27,6 +29,24 @@ def fault():
         return (FOLDER / "fault").read_text().strip()
     except FileNotFoundError:
         return ""
+
+
+def claim(shared):
+    """A file whose lock keeps other processes off the chip, or None if one of them has it."""
+    file = (FOLDER / "board.json").open()
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return file.close()
+    return file
+
+
+def remote_call(name):
+    """Whether it is answered. A 10H's calls hold the GIL, which a frame's callback needs first."""
+    if LINE == 5 and any(pipeline.in_flight for pipeline in list(live["configured"])):
+        deadlocks.append(name)
+        return False
+    return True
 
 
 def segfault():

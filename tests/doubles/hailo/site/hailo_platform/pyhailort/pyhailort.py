@@ -8,6 +8,7 @@ import queue
 import struct
 import threading
 import time
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -37,6 +38,9 @@ class HailoRTException(Exception): ...
 class HailoRTTimeout(HailoRTException): ...
 
 
+class HailoRTInvalidArgumentException(HailoRTException): ...
+
+
 class HailoRTInvalidOperationException(HailoRTException): ...
 
 
@@ -60,6 +64,7 @@ class _HailoRTStatusException(HailoRTException if LINE == 5 else Exception):
 
 
 _CLASSES = {
+    2: (HailoRTInvalidArgumentException, "Invalid argument. See hailort.log for more"),
     4: (HailoRTTimeout, "Received a timeout"),
     6: (HailoRTInvalidOperationException, "Invalid operation. See hailort.log for more"),
     26: (HailoRTInvalidHEFException, "Invalid HEF. See hailort.log for more"),
@@ -69,7 +74,6 @@ _CLASSES = {
     93: (HailoRTHEFNotCompatibleWithDevice, "HEF file is not compatible with device"),
 }
 _NAMES = {
-    2: "INVALID_ARGUMENT",
     8: "INTERNAL_FAILURE",
     13: "OPEN_FILE_FAILURE",
     64: "DRIVER_NOT_INSTALLED",
@@ -87,6 +91,11 @@ def _error(status):
         kind, text = _CLASSES[status]
         return kind(text)
     return HailoRTException(f"libhailort failed with error: {status} (HAILO_{_NAMES[status]})")
+
+
+def _remote_call(name):
+    if not _chip.remote_call(name):
+        raise _error(4)  # after 45 s, on a real chip
 
 
 def _driver_status():
@@ -136,6 +145,7 @@ class Control:
     def _check(self):
         if self._device not in live["devices"]:
             _chip.segfault()
+        _remote_call("control")
         if _chip.fault() == "fail":
             raise _error(77)
 
@@ -155,7 +165,7 @@ class Device:
 
 
 class _VDeviceParams:
-    __slots__ = ("device_ids", "scheduling_algorithm")
+    __slots__ = ("device_ids", "group_id", "multi_process_service", "scheduling_algorithm")
 
 
 class VDevice:
@@ -166,7 +176,9 @@ class VDevice:
         named = device_ids or params.device_ids
         if named and named != [_chip.DEVICE_ID]:
             raise _error(2)
-        if live["vdevices"] or _chip.fault() == "refuse":
+        shared = params.group_id == "SHARED" and (LINE == 5 or params.multi_process_service)
+        self._claim = None if _chip.fault() == "refuse" else _chip.claim(shared)
+        if not self._claim:
             raise _error(73 if named else 74)
         algorithm = (self.create_params() if device_ids else params).scheduling_algorithm
         self._scheduled = algorithm is HailoSchedulingAlgorithm.ROUND_ROBIN
@@ -177,7 +189,7 @@ class VDevice:
     @staticmethod
     def create_params():
         params = _VDeviceParams()
-        params.device_ids = []
+        params.device_ids, params.group_id, params.multi_process_service = [], "UNIQUE", False
         params.scheduling_algorithm = HailoSchedulingAlgorithm[
             "NONE" if LINE == 4 else "ROUND_ROBIN"
         ]
@@ -189,12 +201,14 @@ class VDevice:
     def create_infer_model(self, hef_source, name=""):
         if self not in live["vdevices"] or os.getpid() != self._pid:
             raise HailoRTException("this VDevice is not open in this process")
+        _remote_call("create_infer_model")
         return InferModel(self, hef_source)
 
     def release(self):
         if self in live["vdevices"] and (live["models"] or live["configured"]):
             _chip.segfault()
         live["vdevices"].discard(self)
+        self._claim.close()
 
 
 class InferModel:
@@ -236,6 +250,7 @@ class InferModel:
         self._vdevice, self._source, self._hef = infer_model, hef_path, HEF(hef_path)
         self._description = self._hef._description
         live["models"].add(self)
+        weakref.finalize(self, _chip.remote_call, "the destructor of InferModel")
 
     @property
     def hef(self):
@@ -260,6 +275,7 @@ class InferModel:
         self._batch_size = batch_size
 
     def configure(self):
+        _remote_call("configure")
         if self._description["arch"] not in _chip.RUNS[BOARD["chip"]]:
             raise _error(93 if RELEASE > (4, 20, 0) else 26)
         if BOARD["configure_status"]:
@@ -268,9 +284,12 @@ class InferModel:
             if "thresholds" in stream and "NMS" not in stream["order"]:
                 raise _error(6)
         held = self._vdevice._ever_configured
-        if len(held | {self._hef._hash}) > (32 if LINE == 4 else 8):
+        place = self._hef._hash if LINE == 4 else object()  # only 4.x knows a file again
+        if len(held | {place}) > (32 if LINE == 4 else 8):
             raise _error(6)
-        held.add(self._hef._hash)
+        held.add(place)
+        if self._description.get("nms_on_chip") and "thresholds" in self.output()._state:
+            raise _error(2)  # there is no operation on the host to give them to
         return ConfiguredInferModel(_Pipeline(self._hef, self._vdevice._scheduled), self)
 
     def _stream(self, streams, name):
@@ -312,6 +331,7 @@ class ConfiguredInferModel:
     def __exit__(self, exc_type, exc_value, traceback):
         if self._pipeline:
             self._pipeline.stop()
+            _chip.remote_call("the destructor of ConfiguredInferModel")
         self._pipeline = None
 
     def create_bindings(self, input_buffers=None, output_buffers=None):
@@ -343,7 +363,7 @@ class _Pipeline:
         self._description, self._scheduled = hef._description, scheduled
         self._network = Network(hef._description, hef._payload)
         self._jobs, self._room = queue.SimpleQueue(), threading.Condition()
-        self._in_flight, self._dead = 0, False
+        self.in_flight, self._dead = 0, False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
         live["configured"].add(self)
@@ -356,7 +376,7 @@ class _Pipeline:
 
     def wait_for_room(self, seconds, frames):
         with self._room:
-            if not self._room.wait_for(lambda: self._in_flight + frames <= BOARD["queue"], seconds):
+            if not self._room.wait_for(lambda: self.in_flight + frames <= BOARD["queue"], seconds):
                 raise _error(4)
 
     def submit(self, buffers, callback):
@@ -364,7 +384,7 @@ class _Pipeline:
             if status := self._refusal(buffers):
                 self._dead = True
                 raise _error(status)
-            self._in_flight += 1
+            self.in_flight += 1
             job = SimpleNamespace(buffers=buffers, callback=callback, done=threading.Event())
             replay_ms = self._description["replay_ms"]
             job.end = _chip.timeline.book(replay_ms / 1000) if replay_ms else 0
@@ -376,7 +396,7 @@ class _Pipeline:
             return 63
         if not self._scheduled:
             return 69
-        if self._in_flight >= BOARD["queue"]:
+        if self.in_flight >= BOARD["queue"]:
             return 82
         for stream in self._description["inputs"] + self._description["outputs"]:
             size = math.prod(stream["shape"]) * _dtype(stream).itemsize
@@ -389,7 +409,7 @@ class _Pipeline:
         while job := self._jobs.get():
             job.status = self._execute(job)
             with self._room:
-                self._in_flight -= 1
+                self.in_flight -= 1
                 self._room.notify_all()
             try:
                 if job.callback:
@@ -414,7 +434,9 @@ class _Pipeline:
             results = self._network.run(picture, outputs[0].get("thresholds", {}))
         time.sleep(max(0, job.end - time.monotonic()))
         for stream, result in zip(outputs, results, strict=True):
-            if _dtype(stream) == np.float32 and stream["scale"]:
+            if stream.get("argmax"):  # whose scale is its input's, and means nothing
+                result = result.argmax(-1)
+            elif _dtype(stream) == np.float32 and stream["scale"]:
                 result = (result.astype(np.float32) - stream["zero"]) * stream["scale"]
             np.copyto(_view(job.buffers, stream), result.reshape(-1), "unsafe")
         return 0
