@@ -79,7 +79,7 @@ class Numbered:
 
 @dataclass(frozen=True)
 class Setup:
-    """The first message. A worker keeps its settings for life."""
+    """The first message."""
 
     sources: Mapping[str, "Source"]
     resume: Mapping[str, tuple[int, float]]  # the index and time of the last frame handled
@@ -101,6 +101,20 @@ class Load(Numbered):
     known_answers: Path | None = None
     update: bool = False  # it is new to the device, so it must suit the zones and lines
     compare: bool = False  # it must find again what the serving model was sure of
+
+
+@dataclass(frozen=True)
+class CheckSources(Numbered):
+    """Whether the serving model suits these settings. Answered by SourcesChecked."""
+
+    sources: Mapping[str, "Source"]
+
+
+@dataclass(frozen=True)
+class Configure(Numbered):
+    """Change to these settings between two frames. Answered by Configured."""
+
+    sources: Mapping[str, "Source"]
 
 
 @dataclass(frozen=True)
@@ -129,7 +143,7 @@ class ReadHealth(Numbered):
     """Answered by Health."""
 
 
-Request = Setup | Load | Exercise | Watch | TakeSnapshot | ReadHealth
+Request = Setup | Load | CheckSources | Configure | Exercise | Watch | TakeSnapshot | ReadHealth
 
 # From the worker.
 
@@ -171,6 +185,16 @@ class Refused(Numbered):
     # absent: no such hardware or runtime. needs_restart: it may load in a new worker.
     kind: Literal["absent", "failed", "blind", "not_built", "needs_restart"]
     reason: str
+
+
+@dataclass(frozen=True)
+class SourcesChecked(Numbered):
+    mistake: str | None
+
+
+@dataclass(frozen=True)
+class Configured(Numbered):
+    """Every earlier report is under the old settings, and every later one under the new."""
 
 
 @dataclass(frozen=True)
@@ -228,5 +252,5 @@ class Processed:
     model: int = 0
 
 
-Answer = Loaded | Refused | Exercised | Health | Snapshot
+Answer = Loaded | Refused | SourcesChecked | Configured | Exercised | Health | Snapshot
 Report = Alive | Failed | Unloaded | SourceChanged | Observed | Processed | Answer

@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from agent import ipc
-from agent.config.settings import Settings
+from agent.config.load import LocalSettings
 from agent.supervisor.daemon import Daemon
 from agent.supervisor.worker.process import WorkerLostError
 from agent.system import memory
@@ -75,6 +75,11 @@ class Worker:
                         time.monotonic() - STAGES["infer"], time.monotonic(), id=request.id
                     )
                 )
+            case ipc.CheckSources():
+                report(ipc.SourcesChecked(None, id=request.id))
+            case ipc.Configure(sources):
+                self._sources = sources
+                report(ipc.Configured(id=request.id))
             case ipc.ReadHealth():
                 report(ipc.Health(self._backends, {}, id=request.id))
 
@@ -126,7 +131,7 @@ async def _run(folder, devices, settings):
 
         await asyncio.sleep(number / STARTS_A_SECOND)
         own = {"device_id": name, "state_dir": folder / name, "sources": {"door": "0"}}
-        await Daemon(Settings(**own | settings), start_worker).run()
+        await Daemon(LocalSettings(own | settings), start_worker).run()
 
     await asyncio.gather(*(run_device(n, *device) for n, device in enumerate(devices.items())))
 

@@ -36,7 +36,7 @@ def run(
     ] = False,
 ) -> None:
     """Run the daemon."""
-    from agent.config.load import load_settings
+    from agent.config.load import LocalSettings
     from agent.supervisor.service import Service
     from agent.supervisor.worker.process import start_worker
 
@@ -52,7 +52,7 @@ def run(
     }
 
     async def serve() -> None:
-        await Service(partial(load_settings, config, flags), start_worker).run()
+        await Service(partial(LocalSettings.read, config, flags), start_worker).run()
         sys.stderr.flush()
         os._exit(0)  # Python would wait for any thread that is stuck on a name lookup
 

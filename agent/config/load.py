@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,32 @@ ENVIRONMENT_PREFIX = "EDGE_AGENT_"
 MAX_REPORTED = 5
 
 
+@dataclass(frozen=True)
+class LocalSettings:
+    """All that the device itself was given, as it was when it was read."""
+
+    file: Mapping[str, Any]
+    environment: Mapping[str, Any] = field(default_factory=dict)
+    flags: Mapping[str, Any] = field(default_factory=dict)  # by dotted key; each replaces it whole
+
+    @classmethod
+    def read(cls, file: Path | None, flags: Mapping[str, Any]) -> "LocalSettings":
+        """A flag that is None was not given."""
+        given = {key: value for key, value in flags.items() if value is not None}
+        return cls(_from_file(file) if file else {}, _from_environment(), given)
+
+    def resolve(self) -> Settings:
+        given = _merge(self.file, self.environment)
+        for key, value in self.flags.items():
+            given = _assign(given, key.split("."), value)
+        try:
+            return Settings.model_validate(given)
+        except ValidationError as error:
+            raise SettingsError(_explain(error)) from None
+
+
 def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
-    """`flags` are by dotted key, such as `mqtt.url`, and replace it whole. None means not given."""
-    given = _merge(_from_file(file) if file else {}, _from_environment())
-    for key, value in (flags or {}).items():
-        if value is not None:
-            _assign(given, key.split("."), value)
-    try:
-        return Settings.model_validate(given)
-    except ValidationError as error:
-        raise SettingsError(_explain(error)) from None
+    return LocalSettings.read(file, flags or {}).resolve()
 
 
 def read_source(url: str) -> Source:
@@ -79,12 +96,11 @@ def _merge(base: Any, over: Any) -> Any:
     return base | {key: _merge(base.get(key), value) for key, value in over.items()}
 
 
-def _assign(section: dict[str, Any], path: list[str], value: Any) -> None:
-    for key in path[:-1]:
-        if not isinstance(section.get(key), dict):
-            section[key] = {}
-        section = section[key]
-    section[path[-1]] = value
+def _assign(section: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    section = section if isinstance(section, dict) else {}
+    return section | {path[0]: _assign(section.get(path[0]), path[1:], value)}
 
 
 def _explain(error: ValidationError) -> str:

@@ -15,6 +15,8 @@ from agent.config.urls import is_url
 from backends.table import BACKENDS
 
 MAX_SOURCES = 64
+# These change while the daemon runs. Any other key needs a restart.
+LIVE_KEYS = ("detect", "sources", "telemetry", "summaries", "timezone", "log_level", "group")
 
 
 class Telemetry(Section):

@@ -23,6 +23,9 @@ from agent.config.urls import Url, is_url
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
 # Real protocols, which are no slips of the hand.
 OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
+# Keys that say what is done with a source's frames. A change to any other reopens the source.
+ANALYSIS_KEYS = {"detect", "track", "zones", "lines", "ignore", "motion", "timezone"}
+ANALYSIS_KEYS |= {"publish", "snapshots", "snapshots_full"}
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
 Polygon = Annotated[list[Point], Field(min_length=3, max_length=200)]
@@ -181,6 +184,9 @@ class Source(Section):
         if self.tls_verify is None:
             return self.scheme != "rtsps" or self.ca_file is not None
         return self.tls_verify
+
+    def captures_like(self, other: "Source") -> bool:
+        return self.model_dump(exclude=ANALYSIS_KEYS) == other.model_dump(exclude=ANALYSIS_KEYS)
 
     def address(self) -> Url:
         """The URL of a stream, with the password from `password_file`."""

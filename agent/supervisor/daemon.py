@@ -1,9 +1,10 @@
-"""The supervisor's parts, put together for one set of settings."""
+"""The supervisor's parts, put together. Only the live settings change while they run."""
 
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
+from agent.config.load import LocalSettings
 from agent.config.settings import Settings
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import BrokerConnection
@@ -15,8 +16,10 @@ from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.serving.driver import ServingDriver
+from agent.supervisor.serving.events import Reloaded
 from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.machine import ServingMachine
+from agent.supervisor.settings.live import LiveSettings
 from agent.supervisor.updates.install import Installer
 from agent.supervisor.updates.local_files import LocalFiles
 from agent.supervisor.updates.receiver import OrderReceiver
@@ -28,9 +31,11 @@ from agent.tasks import first_of
 class Daemon:
     """Making one starts nothing, so new settings can be tried while the old ones still run."""
 
-    def __init__(self, settings: Settings, start_worker: StartWorker) -> None:
-        self.settings = settings
-        connection = BrokerConnection(settings.mqtt, settings.device_id)
+    def __init__(self, local_settings: LocalSettings, start_worker: StartWorker) -> None:
+        settings = local_settings.resolve()
+        self.state_dir, self.device_id = settings.state_dir, settings.device_id
+        self._group = settings.group
+        connection = self._connection = BrokerConnection(settings.mqtt, settings.device_id)
         status = self.status = Status(settings, connection)
         watchdog = self.watchdog = WorkerWatchdog(settings, start_worker)
         commands = Commands(connection)
@@ -39,9 +44,10 @@ class Daemon:
         installed = InstalledModels(settings)
         local = LocalFiles(settings, installed)
         prepare = Installer(settings, connection, installed, local).prepare
-        verifier = OrderVerifier(settings)
+        verifier = self._verifier = OrderVerifier(settings)
         machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
         serving = ServingDriver(settings, machine, watchdog, installed, prepare, status)
+        self._serving = serving
         OrderReceiver(connection, serving)
 
         results = DetectionPublisher(settings.sources, connection, status)
@@ -49,11 +55,15 @@ class Daemon:
         events = self._events = Events(settings, connection, status, sender)
         watchdog.listeners += [results, events]
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
-        MonitoringCommands(settings, commands, watchdog, telemetry)
+        MonitoringCommands(commands, watchdog, telemetry)
+
+        self._live = LiveSettings(watchdog)
+        watchdog.on_settings += [results.use, events.use, status.use, self._use]
+        status.on_source_gone.append(events.clear_counts)
 
         self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [
             watchdog.run,
-            partial(connection.run, status.offline()),
+            partial(connection.run, status.offline),
             status.follow_connection,
             serving.run,
             partial(local.watch, serving),
@@ -67,6 +77,8 @@ class Daemon:
 
             home = HomeAssistant(settings, connection, serving)
             events.on_seen.append(home.see)
+            watchdog.on_settings.append(home.use)
+            status.on_source_gone.append(home.clear_presence)
             self._jobs.append(home.run)
         if settings.metrics.port:
             from agent.supervisor.monitoring.prometheus import Metrics
@@ -76,7 +88,21 @@ class Daemon:
 
     async def run(self) -> None:
         """Until cancelled."""
-        if not self.settings.sources:
-            self.status.report("sources", "no_sources", "no source is set; add one to `sources`")
         await self._events.open()
         await first_of(*(job() for job in self._jobs))
+
+    async def reload(self, local_settings: LocalSettings) -> list[str]:
+        """Apply them, or else name the changed keys that need a restart. Raises SettingsError."""
+        if changed := await self._live.reload(local_settings):
+            return changed
+        if OrderVerifier(self.watchdog.settings).key_ids != self._verifier.key_ids:
+            return ["updates.trusted_keys"]  # the same files, with other keys in them
+        self.status.clear("settings")
+        self._connection.new_boot()
+        self._serving.tell(Reloaded())
+        return []
+
+    def _use(self, settings: Settings) -> None:
+        if settings.group != self._group:  # or an offline device would be in its old group
+            self._group = settings.group
+            self._connection.renew_will()

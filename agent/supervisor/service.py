@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from agent import __version__
-from agent.config.settings import Settings
+from agent.config.load import LocalSettings
 from agent.errors import AgentError, SettingsError
 from agent.logs import log
 from agent.supervisor.daemon import Daemon
@@ -21,39 +21,56 @@ from agent.tasks import first_of
 
 
 class Service:
-    def __init__(self, read_settings: Callable[[], Settings], start_worker: StartWorker) -> None:
-        self._make_daemon: Callable[[], Daemon] = lambda: Daemon(read_settings(), start_worker)
-        self._signals: asyncio.Queue[int] = asyncio.Queue()
-        self._next: Daemon | None = self._make_daemon()
+    def __init__(self, read: Callable[[], LocalSettings], start_worker: StartWorker) -> None:
+        self._read, self._start_worker = read, start_worker
+        self._reload_asked, self._stop_asked = asyncio.Event(), asyncio.Event()
+        self._daemon = Daemon(read(), start_worker)
 
     async def run(self) -> None:
-        """Until SIGTERM or SIGINT. SIGHUP starts afresh, if the settings are still good."""
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, self._signals.put_nowait, number)
-        while daemon := self._next:
-            with _holding(daemon.settings.state_dir):
-                log.info("starting", device=daemon.settings.device_id, version=__version__)
+        """Until SIGTERM or SIGINT. SIGHUP reads the settings again."""
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stop_asked.set)
+        while not self._stop_asked.is_set():
+            daemon = self._daemon
+            with _holding(daemon.state_dir):
+                log.info("starting", device=daemon.device_id, version=__version__)
                 systemd.notify("READY=1")
                 await first_of(
                     daemon.run(),
                     systemd.show_status(daemon.status),
                     systemd.feed_watchdog(daemon.watchdog),
-                    self._await_the_end(daemon),
+                    self._reload_until_restart(),
+                    self._await_stop(),
                 )
         log.info("stopped")
 
-    async def _await_the_end(self, daemon: Daemon) -> None:
-        while await self._signals.get() == signal.SIGHUP:
+    async def _await_stop(self) -> None:
+        await self._stop_asked.wait()
+        systemd.notify("STOPPING=1")
+
+    async def _reload_until_restart(self) -> None:
+        daemon = self._daemon
+        while self._daemon is daemon:
+            await self._reload_asked.wait()
+            self._reload_asked.clear()
             systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
             try:
-                self._next = self._make_daemon()
-                return
+                await self._reload()
             except SettingsError as error:
                 message = f"the new settings were refused, and the old ones stay: {error}"
                 daemon.status.report("settings", "bad_settings", message)
+            if self._daemon is daemon:
                 systemd.notify("READY=1")
-        self._next = None
-        systemd.notify("STOPPING=1")
+
+    async def _reload(self) -> None:
+        settings = await asyncio.to_thread(self._read)
+        if keys := await self._daemon.reload(settings):
+            self._daemon = Daemon(settings, self._start_worker)
+            log.info("restarting, as these settings cannot change while it runs", keys=keys)
+        else:
+            log.info("reloaded the settings")
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ def test_pages_are_gathered_and_every_failure_is_named(broker, monkeypatch):
         new, off = map(Commands, links)
         new.register("lines", lines)
         off.decline("lines", "lines are off")
-        await first_of(ask(), new.run(), off.run(), *(link.run({}) for link in links))
+        await first_of(ask(), new.run(), off.run(), *(link.run(dict) for link in links))
 
     asyncio.run(main())
     assert found["new"] == LINES

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,7 +27,7 @@ Fields = Mapping[str, Any]
 class BrokerConnection:
     def __init__(self, settings: Mqtt, device: str) -> None:
         self.topics = messages.Topics(settings.prefix, device)
-        self.boot = secrets.token_hex(6)
+        self.boots = deque([secrets.token_hex(6)], maxlen=16)  # this process's latest
         self.client: mqtt.Client | None = None
         self.failure: str | None = None  # why there is no connection
         self.changed = Signal()
@@ -37,6 +37,22 @@ class BrokerConnection:
         self._retained: dict[str, Fields | bytes] = {}
         self._stale: dict[str, None] = {}  # retained topics to publish, in order
         self._handlers: dict[str, Handler] = {}
+        self._will_is_old = False
+
+    @property
+    def boot(self) -> str:
+        return self.boots[-1]
+
+    def new_boot(self) -> None:
+        self.boots.append(secrets.token_hex(6))
+        self._identity["boot"] = self.boot
+        self._sequence.clear()
+        self.renew_will()
+
+    def renew_will(self) -> None:
+        """A will is fixed for a connection, so say goodbye, which sends none, and connect again."""
+        self._will_is_old = True
+        self.changed.fire()
 
     def stamp(self, topic: str, at: float | None = None) -> messages.Envelope:
         """The envelope of the next message on a topic."""
@@ -89,18 +105,19 @@ class BrokerConnection:
             if self.client:
                 self.client.leave(topics)
 
-    async def run(self, offline: Fields) -> None:
-        """Stay connected until cancelled. `offline` is the status to leave behind."""
-        payload = messages.encode(self._identity, offline)
-        will = aiomqtt.Will(self.topics("status"), payload, qos=1, retain=True)
+    async def run(self, offline: Callable[[], Fields]) -> None:
+        """Stay connected until cancelled. `offline` gives the status to leave behind."""
         client_id = self._settings.client_id or self.topics.device
         waits = backoff(2, 10)
         while True:
-            started = time.monotonic()
+            started, self._will_is_old = time.monotonic(), False
+            payload = messages.encode(self._identity, offline())
+            will = aiomqtt.Will(self.topics("status"), payload, qos=1, retain=True)
             try:
                 async with mqtt.connect(self._settings, client_id, will) as client:
                     log.info("connected", broker=self._settings.name())
                     await self._converse(client, offline)
+                continue  # with a new will
             except mqtt.BrokerError as error:
                 self.failure = str(error)
                 self.changed.fire()
@@ -108,16 +125,17 @@ class BrokerConnection:
                 waits = backoff(8, 10)  # the whole fleet may have been dropped with us
             await asyncio.sleep(next(waits))
 
-    async def _converse(self, client: mqtt.Client, offline: Fields) -> None:
+    async def _converse(self, client: mqtt.Client, offline: Callable[[], Fields]) -> None:
         client.deliver_to(self._dispatch)
         self.client, self.failure = client, None
         self.changed.fire()
         try:
-            await first_of(client.lost(), self._keep_retained(client))
+            renewal = self.changed.until(lambda: self._will_is_old)
+            await first_of(client.lost(), self._keep_retained(client), renewal)
         except asyncio.CancelledError:
             with contextlib.suppress(aiomqtt.MqttError, asyncio.TimeoutError):
                 async with compat.timeout(GOODBYE_SECONDS):  # failing that, the will says it
-                    await self._publish_retained(client, self.topics("status"), offline)
+                    await self._publish_retained(client, self.topics("status"), offline())
                     await client.__aexit__(None, None, None)
             raise
         finally:

@@ -1,5 +1,6 @@
 """Noticing another board with our device id, as a cloned card has."""
 
+import re
 import time
 
 from pydantic_core import from_json
@@ -25,10 +26,12 @@ class DuplicateIdWatch:
             boot, state, host = heard["boot"], heard["state"], str(heard.get("host"))[:100]
         except (ValueError, TypeError, KeyError):
             return
+        if retained and isinstance(sources := heard.get("sources"), dict):  # of our last run
+            self._status.forget_sources(n for n in sources if re.fullmatch(r"[\w-]{1,64}", n))
         if state == "offline" and not retained:
             self._status.publish(again=True)
         # Our last run's status is left on the broker, but only a twin writes one after ours.
-        if boot == self._connection.boot or not self._connection.has_sent(topic):
+        if boot in self._connection.boots or not self._connection.has_sent(topic):
             return
         now = time.monotonic()
         if now - self._last_stranger < MEMORY_SECONDS:  # once may be a broker's old backup

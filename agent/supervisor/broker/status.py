@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agent import __version__, messages
@@ -26,6 +26,7 @@ class Status:
         self.changed = Signal()
         self.model: messages.Model | None = None
         self.sources = dict.fromkeys(settings.sources, SourceState("down"))
+        self.on_source_gone: list[Callable[[str], None]] = []  # to clear its retained topics
         self._backends: Sequence[str] | None = None
         self._problems: dict[str, messages.Problem] = {}
         self._warnings: dict[str, list[messages.Problem]] = {}
@@ -34,7 +35,25 @@ class Status:
         self._topic = connection.topics("status")
         host = f"{socket.gethostname()} ({defaults.hardware_mark()})"
         self._fixed = {"group": settings.group, "version": __version__, "host": host}
+        self.use(settings)
+
+    def use(self, settings: Settings) -> None:
+        before = self.sources
+        self.sources = {name: before.get(name, SourceState("down")) for name in settings.sources}
+        self._fixed["group"] = settings.group
+        self.forget_sources(before)
+        if settings.sources:
+            self._problems.pop("sources", None)
+        else:
+            self.report("sources", "no_sources", "no source is set; add one to `sources`")
         self.publish()
+
+    def forget_sources(self, earlier: Iterable[str]) -> None:
+        """Clear what is left of those that the device no longer has."""
+        for name in set(earlier) - self.sources.keys():
+            self._problems.pop(f"source {name}", None)
+            for listener in self.on_source_gone:
+                listener(name)
 
     @property
     def problems(self) -> list[messages.Problem]:

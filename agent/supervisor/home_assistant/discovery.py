@@ -43,6 +43,13 @@ class HomeAssistant:
             self._announce()
             await asyncio.sleep(LOOK_SECONDS)
 
+    def use(self, settings: Settings) -> None:
+        self._sources, self._announced_for = settings.effective_sources(), None
+        self._on_until = {name: self._on_until.get(name, {}) for name in self._sources}
+
+    def clear_presence(self, source: str) -> None:
+        self._connection.retain(self._connection.topics("presence", source), b"")
+
     def see(self, observed: ipc.Observed) -> None:
         # Home Assistant's own off-delay would turn off for someone who stands still.
         on_until, ends = self._on_until[observed.source], time.monotonic() + self._off_delay

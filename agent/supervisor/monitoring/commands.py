@@ -5,7 +5,7 @@ from typing import Any
 
 from agent import ipc, messages
 from agent.config.fields import unknown
-from agent.config.settings import Settings
+from agent.config.sources import Source
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.monitoring.telemetry import Telemetry
@@ -18,17 +18,19 @@ SNAPSHOT_SECONDS = 5
 class MonitoringCommands:
     def __init__(
         self,
-        settings: Settings,
         commands: Commands,
         watchdog: WorkerWatchdog,
         telemetry: Telemetry,
     ):
-        self._sources = settings.sources
         self._watchdog = watchdog
         self._telemetry = telemetry
         commands.register("ping", self._ping)
         commands.register("watch", self._watch)
         commands.register("snapshot", self._snapshot)
+
+    @property
+    def _sources(self) -> dict[str, Source]:
+        return self._watchdog.settings.sources
 
     async def _ping(self, request: Fields) -> Fields:
         return await self._telemetry.sample()

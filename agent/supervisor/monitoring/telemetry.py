@@ -56,7 +56,7 @@ class Telemetry:
         self._trend: deque[tuple[float, int, int]] = deque(maxlen=TREND_POINTS)
 
     async def run(self) -> None:
-        interval = self._settings.telemetry.interval
+        interval = self._interval
         await self._status.changed.until(lambda: self._status.model, min(5, interval))
         self._before = self._totals()
         await asyncio.sleep(min(1, interval))
@@ -64,7 +64,12 @@ class Telemetry:
             self._connection.send(
                 self._connection.topics("telemetry"), await self.sample(min(1, interval / 2))
             )
-            await asyncio.sleep(interval)
+            await self._status.changed.until(lambda: self._interval != interval, interval)  # noqa: B023
+            interval = self._interval
+
+    @property
+    def _interval(self) -> float:
+        return self._watchdog.settings.telemetry.interval
 
     async def sample(self, fresh: float = FRESH_SECONDS) -> messages.Telemetry:
         async with self._sampling:
@@ -103,7 +108,7 @@ class Telemetry:
             },
             "sources": {
                 name: {
-                    "fps": round((tally.frames - before.frames[name]) / seconds, 2),
+                    "fps": round(max(tally.frames - before.frames.get(name, 0), 0) / seconds, 2),
                     **vars(tally),
                 }
                 for name, tally in self._results.tallies.items()

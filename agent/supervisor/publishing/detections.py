@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agent import ipc, messages
+from agent.config.settings import Settings
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 
@@ -29,6 +30,9 @@ class DetectionPublisher:
         self.unpublished = 0
         self._connection = connection
         self._status = status
+
+    def use(self, settings: Settings) -> None:
+        self.tallies = {name: self.tallies.get(name) or Tally() for name in settings.sources}
 
     def report(self, report: ipc.Report) -> None:
         if isinstance(report, ipc.Processed):

@@ -36,6 +36,15 @@ class Events:
         self._changed = Signal()
         sender.keep("totals", self.totals.saved, self._take_over)
 
+    def use(self, settings: Settings) -> None:
+        """Line totals stay, so a line that returns carries on from them."""
+        self._sources, self._stale = settings.sources, set(settings.sources)
+        self.seen = {name: self.seen.get(name) or _nothing(name) for name in settings.sources}
+        self._changed.fire()
+
+    def clear_counts(self, source: str) -> None:
+        self._connection.retain(self._connection.topics("counts", source), b"")
+
     async def open(self) -> None:
         await self._sender.open()
 

@@ -15,7 +15,12 @@ class Tick:
 
 @dataclass(frozen=True)
 class Stopping:
-    """The last event before a clean stop or a reload."""
+    """The last event before a clean stop or a restart."""
+
+
+@dataclass(frozen=True)
+class Reloaded:
+    """The settings were read again, and may now suit a model that was refused."""
 
 
 @dataclass(frozen=True)
@@ -106,4 +111,5 @@ WorkerEvent = WorkerStarted | WorkerLost | Built | ipc.Report
 DiskEvent = RecordRead | ReadFailed | Saved | SaveFailed | Pruned
 PrepareEvent = Downloading | Prepared | PrepareFailed
 LocalEvent = LocalFilesSeen | LocalFilesMissing
-Event = Tick | Stopping | OrderOffered | LocalEvent | WorkerEvent | DiskEvent | PrepareEvent
+DaemonEvent = Tick | Stopping | Reloaded
+Event = DaemonEvent | OrderOffered | LocalEvent | WorkerEvent | DiskEvent | PrepareEvent

@@ -74,6 +74,12 @@ class Lineup:
         for candidate in release.candidates:
             self._histories.pop(candidate, None)
 
+    def forgive_refusals(self) -> None:
+        for candidate, history in self._histories.items():
+            refused = history.failure and history.failure.kind == "failed"
+            if refused and not self._trial_of(candidate):
+                history.failure = None
+
     def hear(self, event: events.WorkerEvent, now: float) -> None:
         serving, loading = self.serving, self.loading
         match event:

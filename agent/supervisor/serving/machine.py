@@ -57,6 +57,10 @@ class ServingMachine:
         match event:
             case events.Tick():
                 self._wake_at = math.inf
+            case events.Reloaded():
+                self._lineup.forgive_refusals()
+                if self._local.rejected:
+                    self._local.look_again()
             case events.RecordRead():
                 self._orders.resume()
                 self._local.start_over()

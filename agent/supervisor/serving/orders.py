@@ -137,7 +137,8 @@ class Orders:
                 self._verifier.spend(order, key, inventory.record) if order != self._order else {}
             )
         except OrderError as error:
-            self._refuse(payload, error)
+            if not self._was_taken(payload):  # and its key has been retired since
+                self._refuse(payload, error)
             return
         self._refused = None
         if order == self._order:
@@ -151,6 +152,10 @@ class Orders:
         )
         inventory.change(job=self._shown, **spent)
         self._order, self.change, self._progress = order, Change(next(self._ids)), None
+
+    def _was_taken(self, payload: bytes) -> bool:
+        job = self._inventory.record.job
+        return job is not None and job.payload.encode() == payload
 
     def _refuse(self, payload: bytes, error: OrderError) -> None:
         self._refused = {"reason": str(error), "digest": hashlib.sha256(payload).hexdigest()}

@@ -22,6 +22,7 @@ class OrderVerifier:
             self._keys = [PublicKey.read(file) for file in settings.updates.trusted_keys]
         except AgentError as error:
             raise SettingsError(f"updates.trusted_keys: {error}") from None
+        self.key_ids = [key.id for key in self._keys]
 
     def open(self, payload: bytes) -> tuple[Order, str]:
         """An order that a trusted key signed for this device, and that key's id."""
@@ -37,7 +38,7 @@ class OrderVerifier:
         # A clock that agrees with the signer's is set, even if no time service has said so.
         is_set = clock.is_synced() or abs(order.serial - milliseconds) <= DAY
         known_time = milliseconds if is_set else None
-        changes = spend_serial(order.serial, key, [k.id for k in self._keys], record, known_time)
+        changes = spend_serial(order.serial, key, self.key_ids, record, known_time)
         # A clock that is not set yet lags, and so lets everything through.
         if order.expires and order.expires < now:
             reason = f"the order expired at {order.expires.isoformat(timespec='seconds')}"

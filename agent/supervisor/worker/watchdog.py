@@ -21,7 +21,8 @@ STEADY_SECONDS = 30  # a worker that lasted this long resets the back-off
 MEMORY_CHECK_SECONDS = 2
 
 StartWorker = Callable[[], Awaitable[Worker]]
-AnswerT = TypeVar("AnswerT", ipc.Health, ipc.Snapshot)
+AnswerT = TypeVar("AnswerT", bound=ipc.Numbered)
+Question = ipc.ReadHealth | ipc.TakeSnapshot | ipc.CheckSources | ipc.Configure
 
 
 class Listener(Protocol):
@@ -35,12 +36,14 @@ class WorkerWatchdog:
         self.worker: Worker | None = None
         self.listeners: list[Listener] = []
         self.on_start: list[Callable[[], None]] = []
+        self.on_settings: list[Callable[[Settings], None]] = []  # told of each live change
         self.ids = itertools.count(1)  # for requests
         self.restarts = 0
         self.attended = time.monotonic()  # when the worker was last looked after
         budget_mb = settings.memory.budget_mb
         self.budget = budget_mb * memory.MB if budget_mb else _memory_limit() * 9 // 10
-        self._settings = settings
+        self.settings = settings
+        self._upcoming: Settings | None = None
         self._start_worker = start_worker
         self._resume: dict[str, tuple[int, float]] = {}
         self._next_track_id = 1
@@ -75,7 +78,7 @@ class WorkerWatchdog:
             self._replace.set_result(reason)
 
     async def ask(
-        self, request: ipc.ReadHealth | ipc.TakeSnapshot, kind: type[AnswerT], seconds: float
+        self, request: Question, kind: type[AnswerT], seconds: float | None
     ) -> AnswerT | None:
         """None if there is no worker, or no answer in time."""
         if self.worker is None:
@@ -87,15 +90,39 @@ class WorkerWatchdog:
         self._asked.pop(number, None)
         return answer.result() if answer.done() and isinstance(answer.result(), kind) else None
 
+    async def check(self, settings: Settings) -> str | None:
+        """Why the serving model does not suit these settings. With no model, they pass."""
+        request = ipc.CheckSources(settings.effective_sources())
+        checked = await self.ask(request, ipc.SourcesChecked, None)
+        return checked.mistake if checked else None
+
+    async def reconfigure(self, settings: Settings) -> None:
+        """Change the live keys, one call at a time. It succeeds with or without a worker."""
+        self._upcoming = settings
+        if (sources := settings.effective_sources()) != self.settings.effective_sources():
+            await self.ask(ipc.Configure(sources), ipc.Configured, None)
+        self._adopt_settings()
+
+    def _adopt_settings(self) -> None:
+        new, self._upcoming = self._upcoming, None
+        if new is None:
+            return
+        for name, source in self.settings.sources.items():
+            if name not in new.sources or new.sources[name].url != source.url:
+                self._resume.pop(name, None)
+        self.settings = new
+        for listener in self.on_settings:
+            listener(new)
+
     def room(self) -> int:
         """What the worker may take up, in bytes."""
         return self.budget - memory.usage(os.getpid()).pss
 
     async def _run_worker(self, worker: Worker) -> None:
-        limits = self._settings.worker
+        limits = self.settings.worker
         self._promise, self._silent_seconds = ipc.Alive(limits.load_timeout, "starting"), 0
         self.worker, self._replace = worker, asyncio.get_running_loop().create_future()
-        sources, next_id = self._settings.effective_sources(), self._next_track_id
+        sources, next_id = self.settings.effective_sources(), self._next_track_id
         worker.send(
             ipc.Setup(
                 sources,
@@ -103,7 +130,7 @@ class WorkerWatchdog:
                 next_id,
                 limits.hang_timeout,
                 limits.load_timeout,
-                keep_frames=self._settings.updates.compare,
+                keep_frames=self.settings.updates.compare,
             )
         )
         for listener in self.on_start:
@@ -144,6 +171,8 @@ class WorkerWatchdog:
                     self._next_track_id = max(self._next_track_id, report.next_track_id)
                 case ipc.Numbered(id=number):
                     self._loads.discard(number)
+                    if isinstance(report, ipc.Configured):  # before the next report is read
+                        self._adopt_settings()
                     if answer := self._asked.pop(number, None):
                         answer.set_result(report)
             for listener in self.listeners:

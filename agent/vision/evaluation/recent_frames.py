@@ -54,6 +54,13 @@ class RecentFrames:
         self._samplers = {name: _Sampler(source) for name, source in sources.items()}
         self._nonsense = False
 
+    def use(self, sources: Mapping[str, Source]) -> None:
+        """Frames that were chosen under other settings are dropped."""
+        kept = {
+            name: each for name, each in self._samplers.items() if each.source == sources.get(name)
+        }
+        self._samplers = {name: kept.get(name) or _Sampler(sources[name]) for name in sources}
+
     def add(self, outcome: Outcome) -> None:
         self._samplers[outcome.frame.source].add(outcome)
 

@@ -32,8 +32,8 @@ class TrackIds:
 class CaptureOrder:
     """Lets frames that are worked on side by side through one step in capture order."""
 
-    def __init__(self) -> None:
-        self._passed: float = 0
+    def __init__(self, passed: int = 0) -> None:
+        self._passed: float = passed
         self._moved = threading.Condition()
 
     @contextlib.contextmanager
@@ -58,11 +58,20 @@ class CaptureOrder:
 
 class SourceContext:
     def __init__(self, source: Source, track_ids: TrackIds) -> None:
-        self.source = source
+        self.source, self._track_ids = source, track_ids
         self.analyser = SceneAnalyser(source, track_ids, is_tracked(source))
         self.gate = MotionGate(source.motion) if source.motion else None
         self.entry, self.exit = CaptureOrder(), CaptureOrder()
         self.thresholds = Thresholds()
+
+    def change(self, source: Source, frames: int) -> None:
+        """Take new settings after so many frames, with none in flight. Call `use` next."""
+        earlier = self.analyser
+        self.source = source
+        self.analyser = SceneAnalyser(source, self._track_ids, is_tracked(source))
+        self.analyser.take_over(earlier)
+        self.gate = MotionGate(source.motion) if source.motion else None
+        self.entry = CaptureOrder(frames)  # only frames that met a gate have passed the old one
 
     def abandon(self) -> None:
         """A frame will never arrive, so nobody is to wait for it."""

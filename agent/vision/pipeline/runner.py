@@ -58,7 +58,7 @@ class Pipeline:
         on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
     ) -> None:
         self.model: Model | None = None
-        self._sink = sink
+        self._sink, self._track_ids = sink, track_ids
         self._on_outputs = on_outputs
         self._guard: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._contexts = {
@@ -96,6 +96,30 @@ class Pipeline:
             self._lanes.pop()[0].join()
         model, self.model = self.model, None
         return model
+
+    def reconfigure(self, sources: Mapping[str, Source], switched: Callable[[], None]) -> None:
+        """Apply the difference. `switched` is called between the old reports and the new."""
+        model, before = self.pause(), {name: each.source for name, each in self._contexts.items()}
+        kept = {
+            n for n, source in before.items() if n in sources and source.captures_like(sources[n])
+        }
+        reached = {name: self._sources.stop(name) for name in before.keys() - kept}
+        self._changes.submit(lambda: None).result()  # their last states have now been reported
+        for name in reached:
+            events = self._contexts.pop(name).analyser.finish("settings")
+            self._sink.detections_stopped(name, events)
+            self._sink.state(name, SourceState("down"))
+        switched()
+        for name, source in sources.items():
+            if name not in kept:
+                self._contexts[name] = SourceContext(source, self._track_ids)
+                same_url = name in before and before[name].url == source.url
+                self._sources.start(name, source, reached[name] if same_url else None)
+            elif source != before[name]:
+                with self._contexts[name].exit.after(0):
+                    self._contexts[name].change(source, self._sources.taken(name))
+        if model:
+            self.serve(model, self._guard)
 
     def exercise(self) -> Result | None:
         """Infer once on the warm-up picture, between two frames."""

@@ -55,6 +55,7 @@ class SceneAnalyser:
         self._labels: list[str] = []
         self._thresholds = np.zeros(0, np.float32)
         self._track_ids: set[int] = set()
+        self._cut_short: list[Event] = []  # by new settings; the next frame reports them
 
     def use(self, labels: Sequence[str], conf: float) -> None:
         """Take a new model. Tracks whose label it lacks are lost at the next frame."""
@@ -66,6 +67,21 @@ class SceneAnalyser:
             self._tracker.use(self._labels)
         self.busy = True  # the new model must see even a still scene
 
+    def take_over(self, earlier: "SceneAnalyser") -> None:
+        """Carry on from other settings. Only a zone or line that has changed starts afresh."""
+        if self._tracker and earlier._tracker:
+            self._tracker, self._track_ids = earlier._tracker, earlier._track_ids
+        self._cut_short = earlier._cut_short
+        fresh = {(type(counter), counter.name): counter for counter in self._counters}
+        for counter in earlier._counters:
+            key = type(counter), counter.name
+            if key in fresh and fresh[key].rule == counter.rule:
+                fresh[key] = counter
+            else:
+                self._cut_short += counter.finish("settings")
+        self._counters = list(fresh.values())
+        self._zones = [each for each in self._counters if isinstance(each, ZoneCounter)]
+
     def observe(self, detections: Detections, now: float, size: tuple[int, int]) -> Observation:
         boxes = detections.boxes / np.array(size * 2, float)
         if self._ignored:
@@ -75,12 +91,12 @@ class SceneAnalyser:
         if self._tracker is None:
             self.busy = False
             present = Counter(self._labels[i] for i in detections.class_ids[strong].tolist())
-            return Observation(detections.select(strong), [], dict(present), {})
+            return Observation(detections.select(strong), self._owed(), dict(present), {})
 
         found = Measurements(boxes, detections.scores, detections.class_ids, strong)
         detections = replace(detections, track_ids=self._tracker.update(found, now))
         tracks = self._tracker.tracks()
-        events = [_in_pixels(event, size) for event in self._events(tracks, now)]
+        events = self._owed() + [_in_pixels(event, size) for event in self._events(tracks, now)]
         self.busy = not self._tracker.at_rest or any(
             counter.undecided for counter in self._counters
         )
@@ -94,7 +110,11 @@ class SceneAnalyser:
         if self._tracker:
             self._tracker.clear()
         self.busy = True
-        return [event for counter in self._counters for event in counter.finish(reason)]
+        return self._owed() + [event for each in self._counters for event in each.finish(reason)]
+
+    def _owed(self) -> list[Event]:
+        events, self._cut_short = self._cut_short, []
+        return events
 
     def _is_active(self, rule: Rule) -> bool:
         """A false alarm does less harm than a missed one, so a clock that is not set says yes."""

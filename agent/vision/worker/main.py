@@ -83,6 +83,10 @@ class Worker:
             match request:
                 case ipc.Load():
                     self._swapper.swap(request)
+                case ipc.CheckSources(sources):
+                    self._send(ipc.SourcesChecked(self._swapper.mistake(sources), id=request.id))
+                case ipc.Configure():
+                    self._configure(request)
                 case ipc.Exercise():
                     started = time.monotonic()
                     self._pipeline.exercise()
@@ -92,6 +96,14 @@ class Worker:
                         self._send(replace(self._health(), id=request.id))
         except Exception as error:
             self._reporter.failure(error, self._pipeline.model)
+
+    def _configure(self, request: ipc.Configure) -> None:
+        def switched() -> None:
+            self._reporter.use(request.sources)
+            self._send(ipc.Configured(id=request.id))
+
+        self._pipeline.reconfigure(request.sources, switched)
+        self._swapper.use(request.sources)
 
     def _health(self) -> ipc.Health:
         memory.give_back()  # so that a past peak does not read as growth

@@ -2,12 +2,13 @@
 
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from agent import ipc
+from agent.config.sources import Source
 from agent.errors import BlindModelError, ModelError
 from agent.logs import log
 from agent.system import memory
@@ -41,14 +42,40 @@ class ModelSwapper:
         self._recent = recent
         self._used_backends: set[str] = set()  # whose chips may hold what only a restart frees
         self._too_large: set[ipc.Candidate] = set()  # even alone, so nothing makes way again
+        self._serving: ipc.Load | None = None
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
     def swap(self, request: ipc.Load) -> None:
+        if refusal := self._swap(request):
+            self._send(replace(refusal, id=request.id))
+
+    def mistake(self, sources: Mapping[str, Source]) -> str | None:
+        """Why the serving model does not suit these settings, if it does not."""
+        changed = {n: each for n, each in sources.items() if each != self._setup.sources.get(n)}
+        if model := self._pipeline.model:
+            try:
+                check_task(model, changed)
+                check_labels(model, changed.values())
+            except ModelError as error:
+                return str(error).replace(str(model.file), f"the model {model.info.name}")
+        return None
+
+    def use(self, sources: Mapping[str, Source]) -> None:
+        """A runtime that does NMS itself got its thresholds at load, so it is loaded again."""
+        before = loosest_thresholds(self._setup.sources.values())
+        self._setup, model = replace(self._setup, sources=sources), self._pipeline.model
+        if not (model and self._serving and model.metadata.values.get("head") == "rows"):
+            return
+        again = replace(self._serving, update=False, compare=False)
+        if loosest_thresholds(sources.values()) != before and (refusal := self._swap(again)):
+            self._send(ipc.Failed(f"cannot take the new thresholds: {refusal.reason}", again.id))
+
+    def _swap(self, request: ipc.Load) -> ipc.Refused | None:
         name = f"{request.candidate.file} on {request.candidate.backend}"
         with self._heartbeat.within(self._setup.load_timeout, f"loading {name}", request.id):
             try:
                 self._switch(request, *self._check(request))
-                return
+                return None
             except loading.AbsentError as error:
                 refusal = ipc.Refused("absent", str(error))
             except NotBuiltError as error:
@@ -66,7 +93,7 @@ class ModelSwapper:
                 refusal = ipc.Refused("failed", f"{name}: {type(error).__name__}: {error}")
             if refusal.kind != "absent":
                 _release_memory()
-        self._send(replace(refusal, id=request.id))
+        return refusal
 
     def unload(self) -> None:
         if model := self._pipeline.pause():
@@ -140,6 +167,7 @@ class ModelSwapper:
     def _switch(self, request: ipc.Load, model: Model, note: str | None) -> None:
         old = self._pipeline.pause()
         model.number = number = request.id
+        self._serving = request
         if self._recent:
             self._recent.switch(request.candidate, passed=request.compare and not note)
         self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes, note, id=number))

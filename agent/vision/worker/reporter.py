@@ -44,13 +44,22 @@ class Reporter:
         self._send = send
         self._recent = recent
 
+    def use(self, sources: Mapping[str, Source]) -> None:
+        """Take new settings, with no frame in flight."""
+        self._last = {name: self._last.get(name) or _LastReport(sources[name]) for name in sources}
+        for name, last in self._last.items():
+            if last.source != sources[name]:
+                last.source, last.latest, last.present = sources[name], None, None
+        if self._recent:
+            self._recent.use(sources)
+
     def watch(self, sources: Sequence[str], seconds: float) -> None:
-        for last in map(self._last.__getitem__, sources):
+        for last in filter(None, map(self._last.get, sources)):
             last.watched_until = max(last.watched_until, time.monotonic() + seconds)
 
     def snapshot(self, source: str, annotated: bool) -> bytes | None:
-        last = self._last[source]
-        if (latest := last.latest) is None:
+        last = self._last.get(source)
+        if last is None or (latest := last.latest) is None:
             return None
         if annotated:
             return snapshots.small_jpeg(snapshots.annotate(latest, last.source))

@@ -23,7 +23,7 @@ PASSWORD = "p@ss:w/o#rd%zz"
 async def linked(**settings):
     """A link that has connected, or failed to."""
     link = BrokerConnection(Mqtt(**settings), "d1")
-    task = asyncio.create_task(link.run({"state": "offline"}))
+    task = asyncio.create_task(link.run(lambda: {"state": "offline"}))
     assert await link.changed.until(lambda: link.client or link.failure, PATIENCE)
     try:
         yield link
@@ -53,7 +53,7 @@ async def test_a_link_that_was_stopped_while_connecting_never_logs_in(monkeypatc
     monkeypatch.setattr(socket, "getaddrinfo", slowly)
     with socket.create_server(("127.0.0.1", 0)) as server:
         link = BrokerConnection(Mqtt(url=f"mqtt://127.0.0.1:{server.getsockname()[1]}"), "d1")
-        task = asyncio.create_task(link.run({"state": "offline"}))
+        task = asyncio.create_task(link.run(lambda: {"state": "offline"}))
         await asyncio.to_thread(asked.wait, PATIENCE)
         task.cancel()
         await asyncio.wait([task])

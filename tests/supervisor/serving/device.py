@@ -97,6 +97,9 @@ class Device:
         self._end_worker()
         self.start()
 
+    def reload_live(self):
+        self.tell(events.Reloaded())
+
     def cut_power(self):
         if self.record.job:
             self.power_cuts[self.record.job.serial] += 1

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from tests.supervisor.serving.device import KINDS, PROBATION, Device
 
 kinds = st.just("chip") | st.sampled_from(list(KINDS))  # a chip's model has the most to go wrong
-mishaps = st.sampled_from(["crash", "reload", "cut_power", "hang", "finish_build"])
+mishaps = st.sampled_from(["crash", "reload", "reload_live", "cut_power", "hang", "finish_build"])
 # After each rule: some single steps, which leave work half done, or all of them and some time.
 progress = st.sampled_from([PROBATION + 1.0, 1.0, 100.0]) | st.integers(0, 8)
 
