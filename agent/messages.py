@@ -243,7 +243,7 @@ OrderState = Literal["downloading", "checking", "probation", "active", "rejected
 
 class Refusal(TypedDict):
     reason: str
-    digest: str  # SHA-256 of the message on `model/desired`, for its sender to recognise
+    digest: str  # SHA-256 of the message on `desired`, for its sender to recognise
     serial: NotRequired[int]  # as claimed: the order was not verified
 
 
@@ -259,6 +259,17 @@ class ModelState(TypedDict):
     refused: NotRequired[Refusal]
 
 
+class SettingsState(TypedDict):
+    """On `settings/state`, retained, where settings may be changed from afar."""
+
+    serial: int | None
+    state: OrderState | None
+    reason: str | None
+    in_force: str | None  # SHA-256 of the text of the order that the device starts with
+    fingerprint: str  # equal on devices whose settings differ only in addresses and logins
+    refused: NotRequired[Refusal]
+
+
 class Command(TypedDict):
     """To `cmd/<name>`."""
 
@@ -268,6 +279,7 @@ class Command(TypedDict):
     source: NotRequired[str]
     seconds: NotRequired[float]  # of `watch`
     annotate: NotRequired[bool]  # of `snapshot`
+    own: NotRequired[bool]  # of `config`: add the settings as they would be with none from afar
 
 
 class Shapes(TypedDict):

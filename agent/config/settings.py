@@ -1,7 +1,7 @@
 """The settings of a device."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator
 
@@ -39,6 +39,11 @@ class Updates(Section):
     probation: Annotated[float, Field(ge=0, le=86_400)] = 30
     compare: bool = True  # a new model must find again what the serving one was sure of
     stall_timeout: Seconds = 120  # for a download, counted while the broker is connected
+    settings: bool = False  # whether the trusted keys may change the live keys too
+    locked: Annotated[list[str], BeforeValidator(as_list), Field(max_length=64)] = Field(
+        default_factory=lambda: ["snapshots"]
+    )
+    logs: bool = False  # whether `cmd/logs` is answered, as it also is with `settings`
 
 
 class Outbox(Section):
@@ -61,6 +66,7 @@ class Settings(Section):
     device_id: Name = Field(default_factory=defaults.device_id)
     group: Name | None = None
     timezone: TimeZoneName | None = None  # None: the board's
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
     state_dir: Located = Field(default_factory=defaults.state_dir)
     mqtt: Mqtt = Field(default_factory=Mqtt)
     model: str | None = None  # an absolute path, a name to pull, or a server's URL

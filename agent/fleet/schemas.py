@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from agent import messages
 from agent.config.settings import Settings
 from agent.signing.orders import Order
+from agent.signing.settings_orders import SettingsOrder
 
 # What the settings also take in place of a value, by the validator that expands it.
 SHORT_FORMS = {
@@ -23,7 +24,7 @@ SHORT_FORMS = {
 
 
 class Desired(TypedDict):
-    """On `model/desired`, retained: an order as JSON text, and minisign's signature of it."""
+    """On `model/desired` and `settings/desired`: an order's JSON text, and minisign's signature."""
 
     order: str
     signature: str
@@ -43,10 +44,12 @@ SHAPES: dict[str, type] = {
     "presence": _from_a_device(messages.Presence),
     "telemetry": _from_a_device(messages.Telemetry),
     "model-state": _from_a_device(messages.ModelState),
+    "settings-state": _from_a_device(messages.SettingsState),
     "reply": _from_a_device(messages.Reply),
     "cmd": messages.Command,
     "model-desired": Desired,
     "order": Order,
+    "settings-order": SettingsOrder,
     "settings": Settings,
 }
 

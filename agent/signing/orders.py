@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -51,6 +51,7 @@ def check_url(text: str) -> str:
 
 
 Title = Annotated[str, AfterValidator(check_title)]
+Expiry = AwareDatetime | None
 
 
 class _Part(BaseModel):
@@ -67,14 +68,22 @@ class BundleRef(_Part):
     url: Annotated[str, AfterValidator(check_url)] | None = Field(default=None, repr=False)
 
 
-class Order(_Part):
+class Addressed(_Part):
+    MAX_BYTES: ClassVar[int] = MAX_PAYLOAD_BYTES  # when it is signed
+
     schema_: Literal[1] = Field(default=1, alias="schema")  # pydantic has taken the plain name
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_./-]{1,64}$")]
     device: Name
     serial: Annotated[int, Field(ge=0, le=MAX_SERIAL)]  # the signer's time, in milliseconds
+
+
+OrderT = TypeVar("OrderT", bound=Addressed)
+
+
+class Order(Addressed):
     action: Action
     bundle: BundleRef | None = None  # the one to install, or for `revert` the one to leave
-    expires: AwareDatetime | None = None
+    expires: Expiry = None
     min_fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
     compare: Literal[False] | None = None  # absent unless off, since 0.1 refuses the field
 
@@ -87,7 +96,7 @@ class Order(_Part):
         return self
 
 
-def sign(order: Order, key: SecretKey) -> bytes:
+def sign(order: Addressed, key: SecretKey) -> bytes:
     text = order.model_dump_json(by_alias=True, exclude_none=True)
     comment = f"edge-agent order {order.serial} for {order.prefix}/{order.device}"
     signature = minisign.sign(text.encode(), key, comment)
@@ -95,15 +104,19 @@ def sign(order: Order, key: SecretKey) -> bytes:
 
 
 def verify(payload: bytes, keys: Sequence[PublicKey]) -> tuple[Order, str]:
+    return verify_as(Order, payload, keys)
+
+
+def verify_as(kind: type[OrderT], payload: bytes, keys: Sequence[PublicKey]) -> tuple[OrderT, str]:
     """The order, and the id of the key that signed it. Target, expiry and serial are unchecked."""
-    text, signature = _split(payload)
+    text, signature = split(payload, kind)
     try:
         if not keys:
             raise OrderError("remote updates are off; set updates.trusted_keys on the device")
         if not signature:
             raise OrderError("the order has no signature; send it with `edge-agent deploy --key`")
         key = minisign.verify(text, signature, keys)
-        return _parse(text), key.id
+        return _parse(kind, text), key.id
     except AgentError as error:
         serial = _fields(text).get("serial")
         sound = type(serial) is int and 0 <= serial <= MAX_SERIAL
@@ -111,13 +124,18 @@ def verify(payload: bytes, keys: Sequence[PublicKey]) -> tuple[Order, str]:
 
 
 def claimed(payload: bytes) -> Order:
+    return claimed_as(Order, payload)
+
+
+def claimed_as(kind: type[OrderT], payload: bytes) -> OrderT:
     """What a payload says, whoever signed it. Never act on this as a device."""
-    return _parse(_split(payload)[0])
+    return _parse(kind, split(payload, kind)[0])
 
 
-def _split(payload: bytes) -> tuple[bytes, str]:
-    if len(payload) > MAX_PAYLOAD_BYTES:
-        raise OrderError(f"the order is over the limit of {MAX_PAYLOAD_BYTES:,} bytes")
+def split(payload: bytes, kind: type[Addressed]) -> tuple[bytes, str]:
+    """The signed text, and its signature."""
+    if len(payload) > kind.MAX_BYTES:
+        raise OrderError(f"the order is over the limit of {kind.MAX_BYTES:,} bytes")
     fields = _fields(payload)
     text, signature = fields.get("order"), fields.get("signature") or ""
     if not (isinstance(text, str) and isinstance(signature, str)):
@@ -125,9 +143,9 @@ def _split(payload: bytes) -> tuple[bytes, str]:
     return text.encode(errors="surrogatepass"), signature
 
 
-def _parse(text: bytes) -> Order:
+def _parse(kind: type[OrderT], text: bytes) -> OrderT:
     try:
-        return Order.model_validate_json(text)
+        return kind.model_validate_json(text)
     except ValidationError as error:
         mistake = error.errors()[0]
     key = repr(".".join(map(str, mistake["loc"]))[:64])[1:-1] or "text"

@@ -95,6 +95,7 @@ class Show:
     buffer_bytes: int = 0
     problems: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # subject: code, message
     state: messages.ModelState | None = None  # None until the record has been looked for
+    on_trial: bool = False  # a new model has yet to get its verdict
 
 
 WorkerAction = Load | ipc.Exercise | RestartWorker | Build

@@ -24,6 +24,13 @@ class Reloaded:
 
 
 @dataclass(frozen=True)
+class SettingsOnTrial:
+    """While they are, no model's trial begins. If both were undone, the rest might not match."""
+
+    now: bool
+
+
+@dataclass(frozen=True)
 class OrderOffered:
     payload: bytes  # not verified yet
 
@@ -111,5 +118,5 @@ WorkerEvent = WorkerStarted | WorkerLost | Built | ipc.Report
 DiskEvent = RecordRead | ReadFailed | Saved | SaveFailed | Pruned
 PrepareEvent = Downloading | Prepared | PrepareFailed
 LocalEvent = LocalFilesSeen | LocalFilesMissing
-DaemonEvent = Tick | Stopping | Reloaded
+DaemonEvent = Tick | Stopping | Reloaded | SettingsOnTrial
 Event = DaemonEvent | OrderOffered | LocalEvent | WorkerEvent | DiskEvent | PrepareEvent

@@ -29,6 +29,7 @@ class ServingMachine:
         self._orders = Orders(settings, verifier, lineup, inventory, ids)
         self._local = LocalSwaps(settings, local_source, lineup, inventory, ids)
         self._rechecked = math.inf
+        self._settings_on_trial = False
         self._shown = actions.Show()
         self._wake_at = math.inf
 
@@ -57,6 +58,8 @@ class ServingMachine:
         match event:
             case events.Tick():
                 self._wake_at = math.inf
+            case events.SettingsOnTrial():
+                self._settings_on_trial = event.now
             case events.Reloaded():
                 self._lineup.forgive_refusals()
                 if self._local.rejected:
@@ -74,12 +77,16 @@ class ServingMachine:
         # One step can allow another, and each part takes at most three in a row.
         for _ in range(3):
             self._line_up()
-            yield from local.act(now, may_try=not lineup.trial)
+            yield from local.act(now, may_try=self._may_try)
             self._line_up()
-            yield from orders.act(now, may_try=not lineup.trial and not local.goes_first)
+            yield from orders.act(now, may_try=self._may_try and not local.goes_first)
         self._line_up()
         yield from lineup.act(now)
         yield from self._inventory.act(now, self._in_use())
+
+    @property
+    def _may_try(self) -> bool:
+        return not (self._lineup.trial or self._settings_on_trial)
 
     def _line_up(self) -> None:
         unproven = self._local.unproven
@@ -119,6 +126,7 @@ class ServingMachine:
             loaded.buffer_bytes if loaded else 0,
             dict(self._problems()),
             self._orders.state(model) if inventory.is_read or inventory.is_unreadable else None,
+            on_trial=lineup.trial is not None,
         )
         if shown != self._shown:
             self._shown = shown

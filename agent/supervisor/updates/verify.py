@@ -1,18 +1,30 @@
-"""Which orders on `model/desired` are to be obeyed."""
+"""Which orders on `model/desired` and `settings/desired` are to be obeyed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agent.config.settings import Settings
 from agent.errors import AgentError, SettingsError
-from agent.models.record import Record
 from agent.signing.minisign import PublicKey
-from agent.signing.orders import Order, OrderError, verify
+from agent.signing.orders import Order, OrderError, OrderT, verify_as
 from agent.system import clock
+
+if TYPE_CHECKING:
+    from agent.signing.settings_orders import SettingsOrder
 
 DAY = 86_400_000  # in the milliseconds of a serial
 MAX_SPENT = 64
+
+
+class Serials(Protocol):
+    """What a record holds of the orders that were taken."""
+
+    @property
+    def serials(self) -> Mapping[str, int]: ...
+
+    @property
+    def spent(self) -> Sequence[int]: ...
 
 
 class OrderVerifier:
@@ -25,14 +37,17 @@ class OrderVerifier:
         self.key_ids = [key.id for key in self._keys]
 
     def open(self, payload: bytes) -> tuple[Order, str]:
+        return self.open_as(Order, payload)
+
+    def open_as(self, kind: type[OrderT], payload: bytes) -> tuple[OrderT, str]:
         """An order that a trusted key signed for this device, and that key's id."""
-        order, key = verify(payload, self._keys)
+        order, key = verify_as(kind, payload, self._keys)
         if (order.prefix, order.device) != self._address:
             reason = f"the order is for another device, {order.prefix}/{order.device}"
             raise OrderError(reason, order.serial)
         return order, key
 
-    def spend(self, order: Order, key: str, record: Record) -> dict[str, Any]:
+    def spend(self, order: "Order | SettingsOrder", key: str, record: Serials) -> dict[str, Any]:
         now = datetime.now(timezone.utc)
         milliseconds = int(now.timestamp() * 1000)
         # A clock that agrees with the signer's is set, even if no time service has said so.
@@ -47,7 +62,7 @@ class OrderVerifier:
 
 
 def spend_serial(
-    serial: int, key: str, trusted: Sequence[str], record: Record, now: int | None
+    serial: int, key: str, trusted: Sequence[str], record: Serials, now: int | None
 ) -> dict[str, Any]:
     """The record's `serials` and `spent` with this one added. `now` is None if no clock is set."""
     serials = dict(record.serials)

@@ -1,0 +1,46 @@
+"""The signed order on `settings/desired`, which holds all of one device's settings from afar."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, model_validator
+
+from agent.signing import orders
+from agent.signing.minisign import PublicKey
+
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class SettingsOrder(orders.Addressed):
+    """No action is also one of a model's order, so neither can be replayed as the other."""
+
+    MAX_BYTES: ClassVar[int] = 60_000
+
+    action: Literal["set_settings", "reset_settings"]
+    overlay: dict[str, Any] = Field(default_factory=dict, repr=False)
+    base: Digest | None = None  # of the order in force, which this one was built on
+    replaces: Digest | None = None  # of one that it overrides, whether or not the device took it
+    expires: orders.Expiry = None
+
+    @model_validator(mode="after")
+    def _reset_holds_nothing(self) -> "SettingsOrder":
+        if self.action == "reset_settings" and self.overlay:
+            raise ValueError("a reset holds no settings")
+        return self
+
+    def overrides(self, other: str) -> bool:
+        return self.action == "reset_settings" or self.replaces == other
+
+
+def digest(payload: bytes) -> str:
+    """Of the signed text alone, since anyone can change the JSON around it."""
+    return hashlib.sha256(orders.split(payload, SettingsOrder)[0]).hexdigest()
+
+
+def claimed(payload: bytes) -> SettingsOrder:
+    return orders.claimed_as(SettingsOrder, payload)
+
+
+def verify(payload: bytes, keys: Sequence[PublicKey]) -> tuple[SettingsOrder, str]:
+    return orders.verify_as(SettingsOrder, payload, keys)
