@@ -38,21 +38,26 @@ class Placement:
 
 
 def place(
-    frame_size: tuple[int, int], input_size: tuple[int, int], resize: str, crop_fraction: float = 1
+    frame_size: tuple[int, int],
+    input_size: tuple[int, int],
+    resize: str,
+    crop_fraction: float = 1,
+    pixel_aspect: float = 1,
 ) -> Placement:
-    """Fit a frame to an input. Sizes are height, width."""
+    """Fit a frame to an input, unsqueezed. Sizes are height, width."""
     (frame_height, frame_width), (full_height, full_width) = frame_size, input_size
-    ratios = full_height / frame_height, full_width / frame_width
+    shown = frame_height, frame_width * pixel_aspect
+    ratios = full_height / shown[0], full_width / shown[1]
     if resize == "stretch":
         return Placement(frame_width, frame_height, 0, 0, full_width, full_height)
     if resize == "crop":
-        height, width = (int(side * max(ratios) / crop_fraction + 1e-6) for side in frame_size)
+        height, width = (int(side * max(ratios) / crop_fraction + 1e-6) for side in shown)
         left, top = -round((width - full_width) / 2), -round((height - full_height) / 2)
     elif resize == "corner":
-        height, width = (max(int(side * min(ratios) + 1e-6), 1) for side in frame_size)
+        height, width = (max(int(side * min(ratios) + 1e-6), 1) for side in shown)
         left = top = 0
     else:
-        height, width = (max(round(side * min(ratios)), 1) for side in frame_size)
+        height, width = (max(round(side * min(ratios)), 1) for side in shown)
         left, top = (full_width - width) // 2, (full_height - height) // 2
     return Placement(frame_width, frame_height, left, top, width, height)
 

@@ -179,8 +179,9 @@ class _Sampler:
 
 def _small_jpeg(picture: Picture, model: Model) -> Array:
     side = min(max(LEAST_SIDE, *model.lanes[0].input_spec.picture_size), MAX_SIDE)
-    scale = min(1, side / max(picture.width, picture.height))
-    height, width = (max(1, round(length * scale)) for length in (picture.height, picture.width))
+    shown = picture.height, picture.width * picture.pixel_aspect
+    scale = min(1, side / max(shown))
+    height, width = (max(1, round(length * scale)) for length in shown)
     pixels = np.empty((height, width, 3), np.uint8)
     picture.scale_into(pixels)
     return np.asarray(cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1])

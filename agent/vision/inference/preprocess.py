@@ -57,7 +57,8 @@ class Preparer:
 
     def __call__(self, picture: Picture) -> Placement:
         how, (height, width) = self._preparation, self._input.shape[:2]
-        at = place((picture.height, picture.width), (height, width), how.resize, how.crop_fraction)
+        size = picture.height, picture.width
+        at = place(size, (height, width), how.resize, how.crop_fraction, picture.pixel_aspect)
         if how.resize == "crop":
             self._write(self._crop(picture, at), self._input)
             return at

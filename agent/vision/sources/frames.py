@@ -17,6 +17,10 @@ class Picture(Protocol):
     @property
     def height(self) -> int: ...
 
+    @property
+    def pixel_aspect(self) -> float:
+        """A pixel's width over its height, as it is meant to be shown."""
+
     def scale_into(self, out: Array) -> None:
         """Fill a contiguous (h, w, 3) uint8 array with the whole picture: BGR, bilinear."""
 
@@ -27,6 +31,7 @@ class Picture(Protocol):
 @dataclass(frozen=True)
 class BgrPicture:
     pixels: Array
+    pixel_aspect: float = 1.0
 
     @property
     def width(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.vision.sources.frames import BgrPicture, Picture
+from agent.vision.sources.pixels.bit_depth import to_bgr8
 from agent.vision.sources.raw_frame import (
     MAX_PICTURE_BYTES,
     Damage,
@@ -30,7 +31,7 @@ getattr(cv2.utils, "logging", cv2).setLogLevel(0)
 
 
 def read_picture(path: str | Path) -> Picture:
-    """The pixels that `cv2.imread` gives: 8-bit BGR, turned as the EXIF data says."""
+    """8-bit BGR, turned as the EXIF data says."""
     try:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):
@@ -47,13 +48,15 @@ def decode_picture(data: bytes, what: str) -> Picture:
         raise SourceError(f"{what} is empty")
     check_size(what, *declared_size(data))
     try:
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
+        pixels = cv2.imdecode(
+            np.frombuffer(data, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH
+        )
     except cv2.error:
         pixels = None
     if pixels is None:
         raise SourceError(f"{what} is damaged, or is not a picture")
     check_size(what, pixels.shape[1], pixels.shape[0])
-    return BgrPicture(pixels)
+    return BgrPicture(to_bgr8(pixels))
 
 
 def list_pictures(path: Path) -> list[Path]:

@@ -29,6 +29,10 @@ class Oriented:
     def height(self) -> int:
         return self.picture.width if self.transposed else self.picture.height
 
+    @property
+    def pixel_aspect(self) -> float:
+        return 1 / self.picture.pixel_aspect if self.transposed else self.picture.pixel_aspect
+
     def scale_into(self, out: Array) -> None:
         if self.transposed:
             unrotated = _scratch.array(out.shape[1], out.shape[0], 3)

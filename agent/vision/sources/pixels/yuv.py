@@ -1,5 +1,6 @@
 """A decoded video frame as a picture: its planes are scaled first, and only then coloured."""
 
+import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from av.video.plane import VideoPlane
 from av.video.reformatter import VideoReformatter
 
 from agent.vision.sources.frames import BgrPicture, Picture
+from agent.vision.sources.pixels.bit_depth import to_bgr8
 from agent.vision.sources.pixels.orientation import orient
 from backends.contract import Array
 
@@ -22,18 +24,25 @@ _SCALED_FORMATS = {
     **{f"yuv{sampling}p10le": "yuv420p10le" for sampling in (420, 422, 444)},
     "nv12": "nv12",
 }
+_DEEP_GREY = re.compile(r"gray(\d+)(le|be)")
 _MATRICES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020", 10: "BT2020"}  # by AVColorSpace
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
 
 
-def as_picture(frame: av.VideoFrame) -> Picture:
+def as_picture(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Picture:
     quarter_turns = round(-getattr(frame, "rotation", 0) / 90)  # PyAV 14.0 does not say
-    return orient(VideoPicture(frame), quarter_turns % 4 * 90)
+    picture: Picture = VideoPicture(frame, pixel_aspect)
+    if deep := _DEEP_GREY.fullmatch(frame.format.name):
+        dtype = np.dtype(f"{'<' if deep[2] == 'le' else '>'}u2")
+        levels = _view(frame.planes[0], dtype, channels=1).astype(np.uint16)
+        picture = BgrPicture(to_bgr8(levels, int(deep[1])), pixel_aspect)
+    return orient(picture, quarter_turns % 4 * 90)
 
 
 @dataclass(frozen=True)
 class VideoPicture:
     frame: av.VideoFrame
+    pixel_aspect: float = 1.0
 
     @property
     def width(self) -> int:

@@ -120,3 +120,22 @@ def test_a_looping_folder_resumes_after_its_last_frame(watch, folder):
 def test_one_picture_is_one_frame_and_is_not_repeated_after_a_restart(watch, folder):
     assert len(watch(folder / "1.PNG").drain()) == 1
     assert watch(folder / "1.PNG", resume=(0, 0.0)).drain() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "deepen"),
+    [
+        ("thermal.tiff", lambda grey: 29_000 + grey.astype(np.uint16) * 6),
+        ("twelve-bit.png", lambda grey: grey.astype(np.uint16) * 16),
+        ("float.tiff", lambda grey: grey / np.float32(255)),
+        ("celsius.tiff", lambda grey: grey / np.float32(4) - 20),
+        ("signed.tiff", lambda grey: grey.astype(np.int16) * 3 - 400),
+    ],
+)
+def test_a_deep_picture_fills_eight_bits_whatever_its_dead_pixels_say(tmp_path, name, deepen):
+    grey = np.tile(np.arange(256, dtype=np.uint8), (64, 1))
+    deep = deepen(grey)
+    deep[0, :2] = (np.nan, np.inf) if deep.dtype.kind == "f" else (0, np.iinfo(deep.dtype).max)
+    cv2.imwrite(str(tmp_path / name), deep)
+    pixels = read_picture(tmp_path / name).bgr()
+    np.testing.assert_allclose(pixels[1:], np.dstack([grey[1:]] * 3), atol=1)
