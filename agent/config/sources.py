@@ -185,6 +185,16 @@ class Source(Section):
             return self.scheme != "rtsps" or self.ca_file is not None
         return self.tls_verify
 
+    @property
+    def certificate_warning(self) -> str | None:
+        """Set where the check is off although nobody asked for that."""
+        if self.verifies_certificate or self.tls_verify is False:
+            return None
+        return (
+            "the camera's certificate is not checked; name it in `ca_file`, "
+            "or set `tls_verify: false` to accept that"
+        )
+
     def captures_like(self, other: "Source") -> bool:
         return self.model_dump(exclude=ANALYSIS_KEYS) == other.model_dump(exclude=ANALYSIS_KEYS)
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import signal
 import socket
+import ssl
 import subprocess
 import threading
 import time
@@ -61,15 +62,31 @@ def write_video(path, pictures, rate=10, codec="libx264", pixels="yuv420p", time
     return path
 
 
+def certificate(folder, name, address=None, issuer=None):
+    """A certificate's file and its key's. With no `issuer` it is self-signed, like a factory's."""
+    files = folder / f"{name}.pem", folder / f"{name}.key"
+    command = [need_program("openssl"), "req", "-x509", "-nodes", "-subj", f"/CN={name}.invalid"]
+    command += ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
+    command += ["-addext", f"subjectAltName=IP:{address}"] if address else []
+    command += ["-CA", issuer[0], "-CAkey", issuer[1]] if issuer else []
+    subprocess.run(
+        [*command, "-out", files[0], "-keyout", files[1]], check=True, capture_output=True
+    )
+    return files
+
+
 def _url(scheme, port, path, login):
     secret = ":".join(quote(part, safe="") for part in login) + "@" if login else ""
     return f"{scheme}://{secret}127.0.0.1:{port}{path}"
 
 
 class RtspCamera(contextlib.AbstractContextManager):
-    """mediamtx, fed by ffmpeg at 10 frames a second. `login` is (user, password)."""
+    """mediamtx, fed by ffmpeg at 10 frames a second. `login` is (user, password).
 
-    def __init__(self, folder, login=None, auth="basic"):
+    `more` holds further settings of mediamtx.
+    """
+
+    def __init__(self, folder, login=None, auth="basic", **more):
         self._mediamtx, self._ffmpeg = need_program("mediamtx"), need_program("ffmpeg")
         self.folder, self.port = folder, free_port()
         self.url = _url("rtsp", self.port, "/cam", login)
@@ -84,6 +101,7 @@ class RtspCamera(contextlib.AbstractContextManager):
             "rtspAuthMethods": [auth],
             "authInternalUsers": [{**user, "permissions": permissions}],
             "paths": {"cam": {}},
+            **more,
         }
         self._config.write_text(json.dumps(settings))
 
@@ -134,7 +152,8 @@ class HttpCamera(contextlib.AbstractContextManager):
     `auth` is "basic", or a digest algorithm. `pages` maps further paths to (status, headers, body).
     """
 
-    def __init__(self, login=None, auth="basic", rate=20):
+    def __init__(self, login=None, auth="basic", rate=20, tls=None):
+        self.tls = tls  # a certificate's file and its key's
         self.login, self.auth, self.rate, self.port = login, auth, rate, free_port()
         self.size, self.shows, self.corrupt = (192, 96), "moving", False
         self.pages, self.requests, self.connections, self.sent = {}, [], [], 0
@@ -144,12 +163,16 @@ class HttpCamera(contextlib.AbstractContextManager):
         self._server = None
 
     def url(self, path):
-        return _url("http", self.port, path, self.login)
+        return _url("https" if self.tls else "http", self.port, path, self.login)
 
     def start(self):
         self.kill()
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
         self._server.camera = self
+        if self.tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*self.tls)
+            self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         self._server.handle_error = lambda *_: None  # clients hang up
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
         return self
@@ -203,7 +226,7 @@ class _Handler(BaseHTTPRequestHandler):
             digest = f'Digest realm="a, b", qop="auth", nonce="{camera.nonce}", algorithm='
             challenge = 'Basic realm="cam"' if camera.auth == "basic" else digest + camera.auth
             self._answer(401, {"WWW-Authenticate": challenge}, b"")
-        elif self.path == "/stream":
+        elif self.path in ("/stream", "/untyped-stream"):
             self._stream()
         elif self.path == "/snapshot?size=big":
             self._answer(200, {"Content-Type": "image/jpeg"}, camera.next_jpeg())
@@ -219,7 +242,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def _stream(self):
-        kind = "multipart/x-mixed-replace; boundary=frame"
+        kind = "multipart/x-mixed-replace; boundary=frame" if self.path == "/stream" else None
         self._answer(200, {"Content-Type": kind, "Content-Length": None}, b"")
         while True:
             part = b"--frame\r\nContent-Type: image/jpeg\r\n\r\n%b\r\n"

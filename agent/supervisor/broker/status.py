@@ -42,6 +42,9 @@ class Status:
         self.sources = {name: before.get(name, SourceState("down")) for name in settings.sources}
         self._fixed["group"] = settings.group
         self.forget_sources(before)
+        for name, source in settings.sources.items():
+            texts = [source.certificate_warning] if source.certificate_warning else []
+            self.warn(f"certificate {name}", "source_unverified", texts, name)
         if settings.sources:
             self._problems.pop("sources", None)
         else:
@@ -52,6 +55,7 @@ class Status:
         """Clear what is left of those that the device no longer has."""
         for name in set(earlier) - self.sources.keys():
             self._problems.pop(f"source {name}", None)
+            self._warnings.pop(f"certificate {name}", None)
             for listener in self.on_source_gone:
                 listener(name)
 

@@ -10,6 +10,7 @@ from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.errors import SettingsError, SourceError
 from agent.ipc import Event, SourceState
+from agent.logs import log
 from agent.models import pull
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
@@ -58,6 +59,8 @@ def outcomes(
     on_last_events: Callable[[list[Event]], None] | None = None,
 ) -> Generator[Outcome, None, None]:
     """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
+    if source.certificate_warning:
+        log.warning(source.certificate_warning, source=name)
     sink = _QueueSink()
     pipeline = Pipeline({name: source}, sink, TrackIds(), retry=False, on_outputs=on_outputs)
     try:

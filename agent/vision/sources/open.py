@@ -32,10 +32,14 @@ def _open_url(source: Source, last: Position | None) -> RawFrames:
         address = source.address()  # afresh each time, so a changed password file is picked up
     except ValueError as error:
         raise SourceError(f"password_file: {error}") from None
-    if address.scheme.startswith("rtsp"):
-        from agent.vision.sources.inputs.rtsp import read_stream
+    if address.scheme in ("rtsp", "rtsps", "rtmp"):
+        from agent.vision.sources.inputs.rtsp import read_rtmp, read_rtsp
 
-        return read_stream(source, address)
+        return (read_rtmp if address.scheme == "rtmp" else read_rtsp)(source, address)
+    if address.scheme == "srt":
+        from agent.vision.sources.inputs.srt import read_srt
+
+        return read_srt(source, address)
     from agent.vision.sources.inputs.http import read_http
 
     return read_http(source, address, last)

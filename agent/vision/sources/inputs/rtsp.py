@@ -1,146 +1,92 @@
-"""Live video through FFmpeg: RTSP, and endless video over HTTP."""
+"""RTSP and RTMP, the protocols that FFmpeg speaks for us."""
 
-import threading
-import time
-from collections import deque
-from functools import partial
-from typing import NamedTuple
+import ssl
+from contextlib import ExitStack
+from dataclasses import replace
 
 import av
-from av.container import InputContainer
-from av.video.stream import VideoStream
 
 from agent.config.sources import Source
 from agent.config.urls import Url
 from agent.errors import SourceError
-from agent.vision.sources.pixels.ffmpeg import Decoder, Packet, explained, open_video
-from agent.vision.sources.pixels.yuv import as_picture
-from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH, Damage, RawFrame, RawFrames
+from agent.vision.sources.inputs import tls
+from agent.vision.sources.inputs.live_video import NO_PROBING, read_live, silence
+from agent.vision.sources.pixels.ffmpeg import Video, explained, open_video
+from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH, RawFrames
 
-MAX_LAG = 0.5  # seconds for which a packet may wait to be decoded
-MAX_PACKETS = 256
-LONGEST_KEY_INTERVAL = 60.0  # seconds; "smart" codecs send key frames this rarely
-_OPTIONS = {
-    "rtsp_flags": "prefer_tcp",  # UDP loses packets, and smears the picture until a key frame
-    "allowed_media_types": "video",
-    "probesize": "32",  # the decoder learns the rest; probing would take seconds
-    "fpsprobesize": "0",
-}
+RTSPS_PORT = 322
+UDP_BUFFER_BYTES = 2 << 20  # a key frame comes in one burst
+NO_STREAM = "its answer is not a video stream; check the port and the path"
 
 
-def read_stream(source: Source, address: Url) -> RawFrames:
-    what = str(address)
-    silent = f"no answer for {source.timeout:g} s"
-    advice: dict[type[Exception], str] = {
+def read_rtsp(source: Source, address: Url) -> RawFrames:
+    what, advice = str(address), _advice(source)
+    if source.transport:
+        advice[av.InvalidDataError] = f"{NO_STREAM}, and that it offers {source.transport.upper()}"
+    with ExitStack() as resources:
+        if source.scheme == "rtsps" and source.verifies_certificate:
+            address = _verified(source, address, resources)
+        with explained(what, advice):
+            video = _open_rtsp(source, address, what)
+        yield from read_live(source, what, video, resources)
+
+
+def read_rtmp(source: Source, address: Url) -> RawFrames:
+    # Not `timeout`, which would make FFmpeg listen for RTMP.
+    options = {**NO_PROBING, "protocol_whitelist": "rtmp,tcp", "rw_timeout": _microseconds(source)}
+    refused = "it refused the stream; check the port, the path and the login"
+    advice = _advice(source)
+    advice |= dict.fromkeys((av.error.UnknownError, av.InvalidDataError, EOFError), refused)
+    advice |= {ConnectionRefusedError: "Connection refused", OSError: refused}
+    with explained(str(address), advice):
+        video = open_video(address.with_login(), str(address), source.timeout, options, "flv")
+    with ExitStack() as resources:
+        yield from read_live(source, str(address), video, resources)
+
+
+def _open_rtsp(source: Source, address: Url, what: str) -> Video:
+    secure = source.scheme == "rtsps"
+    options = {
+        **NO_PROBING,
+        "protocol_whitelist": "tls,tcp" if secure else "tcp,udp,rtp",
+        "allowed_media_types": "video",
+        "timeout": _microseconds(source),
+        "buffer_size": str(UDP_BUFFER_BYTES),
+        "tls_verify": "0",  # FFmpeg 9 turned it on; where it is wanted, the tunnel has done it
+    }
+
+    def connect(**transport: str) -> Video:
+        return open_video(address.with_login(), what, source.timeout, options | transport, "rtsp")
+
+    if secure or source.transport:
+        return connect(rtsp_transport=source.transport or "tcp")
+    try:
+        return connect(rtsp_flags="prefer_tcp")  # UDP loses packets, which smears the picture
+    except av.InvalidDataError:  # some cameras agree to TCP, and then name UDP
+        return connect(rtsp_transport="udp")
+
+
+def _verified(source: Source, address: Url, resources: ExitStack) -> Url:
+    try:
+        link = tls.Trust(source).connect(address.host, address.port or RTSPS_PORT)
+    except ssl.SSLError as error:
+        raise SourceError(f"cannot read {address}: {tls.explain(error)}") from None
+    except OSError as error:
+        raise SourceError(f"cannot read {address}: {error.strerror or silence(source)}") from None
+    port = resources.enter_context(tls.tunnel(link, source.timeout))
+    return replace(address, scheme="rtsp", host="127.0.0.1", port=port)
+
+
+def _advice(source: Source) -> dict[type[Exception], str]:
+    return {
         av.error.HTTPUnauthorizedError: CHECK_LOGIN,
         av.error.HTTPForbiddenError: CHECK_LOGIN,
         av.error.HTTPNotFoundError: CHECK_PATH,
-        av.InvalidDataError: "its answer is not a video stream; check the port and the path",
-        av.ExitError: silent,
-        TimeoutError: silent,
+        av.InvalidDataError: NO_STREAM,
+        av.ExitError: silence(source),
+        TimeoutError: silence(source),
     }
-    options = {**_OPTIONS, "timeout": str(min(round(source.timeout * 1e6), 2**31 - 1))}
-    with explained(what, advice):
-        container, stream = open_video(address.with_login(), what, source.timeout, options)
-        decoder = Decoder(stream, source, what)
-    backlog = Backlog()
-    threading.Thread(target=backlog.fill, args=(container, stream), daemon=True).start()
-    try:
-        yield from _decode(backlog, decoder, source)
-    finally:
-        backlog.abandon()
-    raise SourceError(f"cannot read {what}: {'the stream ended' if backlog.ended else silent}")
 
 
-def _decode(backlog: "Backlog", decoder: Decoder, source: Source) -> RawFrames:
-    skipped = lost = 0
-    started = in_step = False  # in step: no packet was missed since a key frame
-    last_picture = time.monotonic()
-    while arrival := backlog.next(source.timeout):
-        packet, arrived, missed = arrival
-        in_step = packet.is_keyframe or (in_step and not missed)
-        lost += missed
-        raw_frames: list[RawFrame | Damage] = []
-        if source.keyframes_only and not packet.is_keyframe:
-            skipped += 1
-        elif decoder.standalone:
-            raw_frames = [RawFrame(partial(decoder.decode_alone, packet))]
-        elif in_step:
-            raw_frames = [
-                RawFrame(partial(as_picture, frame), key=bool(frame.key_frame))
-                if isinstance(frame, av.VideoFrame)
-                else frame
-                for frame in decoder.decode(packet)
-            ]
-        else:
-            lost += started
-        for raw in raw_frames:
-            if isinstance(raw, RawFrame):
-                raw.arrived, raw.skipped, raw.lost = arrived, skipped * started, lost
-                skipped, lost, started, last_picture = 0, 0, True, arrived
-            yield raw
-        if arrived - last_picture > max(source.timeout, LONGEST_KEY_INTERVAL):
-            raise SourceError(f"{decoder.what} sends video, but no frame that can be decoded")
-
-
-class Arrival(NamedTuple):
-    packet: Packet
-    time: float
-    missed: int  # packets thrown away just before this one
-
-
-class Backlog:
-    """Empties the socket on a thread of its own, and throws away what has waited too long.
-
-    Otherwise a board that decodes more slowly than the camera sends would fall ever further
-    behind, and could not tell: cameras' time stamps are not to be trusted.
-    """
-
-    def __init__(self) -> None:
-        self._packets: deque[tuple[Packet, float]] = deque()
-        self._missed = 0
-        self._changed = threading.Condition()
-        self._over = False
-        self.ended = False  # by the camera
-
-    def fill(self, container: InputContainer, stream: VideoStream) -> None:
-        """Owns the container, which no other thread may close during a read."""
-        try:
-            for packet in container.demux(stream):
-                if self._over:
-                    return
-                if packet.size:
-                    self._add(packet, time.monotonic())
-            self.ended = True
-        except av.FFmpegError as error:
-            self.ended = not isinstance(error, av.ExitError | TimeoutError)
-        finally:
-            self.abandon()
-            container.close()
-
-    def next(self, timeout: float) -> Arrival | None:
-        """None after `timeout`, or at the end."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._packets or self._over, timeout)
-            if not self._packets:
-                return None
-            missed, self._missed = self._missed, 0
-            return Arrival(*self._packets.popleft(), missed)
-
-    def abandon(self) -> None:
-        with self._changed:
-            self._over = True
-            self._changed.notify()
-
-    def _add(self, packet: Packet, now: float) -> None:
-        with self._changed:
-            self._packets.append((packet, now))
-            if now - self._packets[0][1] > MAX_LAG or len(self._packets) > MAX_PACKETS:
-                self._discard()
-                while self._packets and not self._packets[0][0].is_keyframe:
-                    self._discard()
-            self._changed.notify()
-
-    def _discard(self) -> None:
-        self._packets.popleft()
-        self._missed += 1
+def _microseconds(source: Source) -> str:
+    return str(min(round(source.timeout * 1e6), 2**31 - 1))

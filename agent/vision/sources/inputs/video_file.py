@@ -1,8 +1,8 @@
 """Video files: stream time, looping, resuming, and ends that were cut off."""
 
 import math
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import chain
 
@@ -11,17 +11,17 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from agent.config.sources import Source
-from agent.config.urls import is_url
+from agent.config.urls import Url
 from agent.errors import SourceError
-from agent.vision.sources.pixels.ffmpeg import Decoder, Packet, explained, open_video
-from agent.vision.sources.pixels.yuv import as_picture
+from agent.vision.sources.pixels.ffmpeg import Decoder, Feed, Packet, explained, open_video
 from agent.vision.sources.raw_frame import Damage, Position, RawFrame, RawFrames
 
 DEFAULT_RATE = 25.0
 SEEK_MARGIN = 30.0  # seconds; some formats seek to a place after the key frame that is needed
 SAME_TIME = 1e-4
 _ADVICE: dict[type[Exception], str] = dict.fromkeys(
-    (av.InvalidDataError, EOFError), "it is not a video, or was cut off before it was finished"
+    (ValueError, EOFError),
+    "it is not a video, or was cut off before it was finished",
 )
 
 
@@ -31,15 +31,18 @@ def measure(source: Source) -> tuple[int, float]:
         return video.stream.frames or round(video.declared_length / video.step), 1 / video.step
 
 
-def read_video_file(source: Source, last: Position | None) -> RawFrames:
+def read_video_file(
+    source: Source, last: Position | None, fetch: Callable[[], Feed] | None = None
+) -> RawFrames:
+    """`fetch` gives a file that is on a server, from its start."""
     loop_start, after, skipped = 0.0, last.time if last else None, 0
     if source.loop and after is not None:
-        with _opened(source) as video:
+        with _opened(source, fetch) as video:
             length = video.scan_length()
         loop_start = (after + SAME_TIME) // length * length
         after -= loop_start
     while True:
-        with _opened(source) as video:
+        with _opened(source, fetch) as video:
             video.skipped = skipped
             given = yield from video.raw_frames(loop_start, after)
         if not given and after is None:
@@ -50,15 +53,13 @@ def read_video_file(source: Source, last: Position | None) -> RawFrames:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator["VideoFile"]:
-    location, what, timeout = f"file:{source.url}", source.url, None
-    if is_url(source.url):
-        address = source.address()
-        location, what, timeout = address.with_login(), str(address), source.timeout
-    with explained(what, _ADVICE):
-        container, stream = open_video(location, what, timeout, {})
-        with container:
-            yield VideoFile(container, stream, source, what)
+def _opened(source: Source, fetch: Callable[[], Feed] | None = None) -> Iterator["VideoFile"]:
+    feed = fetch() if fetch else None
+    what = str(Url.parse(source.url)) if feed else source.url
+    with feed.checked() if feed else nullcontext(), explained(what, _ADVICE):
+        video = feed.open(what, {}) if feed else open_video(f"file:{what}", what, None, {})
+        with video.container:
+            yield VideoFile(*video, source, what)
 
 
 class VideoFile:
@@ -114,7 +115,7 @@ class VideoFile:
             if not decoder.standalone:
                 for frame in decoder.decode(packet):
                     if isinstance(frame, av.VideoFrame):
-                        yield RawFrame(partial(as_picture, frame), self._seconds(frame.pts))
+                        yield RawFrame(partial(decoder.picture, frame), self._seconds(frame.pts))
                     elif not self._cut_off:  # which is reported as that
                         yield frame
             elif packet is not None and packet.is_keyframe:

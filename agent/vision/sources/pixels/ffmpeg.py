@@ -2,9 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import av
 from av.container import InputContainer
@@ -25,6 +26,7 @@ else:
 
 ONE_THREAD_UP_TO = 2048 * 1152  # pixels. Each further thread holds frames back, and their memory.
 MAX_THREADS = 4
+MAX_ASPECT = 4  # of a pixel's sides; beyond this, the declaration is a mistake
 LIMITS = {"max_pixels": str(MAX_PIXELS)}
 # Before 19, PyAV refuses a video whose tags are not UTF-8, unless told otherwise.
 ANY_TAGS: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -42,10 +44,20 @@ def explained(what: str, advice: Mapping[type[Exception], str]) -> Iterator[None
         raise SourceError(f"cannot read {what}: {next(known, error.strerror)}") from None
 
 
+class Video(NamedTuple):
+    container: InputContainer
+    stream: VideoStream
+
+
 def open_video(
-    location: str, what: str, timeout: float | None, options: Mapping[str, str]
-) -> tuple[InputContainer, VideoStream]:
-    container = av.open(location, options={**LIMITS, **options}, timeout=timeout, **ANY_TAGS)
+    location: Any,
+    what: str,
+    timeout: float | None,
+    options: Mapping[str, str],
+    format: str | None = None,
+) -> Video:
+    options = {**LIMITS, **options}
+    container = av.open(location, "r", format, options=options, timeout=timeout, **ANY_TAGS)
     try:
         stream = container.streams.best("video")
         if not isinstance(stream, VideoStream):
@@ -56,7 +68,54 @@ def open_video(
     except SourceError:
         container.close()
         raise
-    return container, stream
+    return Video(container, stream)
+
+
+class Feed:
+    """Bytes that we fetch for FFmpeg, which may then open nothing itself, whatever they name.
+
+    PyAV prints an exception from `read`, so a failure is held back, and FFmpeg sees an end.
+    """
+
+    def __init__(
+        self, read: Callable[[int], bytes], seek: Callable[[int, int], int] | None = None
+    ) -> None:
+        self._read, self._failure = read, ""
+        if seek:  # PyAV looks for these
+            self.seek, self.tell = seek, partial(seek, 0, os.SEEK_CUR)
+
+    @classmethod
+    def of(cls, chunks: Iterator[bytes]) -> "Feed":
+        held = b""
+
+        def read(size: int) -> bytes:
+            nonlocal held
+            held = held or next(chunks, b"")
+            data, held = held[:size], held[size:]
+            return data
+
+        return cls(read)
+
+    def open(self, what: str, options: Mapping[str, str]) -> Video:
+        return open_video(self, what, None, {**options, "protocol_whitelist": "none"})
+
+    def read(self, size: int) -> bytes:
+        try:
+            return b"" if self._failure else self._read(size)
+        except SourceError as error:
+            self._failure = str(error)
+            return b""
+
+    @contextmanager
+    def checked(self) -> Iterator[None]:
+        """Raises a failure that was held back, in place of whatever it led to."""
+        try:
+            yield
+        except SourceError:
+            if not self._failure:
+                raise
+        if self._failure:
+            raise SourceError(self._failure)
 
 
 class Decoder:
@@ -66,6 +125,7 @@ class Decoder:
         self.what = what
         self._damage = Damage(f"{what} has damaged video data")
         codec = stream.codec_context
+        self._declared_aspect = stream.sample_aspect_ratio  # by the container
         self._intra_only = codec.codec.intra_only
         # Frames that stand alone can be left compressed until they are taken.
         self.standalone = source.keyframes_only or self._intra_only
@@ -101,8 +161,12 @@ class Decoder:
                 self._codec.flush_buffers()
         for frame in decoded:
             if isinstance(frame, av.VideoFrame):
-                return as_picture(frame)
+                return self.picture(frame)
         raise SourceError(self._damage.message)
+
+    def picture(self, frame: av.VideoFrame) -> Picture:
+        aspect = float(self._declared_aspect or self._codec.sample_aspect_ratio or 1)
+        return as_picture(frame, aspect if 1 / MAX_ASPECT <= aspect <= MAX_ASPECT else 1)
 
     def _fall_back(self, error: Exception) -> None:
         log.warning("hwaccel is not usable; decoding on the CPU", reason=str(error))

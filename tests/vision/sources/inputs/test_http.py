@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.vision.sources import reader
-from agent.vision.sources.inputs import http as web_module
+from agent.vision.sources.inputs import http_client as web_module
 from agent.vision.sources.inputs import login
 from agent.vision.sources.pixels import jpeg as jpegs
-from tests.support.cameras import HttpCamera, number_of, numbered, write_video
+from tests.support.cameras import HttpCamera, number_of, numbered, scene, write_video
 from tests.support.waiting import wait_for
 
 PASSWORD = "s3cret@:/#%é"
@@ -182,3 +182,24 @@ def test_any_bytes_are_split_into_marked_pieces(chunks):
     for chunk in chunks:
         for found in splitter.feed(chunk):
             assert (found[:2], found[-2:]) == (b"\xff\xd8", b"\xff\xd9")
+
+
+def test_mjpeg_with_no_content_type_is_recognised(watch, web):
+    frames = watch(web.url("/untyped-stream"), retry=False).take(3)
+    assert [number_of(frame.picture) for frame in frames] == [frame.index + 1 for frame in frames]
+
+
+def test_an_mp4_whose_index_comes_last_needs_no_ranges(watch, web, tmp_path):
+    pictures = [scene("still", number, (384, 192)) for number in range(20)]
+    video = write_video(tmp_path / "a.mp4", pictures, crf="0", preset="ultrafast").read_bytes()
+    assert video.index(b"moov") > 200_000
+    web.pages["/video"] = 200, {}, video
+    watched = watch(web.url("/video"), pace=False, retry=False)
+    assert len(watched.drain()) == 20
+    assert watched.history() == ["up", "ended"]
+
+
+def test_a_download_that_is_cut_is_a_failure_and_no_end(watch, web, clip):
+    video = clip.read_bytes()
+    web.pages["/video"] = 200, {"Content-Length": len(video), "Connection": "close"}, video[:999]
+    assert "it closed the connection" in watch(web.url("/video"), retry=False).wait_down()

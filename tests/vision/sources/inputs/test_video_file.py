@@ -7,9 +7,11 @@ import pytest
 import structlog
 
 from agent.config.sources import Source
+from agent.vision.inference.preprocess import Preparation, Preparer
 from agent.vision.sources import raw_frame
 from agent.vision.sources.open import count_frames, frame_rate
 from agent.vision.sources.pixels import ffmpeg
+from backends.contract import Spec
 from tests.support.cameras import number_of, numbered, write_video
 from tests.support.needs import need_program
 
@@ -147,3 +149,33 @@ def test_counts_and_rates_follow_max_fps(clip, tmp_path):
         assert (count_frames(source), frame_rate(source)) == expected
     for url in (str(tmp_path / "missing.mp4"), "rtsp://127.0.0.1:1/a.jpg"):
         assert (count_frames(Source(url=url)), frame_rate(Source(url=url))) == (None, None)
+
+
+def test_deep_grey_video_is_stretched_like_a_picture(watch, tmp_path):
+    levels = 29_000 + 6 * PICTURES[5][..., 0].astype("<u2")
+    command = [need_program("ffmpeg"), "-v", "error", "-f", "rawvideo", "-pix_fmt", "gray16le"]
+    command += ["-s", "192x96", "-i", "-", "-c:v", "ffv1", tmp_path / "thermal.mkv"]
+    subprocess.run(command, input=levels.tobytes(), check=True)
+    (frame,) = watch(tmp_path / "thermal.mkv", pace=False).drain()
+    np.testing.assert_array_equal(frame.picture.bgr(), PICTURES[5])
+
+
+@pytest.mark.parametrize(
+    ("name", "declaration"),
+    [
+        ("a.ts", ["-bsf:v", "h264_metadata=sample_aspect_ratio=2/1"]),
+        ("a.mp4", ["-aspect", "4:1"]),
+    ],
+    ids=["codec", "container"],
+)
+@pytest.mark.parametrize(("rotate", "shown"), [(0, (64, 16)), (90, (16, 64))])
+def test_wide_pixels_reach_the_model_unsqueezed(
+    watch, clip, tmp_path, name, declaration, rotate, shown
+):
+    remux(clip, tmp_path / name, *declaration)
+    picture = watch(tmp_path / name, rotate=rotate).manager.take().picture
+    spec = Spec((64, 64, 3), "uint8", "hwc")
+    at = Preparer(spec, np.empty(spec.shape, np.uint8), Preparation())(picture)
+    assert (at.width, at.height) == shown
+    corner = at.to_frame(np.array([at.left + at.width, at.top + at.height]))
+    assert corner.tolist() == ([96, 192] if rotate else [192, 96])
