@@ -41,6 +41,10 @@ class ModelInfo:
     backend: str
 
 
+# For how many seconds a picture must be so, before it is a problem.
+NOTICED_AFTER = {"source_black": 10.0, "source_frozen": 20.0}
+
+
 @dataclass(frozen=True)
 class SourceState:
     state: Literal["up", "down", "ended"]

@@ -13,6 +13,7 @@ MAX_RETAINED_BYTES = 64_000
 MAX_BODY_BYTES = MAX_BYTES - 2_000  # leaves room for the envelope, the model and the frame
 MAX_COMMAND_BYTES = 4_096
 COMMANDS_PER_SECOND = 5
+MAX_PERIODS = 10_000  # in one request for summaries
 CHUNK_BYTES = 60_000
 
 
@@ -32,9 +33,9 @@ def chunk_topic(prefix: str, sha256: str, number: int | Literal["+"]) -> str:
     return f"{prefix}-models/{sha256}/{number}"
 
 
-def timestamp(seconds: float) -> str:
+def timestamp(seconds: float, precision: str = "milliseconds") -> str:
     moment = datetime.fromtimestamp(seconds, timezone.utc)
-    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")
 
 
 def heading(source: str, index: int, width: int, height: int, model: Any) -> dict[str, Any]:
@@ -183,6 +184,39 @@ class Counts(TypedDict):
     alerts: NotRequired[dict[str, list[str]]]  # the types in force, for each zone that has alerts
 
 
+class ZoneFigures(TypedDict):
+    visits: int  # that began
+    timed_visits: int  # that ended, and were not cut short: the dwell figures are of these
+    mean_dwell: float | None  # seconds
+    max_dwell: float | None
+    mean_count: float | None  # of those inside, over the time observed
+    max_count: int
+
+
+class Figures(TypedDict):
+    source: str
+    observed: float  # seconds for which camera and model both worked
+    observed_by: NotRequired[dict[str, float]]  # `zones.pit` or `lines.exit`, where that is less
+    lines: dict[str, dict[Literal["in", "out"], Counted]]
+    zones: dict[str, dict[str, ZoneFigures]]  # by zone, then by label
+
+
+class Summary(Figures):
+    """On `summaries/<source>`, at least once for each interval in which the daemon ran."""
+
+    id: str
+    start: str
+    end: str
+
+
+class PeriodSummary(Figures):
+    """An item of the answer to `summaries`: the sum of the intervals that start in one period."""
+
+    period: int  # counted from 0
+    clock_synced: NotRequired[bool]
+    overruns: NotRequired[bool]  # an interval ends after the period does
+
+
 class Presence(TypedDict):
     """On `presence/<source>`, retained, with Home Assistant turned on."""
 
@@ -280,6 +314,9 @@ class Command(TypedDict):
     seconds: NotRequired[float]  # of `watch`
     annotate: NotRequired[bool]  # of `snapshot`
     own: NotRequired[bool]  # of `config`: add the settings as they would be with none from afar
+    since: NotRequired[float]  # seconds since 1970
+    periods: NotRequired[list[tuple[int, int]]]  # of `summaries`: seconds, and how many such
+    now: NotRequired[float]  # of `summaries`: the asker's time, for a device that has none
 
 
 class Shapes(TypedDict):
@@ -299,6 +336,7 @@ class Reply(TypedDict):
     tag: NotRequired[int]
     items: NotRequired[list[Any]]  # one page of a long answer
     next: NotRequired[int | str]  # if there are more pages
+    undated: NotRequired[int]  # of `summaries`: how many have no true date
     seconds: NotRequired[float]  # of `watch`
     watching: NotRequired[dict[str, Shapes]]
     source: NotRequired[str]

@@ -22,6 +22,7 @@ COMMANDS = (
     "val",
     "deploy",
     "fleet",
+    "report",
     "dashboard",
     "schema",
     "install",

@@ -69,6 +69,7 @@ def deploy(
     from agent.fleet.deploy.packing import Recipe, prepare
     from agent.fleet.deploy.rollout import Share, parse_stages
     from agent.fleet.deploy.sender import Request
+    from agent.fleet.devices import named_devices
     from agent.signing.minisign import SecretKey
     from agent.signing.orders import MAX_FPS, check_url
 
@@ -95,7 +96,7 @@ def deploy(
     url, lapse = _parse("--url", check_url, url), _parse("--expires", _parse_expiry, expires)
     job = run.Job(
         mqtt=load_settings(config, {"mqtt.url": broker}).mqtt,
-        names=_names(device or [], devices),
+        names=named_devices(device or [], devices),
         group=group,
         request=Request(
             "revert" if revert else "reset" if reset else "install",
@@ -135,16 +136,6 @@ def deploy(
                 deploy_output.print_plan(asyncio.run(run.dry_run(job)), job, as_json)
         except KeyboardInterrupt:
             raise AgentError("interrupted; orders already sent stand. Run again to go on") from None
-
-
-def _names(flags: list[str], file: Path | None) -> list[str] | None:
-    from agent.fleet.devices import is_device_id, read_device_list
-
-    names = [name.strip() for flag in flags for name in flag.split(",")]
-    for name in names:
-        if not is_device_id(name):
-            raise SettingsError(f"--device: {name[:80]!r} is no id, of letters, digits, - and _")
-    return list(dict.fromkeys([*names, *(read_device_list(file) if file else ())])) or None
 
 
 def _parse(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:

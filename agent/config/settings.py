@@ -51,6 +51,18 @@ class Outbox(Section):
     rate: Annotated[float, Field(gt=0, le=100_000)] = 500  # events a second, at most
 
 
+class Summaries(Section):
+    every: Annotated[int, Field(ge=1)] = 900  # seconds
+    keep_days: Annotated[float, Field(gt=0, le=3660)] = 35
+
+    @field_validator("every")
+    @classmethod
+    def _fits_a_day(cls, seconds: int) -> int:
+        if 86_400 % seconds:
+            raise ValueError("must be seconds that divide a day, such as 60, 900 or 3600")
+        return seconds
+
+
 class HomeAssistant(Section):
     enabled: bool = False
     prefix: Name = "homeassistant"
@@ -74,6 +86,7 @@ class Settings(Section):
     backend_options: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     detect: Detect = Field(default_factory=Detect)
     sources: dict[Name, Source] = Field(default_factory=dict, max_length=MAX_SOURCES)
+    summaries: Summaries | None = None
     telemetry: Telemetry = Field(default_factory=Telemetry)
     memory: Memory = Field(default_factory=Memory)
     worker: Worker = Field(default_factory=Worker)

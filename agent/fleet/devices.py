@@ -84,6 +84,15 @@ def is_device_id(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name))
 
 
+def named_devices(flags: list[str], file: Path | None) -> list[str] | None:
+    """Those of `--device` and `--devices`, if any are."""
+    names = [name.strip() for flag in flags for name in flag.split(",")]
+    for name in names:
+        if not is_device_id(name):
+            raise SettingsError(f"--device: {name[:80]!r} is no id, of letters, digits, - and _")
+    return list(dict.fromkeys([*names, *(read_device_list(file) if file else ())])) or None
+
+
 def read_device_list(file: Path) -> list[str]:
     """One id a line, or a spreadsheet's first column. `#` starts a comment."""
     try:

@@ -41,6 +41,7 @@ SHAPES: dict[str, type] = {
     "detections": _from_a_device(messages.Result),
     "events": _from_a_device(messages.Event),
     "counts": _from_a_device(messages.Counts),
+    "summaries": _from_a_device(messages.Summary),
     "presence": _from_a_device(messages.Presence),
     "telemetry": _from_a_device(messages.Telemetry),
     "model-state": _from_a_device(messages.ModelState),

@@ -20,6 +20,7 @@ from agent.supervisor.serving.events import Reloaded
 from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.machine import ServingMachine
 from agent.supervisor.settings.live import LiveSettings
+from agent.supervisor.summaries.switch import SummarySwitch
 from agent.supervisor.updates.install import Installer
 from agent.supervisor.updates.local_files import LocalFiles
 from agent.supervisor.updates.receiver import OrderReceiver
@@ -54,11 +55,13 @@ class Daemon:
         sender = OutboxSender(settings, connection, status)
         events = self._events = Events(settings, connection, status, sender)
         watchdog.listeners += [results, events]
+        summaries = SummarySwitch(connection, status, sender, commands, watchdog)
+        summaries.use(settings)
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
         MonitoringCommands(commands, watchdog, telemetry)
 
         self._live = LiveSettings(watchdog)
-        watchdog.on_settings += [results.use, events.use, status.use, self._use]
+        watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)
 
         self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [
@@ -69,6 +72,7 @@ class Daemon:
             partial(local.watch, serving),
             sender.run,
             events.publish_counts,
+            summaries.run,
             telemetry.run,
             commands.run,
         ]

@@ -1,6 +1,7 @@
 """Whether the wall clock can be believed. Most boards have no battery for theirs."""
 
 import ctypes
+from pathlib import Path
 
 TIME_ERROR = 5
 _Timex = ctypes.c_char * 512  # a `struct timex` of zeros only reads
@@ -18,3 +19,11 @@ def is_set() -> bool:
     global _was_synced
     _was_synced = _was_synced or is_synced()
     return _was_synced
+
+
+def boot_id() -> str | None:
+    """What tells one start of the board from another, and so one monotonic clock from another."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return None

@@ -49,7 +49,8 @@ def test_one_is_printed_and_a_wrong_name_gets_the_nearest(edge_agent):
 def test_every_message_of_a_daemon_fits_and_the_example_reads_them(daemon, broker, boards):
     line = {"points": [[0.9, 0], [0.9, 1]]}
     source = daemon.source(zones={"hall": EVERYWHERE}, lines={"exit": line}, snapshots="events")
-    daemon.configure(sources={"cam": source}, home_assistant={"enabled": True})
+    features = {"home_assistant": {"enabled": True}, "summaries": {"every": 1}}
+    daemon.configure(sources={"cam": source}, **features)
     boards.add("witness")
     command = [sys.executable, ROOT / "examples/subscriber.py", "127.0.0.1", str(broker.port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as example:
@@ -70,6 +71,7 @@ def test_every_message_of_a_daemon_fits_and_the_example_reads_them(daemon, broke
     topics = {name: f"{name}/+" for name in ("detections", "events", "counts", "presence", "cmd")}
     topics |= {name: name.replace("-", "/") for name in ("model-state", "model-desired")}
     topics |= {"status": "status", "telemetry": "telemetry", "reply": "reply/+"}
+    topics |= {"summaries": "summaries/+"}
     wait_for(lambda: all(map(daemon.messages, topics.values())))
     daemon.process.kill()
     daemon.status("offline")

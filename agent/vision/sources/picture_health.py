@@ -8,17 +8,17 @@ import cv2
 import numpy as np
 
 from agent.errors import SourceError
-from agent.ipc import SourceState
+from agent.ipc import NOTICED_AFTER, SourceState
 from agent.vision.sources.raw_frame import RawFrame
 
 CHECK_EVERY = 1.0  # seconds
 SAMPLE = (72, 96, 3)
 
-BLACK_AFTER = 10.0  # seconds
+BLACK_AFTER = NOTICED_AFTER["source_black"]
 BLACK_LEVEL = 8  # of 255; a night scene has more noise than this
 BLACK_SHARE = 0.98  # leaves room for a clock drawn on the picture
 
-FROZEN_AFTER = 20.0  # seconds
+FROZEN_AFTER = NOTICED_AFTER["source_frozen"]
 FROZEN_KEY_FRAMES = 3
 MOVEMENT = 32  # of 255; more than an encoder changes a pixel of a fixed picture
 

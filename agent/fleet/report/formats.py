@@ -1,0 +1,67 @@
+"""A report's rows as CSV, as JSON and as a table."""
+
+import csv
+import functools
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from pydantic_core import to_json
+from rich.cells import cell_len
+
+from agent.fleet.report.rows import COLUMNS, Row
+from agent.fleet.table import MAX_CELL, MAX_NOTE, plain
+
+HEADINGS = ("DEVICE", "SOURCE", "RULE", "LABEL", "START", "OBSERVED", "IN", "OUT", "VISITS")
+HEADINGS_OF_DWELL = ("MEAN DWELL", "MAX DWELL")
+TEXT_COLUMNS = 5
+
+
+def write_csv(rows: Sequence[Row], out: TextIO) -> None:
+    """Open `out` as UTF-8 with no newline translation.
+
+    Excel needs the byte order mark to take it for UTF-8, and knows no time with an offset.
+    """
+    out.write("\N{BYTE ORDER MARK}")
+    writer, as_text = csv.writer(out), functools.cache(_as_text)
+    writer.writerow([*COLUMNS[:7], "utc_offset", *COLUMNS[7:]])
+    for row in rows:
+        start, end = row.start or "", row.end or ""
+        times = start[:19].replace("T", " "), end[:19].replace("T", " "), f"UTC{start[19:]}"
+        writer.writerow([*map(as_text, row[:5]), *times, *row[7:-1], as_text(row.note)])
+
+
+def write_json(rows: Sequence[Row], out: TextIO) -> None:
+    out.write("[")
+    for number, row in enumerate(rows):
+        out.write("," * bool(number) + to_json(dict(zip(COLUMNS, row, strict=True))).decode())
+    out.write("]\n")
+
+
+def table(rows: Sequence[Row]) -> Iterator[str]:
+    lines = [[*HEADINGS, *HEADINGS_OF_DWELL], *map(_cells, rows)]
+    widths = [max(map(cell_len, set(column))) for column in zip(*lines, strict=True)]
+    notes = ["NOTE", *(plain(row.note or "", MAX_NOTE) for row in rows)]
+    for line, note in zip(lines, notes, strict=True):
+        left = [
+            c + " " * (w - cell_len(c)) for c, w in zip(line[:TEXT_COLUMNS], widths, strict=False)
+        ]
+        right = map(str.rjust, line[TEXT_COLUMNS:], widths[TEXT_COLUMNS:])
+        yield "  ".join([*left, *right, note]).rstrip()
+
+
+def _as_text(text: str | None) -> str | None:
+    """A spreadsheet would take these for a formula, a number or a date, but for the apostrophe."""
+    if not text:
+        return text
+    is_word = text[0].isalpha() and text.lower() not in ("true", "false")
+    return plain(text if is_word else f"'{text}", 2000)
+
+
+def _cells(row: Row) -> list[str]:
+    names = [plain(text or "-", MAX_CELL) for text in (row.device, row.source, row.name, row.label)]
+    start = (row.start or "")[:19].replace("T", " ").removesuffix(":00")
+    # Rounded down, so that only the whole is 100%.
+    share = "-" if row.observed_share is None else f"{int(round(row.observed_share * 100, 1))}%"
+    counts = ["-" if n is None else f"{n:,}" for n in (row.crossed_in, row.crossed_out, row.visits)]
+    dwell = ["-" if s is None else f"{s:,.1f} s" for s in (row.mean_dwell, row.max_dwell)]
+    return [*names, start, share, *counts, *dwell]

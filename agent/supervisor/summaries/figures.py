@@ -1,0 +1,80 @@
+"""One source's figures for a stretch of time, in a form that adds up."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent import ipc
+
+CUT_SHORT = ("source_down", "restart", "settings", "inactive")
+
+
+@dataclass
+class Figures:
+    """A key is `figure/rule/label`, or `lines.rule` or `zones.rule` for the seconds observed."""
+
+    observed: float = 0
+    sums: dict[str, float] = field(default_factory=dict)
+    peaks: dict[str, float] = field(default_factory=dict)
+
+    def add(self, key: str, amount: float = 1) -> None:
+        self.sums[key] = self.sums.get(key, 0) + amount
+
+    def reach(self, key: str, value: float) -> None:
+        self.peaks[key] = max(self.peaks.get(key, 0), value)
+
+    def count(self, event: ipc.Event) -> None:
+        what = f"{event.name}/{event.label}"
+        if event.direction:
+            self.add(f"{event.direction}/{what}")
+        elif event.type == "zone_enter":
+            self.add(f"visits/{what}")
+        elif event.type == "zone_exit" and event.reason not in CUT_SHORT:
+            self.add(f"timed/{what}")
+            self.add(f"dwell/{what}", event.dwell or 0)
+            self.reach(f"dwell/{what}", event.dwell or 0)
+
+    def merge(self, other: "Figures") -> None:
+        self.observed += other.observed
+        for key, amount in other.sums.items():
+            self.add(key, amount)
+        for key, value in other.peaks.items():
+            self.reach(key, value)
+
+    def discount(self, seconds: float) -> None:
+        """Take back time that turns out not to have been observed."""
+        share = max(1 - seconds / self.observed, 0) if self.observed else 0
+        self.observed *= share
+        for key in self.sums:
+            if "/" not in key or key.startswith("count/"):
+                self.sums[key] *= share
+
+    def fields(self, length: float) -> dict[str, Any]:
+        """As they are published, for a stretch of that many seconds."""
+        observed = round(min(self.observed, length), 1)
+        fields: dict[str, Any] = {"observed": observed, "lines": {}, "zones": {}}
+        lines, zones = fields["lines"], fields["zones"]
+        for key, amount in self.sums.items():
+            if "/" not in key:
+                kind, _, name = key.partition(".")
+                fields[kind].setdefault(name, {"in": {}, "out": {}} if kind == "lines" else {})
+                if (seconds := round(amount, 1)) < observed:
+                    fields.setdefault("observed_by", {})[key] = seconds
+                continue
+            figure, name, label = key.split("/", 2)
+            if figure in ("in", "out"):
+                lines.setdefault(name, {"in": {}, "out": {}})[figure][label] = int(amount)
+            elif label not in zones.setdefault(name, {}):
+                zones[name][label] = self._of_zone(name, label)
+        return fields
+
+    def _of_zone(self, name: str, label: str) -> dict[str, float | None]:
+        what, sums = f"{name}/{label}", self.sums
+        timed, seconds = sums.get(f"timed/{what}", 0), sums.get(f"zones.{name}", 0)
+        return {
+            "visits": int(sums.get(f"visits/{what}", 0)),
+            "timed_visits": int(timed),
+            "mean_dwell": round(sums[f"dwell/{what}"] / timed, 2) if timed else None,
+            "max_dwell": round(self.peaks[f"dwell/{what}"], 2) if timed else None,
+            "mean_count": round(sums.get(f"count/{what}", 0) / seconds, 3) if seconds else None,
+            "max_count": int(self.peaks.get(f"count/{what}", 0)),
+        }

@@ -1,0 +1,141 @@
+"""Sending each interval's summaries, and keeping them for `report`."""
+
+import asyncio
+import contextlib
+import copy
+import math
+import time
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from agent import ipc, messages
+from agent.config.settings import Settings, Summaries
+from agent.supervisor.broker.commands import page
+from agent.supervisor.broker.connection import BrokerConnection, Fields
+from agent.supervisor.broker.status import Status
+from agent.supervisor.publishing.outbox import QueuedMessage
+from agent.supervisor.publishing.outbox_sender import OutboxSender
+from agent.supervisor.summaries.history import Dating, History, HistoryError
+from agent.supervisor.summaries.query import Query, within_limit
+from agent.supervisor.summaries.recorder import Interval, Now, Recorder
+from agent.system import clock
+
+TICK_SECONDS = 1
+WRITE_SECONDS = 60  # a kill forgets at most so many observed seconds, and never a count
+MAX_UNFILED = 200  # intervals, while the history takes none
+
+
+class _Saved(BaseModel):
+    """Saved in the outbox, whose format covers it."""
+
+    open: Interval
+    unfiled: list[Interval]
+
+
+class SummaryPublisher:
+    def __init__(
+        self,
+        settings: Summaries,
+        state_dir: Path,
+        connection: BrokerConnection,
+        status: Status,
+        sender: OutboxSender,
+    ) -> None:
+        self._connection, self._status, self._sender = connection, status, sender
+        self._history = History(state_dir / "summaries.db")
+        self._unfiled: list[Interval] = []  # sent, but not yet in the history
+        self._boot = clock.boot_id() or connection.boot
+        self._saved_at = self._filed_at = -math.inf
+        self._settings = settings
+        self._recorder = Recorder(settings.every, _now(), self._boot, self._send)
+        sender.keep("summaries", self._saved, self._take_over)
+
+    def use(self, settings: Settings) -> None:
+        """If they are turned off, the open interval is still sent, with what it has so far."""
+        self._settings = settings.summaries or self._settings
+        sources = settings.effective_sources() if settings.summaries else {}
+        self._advance().configure(self._settings.every, sources)
+
+    async def run(self) -> None:
+        while True:
+            interval, now = self._advance().book(), time.monotonic()
+            if interval.sources and now - self._saved_at >= WRITE_SECONDS:
+                self._sender.save_states()
+            if self._unfiled and now - self._filed_at >= WRITE_SECONDS:
+                self._filed_at = now
+                await self._file()
+            await asyncio.sleep(TICK_SECONDS - time.time() % TICK_SECONDS)
+
+    def report(self, report: ipc.Report) -> None:
+        if isinstance(report, ipc.Processed):
+            self._advance().frame(report.source)
+            if report.observed:
+                self._recorder.see(report.observed)
+        elif isinstance(report, ipc.Observed):
+            self._advance().see(report)
+        elif isinstance(report, ipc.SourceChanged):
+            self._advance().change(report.source, report.state)
+
+    def worker_lost(self, lost: Exception) -> None:
+        self._advance().lose_sight()
+
+    async def answer(self, request: Fields) -> Fields:
+        query, current = Query.read(request), copy.deepcopy(self._advance().book())
+        now = _now()
+        wall = now.wall if now.is_set or query.now is None else query.now
+        dating = Dating(self._boot, wall - now.monotonic, self._settings.every)
+        more = [*self._unfiled, current]
+
+        def read() -> Fields:
+            with self._history.read(*query.span(), more, dating) as (entries, undated):
+                return page(query.answer(entries)) | {"undated": undated}
+
+        return await asyncio.to_thread(read)
+
+    def _advance(self) -> Recorder:
+        self._recorder.advance(_now())
+        return self._recorder
+
+    def _send(self, interval: Interval) -> None:
+        if not interval.sources:
+            return
+        start, end = (messages.timestamp(at, "seconds") for at in (interval.start, interval.end))
+        for source, figures in interval.sources.items():
+            heading = {"id": f"{interval.id}-{source}", "source": source}
+            fields = heading | {"start": start, "end": end}
+            fields |= figures.fields(interval.end - interval.start)
+            envelope = self._connection.stamp(self._connection.topics("summaries", source))
+            envelope.pop("clock_synced", None)  # what matters is the clock that dated it
+            if interval.offset is not None:
+                envelope["clock_synced"] = False
+            payload = messages.encode(envelope, within_limit(fields))
+            self._sender.post(QueuedMessage(f"summaries/{source}", payload))
+        self._unfiled = [*self._unfiled, interval][-MAX_UNFILED:]
+
+    async def _file(self) -> None:
+        now, batch = _now(), self._unfiled
+        dating = Dating(self._boot, now.offset, self._settings.every) if now.is_set else None
+        try:
+            keep = self._settings.keep_days * 86_400
+            await asyncio.to_thread(self._history.add, batch, keep, dating)
+        except HistoryError as error:
+            self._status.report("history", "state_unwritable", str(error))
+        else:
+            filed = {interval.id for interval in batch}
+            self._unfiled = [interval for interval in self._unfiled if interval.id not in filed]
+            self._status.clear("history")
+
+    def _saved(self) -> bytes:
+        self._saved_at = time.monotonic()
+        return _Saved(open=self._recorder.book(), unfiled=self._unfiled).model_dump_json().encode()
+
+    def _take_over(self, saved: bytes) -> None:
+        with contextlib.suppress(ValidationError):  # empty, as in a new outbox
+            earlier = _Saved.model_validate_json(saved)
+            self._unfiled = [*earlier.unfiled, *self._unfiled]
+            self._advance().resume(earlier.open)
+
+
+def _now() -> Now:
+    return Now(time.time(), time.monotonic(), clock.is_set())

@@ -1,0 +1,70 @@
+"""The command `summaries`: the history, added up by the periods that the asker names."""
+
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from agent import messages
+from agent.supervisor.broker.connection import Fields
+from agent.supervisor.summaries.figures import Figures
+from agent.supervisor.summaries.history import Entry
+
+Moment = Annotated[int, Field(ge=0, le=2**40)]
+Repeats = Annotated[int, Field(gt=0, le=messages.MAX_PERIODS)]
+
+
+class Query(BaseModel):
+    since: Moment
+    periods: list[tuple[Annotated[Moment, Field(gt=0)], Repeats]]  # seconds, and how many such
+    now: float | None = Field(None, ge=0, le=2**40)  # by the asker's clock
+    after: str = Field("", pattern=r"^(\d{5}/.*)?$")
+
+    @classmethod
+    def read(cls, request: Fields) -> "Query":
+        try:
+            query = cls.model_validate(request)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
+        if sum(count for _, count in query.periods) > messages.MAX_PERIODS:
+            raise ValueError(f"ask for at most {messages.MAX_PERIODS:,} periods")
+        return query
+
+    def bounds(self) -> list[int]:
+        lengths = (seconds for seconds, count in self.periods for _ in range(count))
+        return list(itertools.accumulate(lengths, initial=self.since))
+
+    def span(self) -> tuple[int, int]:
+        """What is left to be read."""
+        bounds = self.bounds()
+        return bounds[min(int(self.after[:5] or 0), len(bounds) - 1)], bounds[-1]
+
+    def answer(self, entries: Iterable[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
+        """An item for each period and source that has entries, with its cursor."""
+        bounds = self.bounds()
+        for number, group in itertools.groupby(entries, lambda e: bisect.bisect(bounds, e.start)):
+            start, end = bounds[number - 1 : number + 1]
+            sums: dict[str, tuple[Figures, dict[str, Any]]] = {}
+            for entry in group:
+                if entry.source not in sums:
+                    sums[entry.source] = Figures(), {"period": number - 1, "source": entry.source}
+                figures, item = sums[entry.source]
+                figures.merge(entry.figures)
+                if entry.unsure:
+                    item["clock_synced"] = False
+                if entry.start + entry.length > end:
+                    item["overruns"] = True
+            for source, (figures, item) in sorted(sums.items()):
+                if (cursor := f"{number - 1:05}/{source}") > self.after:
+                    yield cursor, within_limit(item | figures.fields(end - start))
+
+
+def within_limit(summary: dict[str, Any]) -> dict[str, Any]:
+    """Only dozens of rules that each see dozens of labels outgrow a message."""
+    while len(messages.encode({"": summary})) > messages.MAX_BODY_BYTES:
+        (summary["zones"] or summary["lines"]).popitem()
+        summary["truncated"] = True
+    return summary

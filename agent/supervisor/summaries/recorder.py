@@ -1,0 +1,178 @@
+"""Dividing what the worker reports into intervals. It does no I/O, and is told the time."""
+
+import math
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from agent import ipc
+from agent.config.hours import Hours
+from agent.config.sources import Source
+from agent.supervisor.summaries.figures import Figures
+
+JUMP_SECONDS = 2  # between the wall clock and the monotonic one
+SMALL_STEP_BACK = 60  # up to this, the interval runs longer, so that none comes twice
+ANY_PAUSE = 2  # seconds between frames that always count as observed
+
+
+class Now(NamedTuple):
+    wall: float
+    monotonic: float
+    is_set: bool
+
+    @property
+    def offset(self) -> float:
+        return self.wall - self.monotonic
+
+
+@dataclass
+class Interval:
+    id: str
+    start: int
+    end: int
+    sources: dict[str, Figures] = field(default_factory=dict)
+    # If the clock was not set: its offset, and which start of the board that holds for.
+    offset: float | None = None
+    boot: str = ""
+
+
+@dataclass
+class _View:
+    """What is known of a source at present."""
+
+    rules: dict[str, Hours | None] = field(default_factory=dict)
+    zones: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    blind: bool = False
+    last_frame: float = -math.inf
+    usual_pause: float = 0
+    unbooked: float = 0  # observed seconds, gathered here as frames come too often to book each
+
+    def is_watched(self, monotonic: float) -> bool:
+        """A slow model or a low rate loses nothing, but a stall does."""
+        return monotonic - self.last_frame <= max(ANY_PAUSE, 2 * self.usual_pause)
+
+
+class Recorder:
+    """Call `advance` before all else, so that each report falls in the right interval."""
+
+    def __init__(self, every: int, now: Now, boot: str, on_end: Callable[[Interval], None]) -> None:
+        self._every, self._now, self._boot, self._on_end = every, now, boot, on_end
+        self._views: dict[str, _View] = {}
+        self.interval: Interval
+        self._begin()
+
+    def configure(self, every: int, sources: Mapping[str, Source]) -> None:
+        self.book()
+        self._every = every
+        self._views = {name: self._views.get(name, _View()) for name in sources}
+        for name, source in sources.items():
+            rules = {f"lines.{key}": line.active for key, line in source.lines.items()}
+            rules |= {f"zones.{key}": zone.active for key, zone in source.zones.items()}
+            self._views[name].rules = {
+                key: Hours(active, source.timezone) if active else None
+                for key, active in rules.items()
+            }
+        self._end_in_time()
+
+    def resume(self, earlier: Interval) -> None:
+        """Go on with the interval that the last run left open, or end it if it is over."""
+        if self._holds(earlier, self._now.wall):
+            ours, self.interval = self.interval, earlier
+            for name, figures in ours.sources.items():
+                self._figures(name).merge(figures)
+            self._end_in_time()
+            return
+        if self.interval.start < earlier.end <= self._now.wall:  # `every` was shorter
+            self.interval.start = earlier.end
+        self._on_end(earlier)
+
+    def advance(self, now: Now) -> None:
+        jumped = abs(now.offset - self._now.offset) > JUMP_SECONDS
+        offset = self._now.offset if jumped else now.offset
+        while now.monotonic + offset >= (end := self.interval.end):
+            self._now = Now(end, end - offset, self._now.is_set)
+            self._end()
+            self._begin(end)
+        if jumped and not self._holds(self.interval, now.wall):
+            self._now = Now(now.monotonic + offset, now.monotonic, self._now.is_set)
+            self._end()
+            self._now = now
+            self._begin()
+        self._now = now
+
+    def frame(self, source: str) -> None:
+        if (view := self._views.get(source)) is None or view.blind:
+            return
+        now, before = self._now.monotonic, view.last_frame
+        if view.is_watched(now):
+            view.unbooked += now - max(before, self._began)
+        if before > -math.inf:
+            view.usual_pause = max(now - before, 0.8 * view.usual_pause)
+        view.last_frame = now
+
+    def see(self, observed: ipc.Observed) -> None:
+        if view := self._views.get(observed.source):
+            for event in observed.events:
+                self._figures(observed.source).count(event)
+            self._book(observed.source, view)
+            view.zones = observed.zones
+            self._book(observed.source, view)
+
+    def change(self, source: str, state: ipc.SourceState) -> None:
+        if (view := self._views.get(source)) is None:
+            return
+        unnoticed = ipc.NOTICED_AFTER.get(state.problem or "", 0)
+        if unnoticed and not view.blind:
+            self._book(source, view)
+            self._figures(source).discount(unnoticed)
+        view.blind = bool(unnoticed)
+        if view.blind or state.state != "up":
+            view.last_frame = -math.inf
+
+    def lose_sight(self) -> None:
+        self.book()
+        self._views = {name: _View(view.rules) for name, view in self._views.items()}
+
+    def book(self) -> Interval:
+        """Bring the open interval up to date."""
+        for name, view in self._views.items():
+            self._book(name, view)
+        self.interval.offset = None if self._now.is_set else self._now.offset
+        self.interval.boot = self._boot
+        return self.interval
+
+    def _book(self, source: str, view: _View) -> None:
+        figures, seconds, view.unbooked = self._figures(source), view.unbooked, 0
+        figures.observed += seconds
+        middle = self._now.wall - seconds / 2
+        for key, hours in view.rules.items():
+            is_active = not (hours and self._now.is_set) or middle in hours
+            figures.add(key, seconds * is_active)
+        for zone, labels in view.zones.items():
+            for label, count in labels.items():
+                figures.add(f"count/{zone}/{label}", seconds * count)
+                figures.reach(f"count/{zone}/{label}", count)
+
+    def _figures(self, source: str) -> Figures:
+        return self.interval.sources.setdefault(source, Figures())
+
+    def _begin(self, start: int | None = None) -> None:
+        aligned = int(self._now.wall // self._every * self._every)
+        self.interval = Interval(secrets.token_hex(6), start or aligned, aligned + self._every)
+        self._began = self._now.monotonic
+
+    def _end(self) -> None:
+        for view in self._views.values():
+            if view.is_watched(self._now.monotonic) and view.last_frame >= self._began:
+                view.unbooked += self._now.monotonic - view.last_frame
+        self._on_end(self.book())
+
+    def _end_in_time(self) -> None:
+        """An interval that began under a longer `every` ends at the next multiple of this one."""
+        since = int(max(self._now.wall, self.interval.start))
+        self.interval.end = min(self.interval.end, (since // self._every + 1) * self._every)
+
+    @staticmethod
+    def _holds(interval: Interval, wall: float) -> bool:
+        return interval.start - SMALL_STEP_BACK <= wall < interval.end

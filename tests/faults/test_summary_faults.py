@@ -1,0 +1,66 @@
+"""An outage of the camera during an outage of the link leaves its trace."""
+
+import json
+import signal
+import time
+from datetime import datetime
+from itertools import pairwise
+
+import pytest
+
+from tests.support.cameras import HttpCamera
+from tests.support.outbox import saved_events
+from tests.support.waiting import wait_for
+from tests.support.walks import RULES, walking
+
+pytestmark = pytest.mark.faults
+EVERY = 2
+
+
+def seconds(text):
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+
+
+def crossings(figures):
+    return figures["lines"]["gate"]["out"].get("red", 0)
+
+
+def test_every_interval_arrives_once_and_the_report_agrees(daemon, broker, edge_agent, tmp_path):
+    lasting = ["persistence true", f"persistence_location {tmp_path}/"]
+    broker.restart(*lasting)
+    subscriber = broker.listen("edge/d1/summaries/+", session="keeps")
+    broker.stop()
+    with HttpCamera().start() as camera:
+        sources = {"door": walking(tmp_path, walks=3), "yard": {"url": camera.mjpeg_url}}
+        sources["yard"] |= RULES
+        daemon.configure(sources=sources, summaries={"every": EVERY})
+        daemon.start()
+        wait_for(lambda: saved_events(daemon, tmp_path) > 9 + 4)
+        time.sleep(EVERY)
+        camera.kill()
+        dark = (time.time() // EVERY + 1) * EVERY + EVERY
+        time.sleep(dark + EVERY + 0.5 - time.time())
+        daemon.stop(signal.SIGKILL)
+
+    broker.start(*lasting)
+    daemon.heard = broker.listen("edge/d1/#")
+    totals = daemon.start().now("counts/door", lambda counts: crossings(counts) == 6)
+    counted = time.time()
+    subscriber.wait("edge/d1/summaries/yard", lambda s: seconds(s["start"]) > counted)
+    heard = {name: subscriber.messages(f"edge/d1/summaries/{name}") for name in sources}
+    for summaries in heard.values():
+        assert all(a["end"] <= b["start"] for a, b in pairwise(summaries))
+    observed = {seconds(summary["start"]): summary["observed"] for summary in heard["yard"]}
+    assert observed[dark] == 0 and max(observed.values()) > EVERY - 0.5
+    assert sum(map(crossings, heard["door"])) == crossings(totals)
+
+    flags = "--broker", broker.url, "--since", "5m", "--every", f"{EVERY}s", "--json"
+    done = edge_agent("report", "--device", "d1,d2", *flags)
+    *rows, absent = json.loads(done.stdout)
+    assert done.returncode == 1 and absent["note"] == "no answer: it is not known"
+    reported = {(r["source"], seconds(r["start"])): r for r in rows if r["kind"] == "line"}
+    for summary in heard["door"] + heard["yard"]:
+        row = reported[summary["source"], seconds(summary["start"])]
+        assert row["observed_share"] == pytest.approx(summary["observed"] / EVERY, abs=0.06)
+        assert (row["out"] or 0) == crossings(summary)
+    assert reported["yard", dark]["out"] is None

@@ -1,0 +1,96 @@
+"""The history is bounded, and gets its dates right once a clock is to be had."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+from agent.supervisor.broker.commands import page
+from agent.supervisor.summaries import history as module
+from agent.supervisor.summaries.figures import Figures
+from agent.supervisor.summaries.history import Dating, History, HistoryError
+from agent.supervisor.summaries.query import Query
+from agent.supervisor.summaries.recorder import Interval
+
+NOON, DAY = 1_798_200_000, 86_400
+NO_DATING = Dating("another boot", 0, 900)
+
+
+def interval(start, offset=None, sources=("cam",)):
+    figures = Figures(900, {"lines.gate": 900, "in/gate/person": 2})
+    return Interval(str(start), start, start + 900, dict.fromkeys(sources, figures), offset, "boot")
+
+
+def starts(history, dating=NO_DATING):
+    with history.read(NOON - DAY, 2**40, [], dating) as (entries, undated):
+        return [(entry.start - NOON, entry.unsure) for entry in entries], undated
+
+
+@pytest.fixture
+def history(tmp_path):
+    return History(tmp_path / "summaries.db")
+
+
+def test_what_was_counted_in_1970_is_dated_by_the_asker_and_then_by_the_clock(history):
+    history.add([interval(0, offset=-5), interval(900, offset=-5)], DAY, None)
+    assert starts(history) == ([], 2)
+    dated = ([(0, True), (900, True)], 0)
+    assert starts(history, Dating("boot", NOON + 20, 900)) == dated
+    history.add([], DAY, Dating("boot", NOON + 20, 900))
+    history.add([interval(900, offset=-5)], DAY, None)  # again, as after a kill
+    assert starts(history) == dated
+
+
+def test_a_clock_that_proves_right_clears_the_doubt(history):
+    history.add([interval(NOON, offset=NOON)], DAY, Dating("boot", NOON + 1, 900))
+    assert starts(history) == ([(0, False)], 0)
+
+
+def test_it_forgets_by_running_time_and_size_but_not_by_the_clock(history, monkeypatch):
+    history.add([interval(NOON)], DAY, None)
+    history.add([interval(NOON + 900 * DAY)], DAY, None)
+    assert len(starts(history)[0]) == 2
+    history.add([interval(NOON + 900)], 1e-9, None)
+    assert starts(history)[0] == [(900, False)]
+    monkeypatch.setattr(module, "MAX_BYTES", 50_000)
+    history.add([interval(NOON + 900 * n) for n in range(2, 1000)], DAY, None)
+    kept = starts(history)[0]
+    assert 50 < len(kept) < 500 and kept[-1][0] == 900 * 999
+
+
+def test_a_damaged_file_is_set_aside(history, tmp_path):
+    (tmp_path / "summaries.db").write_bytes(b"junk" * 2000)
+    with pytest.raises(HistoryError, match="set aside"):
+        history.add([interval(NOON)], DAY, None)
+    history.add([interval(NOON)], DAY, None)
+    assert starts(history)[0] and (tmp_path / "summaries.damaged").exists()
+
+
+def test_format_1_opens_whole(history, tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "fixtures/summaries-1.db", tmp_path / "summaries.db")
+    with history.read(NOON, NOON + DAY, [], NO_DATING) as (entries, _):
+        assert [entry.figures for entry in entries] == [interval(NOON).sources["cam"]] * 2
+
+
+def test_pages_hold_every_period_of_every_source_once(history):
+    sources = [f"cam{n}" for n in range(7)]
+    *past, present = [interval(NOON + 900 * n, sources=sources) for n in range(400)]
+    history.add([*past, present], DAY, None)
+    request, items, pages = {"since": NOON, "periods": [[1800, 100], [3600, 50]]}, [], 0
+    with contextlib.suppress(KeyError):
+        while query := Query.read(request):
+            with history.read(*query.span(), [present], NO_DATING) as (entries, _):
+                answer = page(query.answer(entries))
+            items, pages = items + answer["items"], pages + 1
+            request["after"] = answer["next"]
+    assert pages > 1
+    assert [(i["period"], i["source"], i["lines"]["gate"]["in"]["person"]) for i in items] == [
+        (n, source, 4 if n < 100 else 8) for n in range(150) for source in sources
+    ]
+
+
+@pytest.mark.parametrize("periods", [None, [[0, 1]], [[1, 10_000]] * 2, "7d"])
+def test_a_bad_request_is_explained(periods):
+    with pytest.raises(ValueError, match="periods"):
+        Query.read({"since": 0, "periods": periods})

@@ -1,0 +1,148 @@
+"""Every count falls in one interval, and `observed` is only time in which something was seen."""
+
+import copy
+
+import pytest
+
+from agent import ipc
+from agent.config.sources import Source
+from agent.supervisor.summaries.recorder import Now, Recorder
+from tests.support.walks import RULES
+
+NOON = 1_798_200_000  # on 25 December 2026, UTC
+CROSSING = ipc.Event("line_cross", "gate", "person", 1, "in")
+
+
+class Board:
+    def __init__(self, wall=NOON, every=60, is_set=True, earlier=None, **rules):
+        self.now, self.ended = Now(wall, 1000, is_set), []
+        self.recorder = Recorder(every, self.now, "boot", self.ended.append)
+        self.configure(every, **rules)
+        if earlier:
+            self.recorder.resume(copy.deepcopy(earlier.recorder.book()))
+
+    def configure(self, every, **rules):
+        self.recorder.configure(every, {"cam": Source(url="0", timezone="UTC", **RULES | rules)})
+
+    def run(self, seconds, pause=0.5, frames=True):
+        for _ in range(round(seconds / pause)):
+            if frames:
+                self.recorder.frame("cam")
+            self.jump(pause, pause)
+            self.recorder.book()
+
+    def jump(self, wall, monotonic=0):
+        self.now = Now(self.now.wall + wall, self.now.monotonic + monotonic, self.now.is_set)
+        self.recorder.advance(self.now)
+
+    def see(self, *events, inside=0):
+        zones = {"hall": {"person": inside}} if inside else {}
+        self.recorder.see(ipc.Observed("cam", 0, events, {}, zones))
+
+    def summaries(self):
+        return [one.sources["cam"].fields(one.end - one.start) for one in self.ended]
+
+    def table(self):
+        """Start and end after noon, seconds observed, and crossings."""
+        return [
+            (one.start - NOON, one.end - NOON, got["observed"], got["lines"]["gate"]["in"])
+            for one, got in zip(self.ended, self.summaries(), strict=True)
+        ]
+
+
+def leaving(dwell, reason):
+    return ipc.Event("zone_exit", "hall", "person", 1, dwell=dwell, reason=reason)
+
+
+def test_visits_that_were_cut_short_stay_out_of_the_dwell():
+    board = Board()
+    board.see(*[ipc.Event("zone_enter", "hall", "person", 1)] * 3, inside=3)
+    board.run(20)
+    board.recorder.frame("cam")
+    board.see(leaving(10, "left"), leaving(20, "lost"), leaving(500, "source_down"))
+    board.run(100)
+    busy, quiet = board.summaries()
+    assert busy["zones"]["hall"]["person"] == {
+        "visits": 3,
+        "timed_visits": 2,
+        "mean_dwell": 15,
+        "max_dwell": 20,
+        "mean_count": 1,
+        "max_count": 3,
+    }
+    nobody = {"lines": {"gate": {"in": {}, "out": {}}}, "zones": {"hall": {}}}
+    assert quiet == {"observed": 60, **nobody}
+
+
+def test_a_stall_is_not_observed_but_a_low_rate_is():
+    board = Board()
+    board.run(59.5)
+    board.run(60.5, frames=False)
+    board.run(30)
+    board.recorder.change("cam", ipc.SourceState("down", "source_down"))
+    board.run(30, frames=False)
+    board.run(120, pause=10)
+    assert [row[2] for row in board.table()] == [60, 0, 29.5, 50, 60]
+
+
+def test_a_black_picture_does_not_count_even_before_it_is_noticed():
+    board = Board()
+    board.run(30.5)
+    board.recorder.change("cam", ipc.SourceState("up", "source_black"))
+    board.run(89.5)
+    assert [row[2] for row in board.table()] == [20, 0]
+
+
+def test_a_restart_goes_on_with_its_interval_or_ends_it():
+    first = Board()
+    first.run(10.5)
+    first.see(CROSSING)
+    second = Board(NOON + 40, earlier=first)
+    second.see(CROSSING)
+    second.run(30.5)
+    third = Board(NOON + 3600, earlier=second)
+    assert second.table() + third.table() == [(0, 60, 30, {"person": 2}), (60, 120, 10, {})]
+
+
+def test_intervals_never_overlap_when_their_length_changes():
+    board = Board(every=900)
+    board.run(70)
+    board.configure(60)
+    board.run(120)
+    board.configure(600)
+    board.run(420)
+    assert [row[:3] for row in board.table()] == [
+        (0, 120, 120),
+        (120, 180, 60),
+        (180, 240, 60),
+        (240, 600, 360),
+    ]
+
+
+def test_a_rule_that_was_new_or_off_duty_says_how_long_it_watched():
+    hall = RULES["zones"]["hall"] | {"active": "12:01-13:00"}
+    board = Board(every=120, lines={}, zones={"hall": hall})
+    board.run(90)
+    board.recorder.frame("cam")
+    board.configure(120, zones={"hall": hall})
+    board.run(30)
+    assert board.summaries()[0]["observed_by"] == {
+        "zones.hall": pytest.approx(60, abs=1),
+        "lines.gate": 30,
+    }
+
+
+@pytest.mark.parametrize(
+    ("jump", "starts"),
+    [(10, [0, 60]), (-50, [0]), (86_400 * 365, [0, 86_400 * 365]), (-3600, [0, -3600])],
+)
+def test_a_jump_of_the_clock_loses_no_count_and_invents_no_interval(jump, starts):
+    board = Board()
+    board.run(30)
+    board.see(CROSSING)
+    board.jump(jump)
+    board.see(CROSSING)
+    board.run(85)
+    assert [row[0] for row in board.table()] == starts
+    assert sum(row[3].get("person", 0) for row in board.table()) == 2
+    assert all(0 < observed <= end - start for start, end, observed, _ in board.table())
