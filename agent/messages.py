@@ -15,6 +15,7 @@ MAX_COMMAND_BYTES = 4_096
 COMMANDS_PER_SECOND = 5
 MAX_PERIODS = 10_000  # in one request for summaries
 CHUNK_BYTES = 60_000
+DEFAULT_MODEL = "default"  # the name of the one that the setting `model` gives
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,17 @@ class Topics:
         return "/".join([self.prefix, self.device, *levels])
 
 
-def chunk_topic(prefix: str, sha256: str, number: int | Literal["+"]) -> str:
-    """Outside `<prefix>/#`, so that dashboards are not sent models."""
-    return f"{prefix}-models/{sha256}/{number}"
+def model_levels(name: str) -> str:
+    """What comes before `/desired` and `/state` in a model's topics."""
+    return "model" if name == DEFAULT_MODEL else f"models/{name}"
+
+
+def chunk_topic(prefix: str, sha256: str, number: int | Literal["+"], named: bool = False) -> str:
+    """Outside `<prefix>/#`, so that dashboards are not sent models.
+
+    Named models' bundles lie apart, or a `deploy` that knows nothing of them would clear them.
+    """
+    return f"{prefix}-models/{'named/' * named}{sha256}/{number}"
 
 
 def timestamp(seconds: float, precision: str = "milliseconds") -> str:
@@ -90,7 +99,8 @@ class Status(TypedDict):
     warnings: NotRequired[list[Problem]]  # these leave `state` as it is
     group: str | None
     version: str
-    model: Model | None
+    model: Model | None  # the default one
+    models: NotRequired[dict[str, Model | None]]  # each one in use, if the device has named ones
     sources: dict[str, SourceStatus]
     host: NotRequired[str]  # tells apart two boards with one device id
     backends: NotRequired[list[str]]  # those that this board has
@@ -256,6 +266,12 @@ class SourceRate(TypedDict):
     skipped: int  # by the motion gate
 
 
+class ModelRate(TypedDict):
+    fps: float  # of all its sources together
+    buffer_bytes: int
+    latency_ms: NotRequired[float]  # the mean time that it works on a frame
+
+
 class Telemetry(TypedDict):
     """On `telemetry`, and the answer to `ping`. What a board cannot read is left out."""
 
@@ -266,6 +282,7 @@ class Telemetry(TypedDict):
     sources: dict[str, SourceRate]
     latency_ms: dict[str, float]  # the mean, by stage
     results_dropped: int  # because the broker was slow or away
+    models: NotRequired[dict[str, ModelRate]]  # if the device has named ones
     temperature: NotRequired[dict[str, float]]  # degrees Celsius, by sensor
     disk: NotRequired[Disk]
     accelerator: NotRequired[dict[str, float]]
@@ -282,7 +299,7 @@ class Refusal(TypedDict):
 
 
 class ModelState(TypedDict):
-    """On `model/state`, retained."""
+    """On `model/state` and `models/<name>/state`, retained."""
 
     serial: int | None
     state: OrderState | None

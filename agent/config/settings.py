@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from agent.config import defaults
 from agent.config.broker import Mqtt
@@ -12,9 +19,11 @@ from agent.config.fields import Located, Name, Seconds, Section, as_list, locate
 from agent.config.hours import TimeZoneName
 from agent.config.sources import Detect, Source
 from agent.config.urls import is_url
+from agent.messages import DEFAULT_MODEL
 from backends.table import BACKENDS
 
 MAX_SOURCES = 64
+MAX_MODELS = 16
 # These change while the daemon runs. Any other key needs a restart.
 LIVE_KEYS = ("detect", "sources", "telemetry", "summaries", "timezone", "log_level", "group")
 
@@ -74,6 +83,20 @@ class Metrics(Section):
     host: str = "127.0.0.1"
 
 
+def _locate_model(given: Any) -> Any:
+    if not isinstance(given, str | Path):
+        return given
+    text, path = str(given), locate(given)
+    remote = ("hf:", "http:/", "https:/", "grpc:/")  # a URL that was a Path has one slash
+    if is_url(text) or text.startswith(remote) or (text in CATALOG and not path.exists()):
+        return text
+    return str(path)
+
+
+# An absolute path, a name to pull, or a server's URL. None: whatever is deployed.
+ModelPath = Annotated[str | None, BeforeValidator(_locate_model)]
+
+
 class Settings(Section):
     device_id: Name = Field(default_factory=defaults.device_id)
     group: Name | None = None
@@ -81,7 +104,8 @@ class Settings(Section):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     state_dir: Located = Field(default_factory=defaults.state_dir)
     mqtt: Mqtt = Field(default_factory=Mqtt)
-    model: str | None = None  # an absolute path, a name to pull, or a server's URL
+    model: ModelPath = None
+    models: dict[Name, ModelPath] = Field(default_factory=dict, max_length=MAX_MODELS)
     backend: str = "auto"
     backend_options: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
     detect: Detect = Field(default_factory=Detect)
@@ -95,16 +119,21 @@ class Settings(Section):
     home_assistant: HomeAssistant = Field(default_factory=HomeAssistant)
     metrics: Metrics = Field(default_factory=Metrics)
 
-    @field_validator("model", mode="before")
+    @field_validator("models")
     @classmethod
-    def _locate_model(cls, given: Any) -> Any:
-        if not isinstance(given, str | Path):
-            return given
-        text, path = str(given), locate(given)
-        remote = ("hf:", "http:/", "https:/", "grpc:/")  # a URL that was a Path has one slash
-        if is_url(text) or text.startswith(remote) or (text in CATALOG and not path.exists()):
-            return text
-        return str(path)
+    def _check_model_names(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if DEFAULT_MODEL in given:
+            raise ValueError(f"give the model `{DEFAULT_MODEL}` with the setting `model`")
+        return given
+
+    @model_validator(mode="after")
+    def _sources_name_known_models(self) -> "Settings":
+        for name, source in self.sources.items():
+            for model in source.models():
+                if model not in self.model_paths:
+                    mistake = unknown("model", model, self.model_paths)
+                    raise ValueError(f"sources.{name}: {mistake}; name each one in `models`")
+        return self
 
     @field_validator("backend")
     @classmethod
@@ -122,6 +151,16 @@ class Settings(Section):
     def cache_dir(self) -> Path:
         """For what a backend builds from a model."""
         return self.state_dir / "cache"
+
+    @property
+    def model_paths(self) -> dict[str, str | None]:
+        """Of every model, by name."""
+        return {DEFAULT_MODEL: self.model, **self.models}
+
+    def models_in_use(self) -> list[str]:
+        """The names of those to keep loaded. With no source, that is the default one."""
+        used = {name for source in self.sources.values() for name in source.models()}
+        return [name for name in self.model_paths if name in used] or [DEFAULT_MODEL]
 
     def effective_sources(self) -> dict[str, Source]:
         """Each source, with `detect` and `timezone` filled in wherever it has none of its own."""

@@ -19,13 +19,14 @@ from agent.config.fields import (
 )
 from agent.config.hours import HoursText, TimeZoneName
 from agent.config.urls import Url, is_url
+from agent.messages import DEFAULT_MODEL
 
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
 # Real protocols, which are no slips of the hand.
 OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
 # Keys that say what is done with a source's frames. A change to any other reopens the source.
 ANALYSIS_KEYS = {"detect", "track", "zones", "lines", "ignore", "motion", "timezone"}
-ANALYSIS_KEYS |= {"publish", "snapshots", "snapshots_full"}
+ANALYSIS_KEYS |= {"model", "publish", "snapshots", "snapshots_full"}
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
 Polygon = Annotated[list[Point], Field(min_length=3, max_length=200)]
@@ -105,6 +106,7 @@ class Source(Section):
     loop: bool = False
     pace: bool = True
     publish: Literal["detections", "always", "changes", "never"] = "detections"
+    model: Name = DEFAULT_MODEL  # or a name from `models`
     detect: Detect = Field(default_factory=Detect)
     track: bool | None = None  # None: on, except for still pictures with no zone or line
     zones: dict[Name, Zone] = Field(default_factory=dict, max_length=64)
@@ -202,6 +204,10 @@ class Source(Section):
         """The URL of a stream, with the password from `password_file`."""
         url = Url.parse(self.url)
         return replace(url, password=read_secret(self.password_file)) if self.password_file else url
+
+    def models(self) -> list[str]:
+        """The names of all the models that it needs."""
+        return [self.model]
 
     def rules(self) -> list[Rule]:
         return [*self.zones.values(), *self.lines.values(), *self.ignore.values()]

@@ -82,6 +82,7 @@ OrderT = TypeVar("OrderT", bound=Addressed)
 
 class Order(Addressed):
     action: Action
+    model: Name | None = None  # absent for the default one
     bundle: BundleRef | None = None  # the one to install, or for `revert` the one to leave
     expires: Expiry = None
     min_fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None

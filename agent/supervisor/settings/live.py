@@ -7,7 +7,7 @@ from agent.config.settings import LIVE_KEYS, Settings
 from agent.errors import SettingsError
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
-MODEL_KEYS = ("model", "backend", "backend_options", "state_dir")
+MODEL_KEYS = ("model", "models", "backend", "backend_options", "state_dir")
 
 
 class LiveSettings:
