@@ -67,8 +67,8 @@ def deploy(
     from agent.config.load import load_settings
     from agent.fleet.deploy import run
     from agent.fleet.deploy.packing import Recipe, prepare
+    from agent.fleet.deploy.request import Request
     from agent.fleet.deploy.rollout import Share, parse_stages
-    from agent.fleet.deploy.sender import Request
     from agent.fleet.devices import named_devices
     from agent.signing.minisign import SecretKey
     from agent.signing.orders import MAX_FPS, check_url

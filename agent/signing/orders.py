@@ -76,6 +76,10 @@ class Addressed(_Part):
     device: Name
     serial: Annotated[int, Field(ge=0, le=MAX_SERIAL)]  # the signer's time, in milliseconds
 
+    def asks_the_same_as(self, other: "Addressed") -> bool:
+        timing = {"serial", "expires"}
+        return self.model_dump(exclude=timing) == other.model_dump(exclude=timing)
+
 
 OrderT = TypeVar("OrderT", bound=Addressed)
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 
-from agent.fleet.deploy.sender import OrderSender, Request
+from agent.fleet.deploy.request import AnyRequest
+from agent.fleet.deploy.sender import OrderSender
 
 
-async def deliver(sender: OrderSender, requests: Mapping[str, Request]) -> None:
+async def deliver(sender: OrderSender, requests: Mapping[str, AnyRequest]) -> None:
     """Offline devices are waited for only while no other has answered."""
     names = list(requests)
 
     def enough() -> bool:
         states = {sender.outcomes[name].state for name in names}
-        return states != {"offline"} and not sender.awaits(names)
+        return states - {"skipped"} != {"offline"} and not sender.awaits(names)
 
     await sender.send(requests)
     await sender.follow(names, enough)

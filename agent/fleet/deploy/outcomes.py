@@ -1,13 +1,14 @@
-"""What became of an order, as its sender reads it from the device's `model/state`."""
+"""What became of an order, as its sender reads it from the `state` topic beside it."""
 
 import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from agent.messages import ModelState
-from agent.signing.orders import Order
+from agent.signing.orders import Addressed
 
+Report = Mapping[str, Any]  # a ModelState or a SettingsState
 UNDER_WAY = ("downloading", "checking", "probation")
 FAILURES = ("rejected", "rolled_back", "refused", "superseded")
 VERDICTS = ("active", *FAILURES)
@@ -22,7 +23,7 @@ class Outcome:
     - `superseded`: somebody sent a newer one
     - `timed_out`: the device began, and gave no verdict in time
     - `skipped`: no order was sent
-    - `reverted`: a rollout that failed took the model back
+    - `reverted`: a rollout that failed took the change back
     """
 
     state: str
@@ -34,7 +35,7 @@ class Outcome:
         return self.state in (*FAILURES, "timed_out")
 
 
-def read_outcome(state: ModelState | None, order: Order, payload: bytes) -> Outcome | None:
+def read_outcome(state: Report | None, order: Addressed, payload: bytes) -> Outcome | None:
     """None if the state says nothing of this order."""
     if state is None:
         return None
@@ -46,7 +47,7 @@ def read_outcome(state: ModelState | None, order: Order, payload: bytes) -> Outc
     return None
 
 
-def has_verdict(state: ModelState | None, order: Order, payload: bytes) -> bool:
+def has_verdict(state: Report | None, order: Addressed, payload: bytes) -> bool:
     outcome = read_outcome(state, order, payload)
     return outcome is not None and outcome.state in VERDICTS
 

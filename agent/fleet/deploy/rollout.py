@@ -1,15 +1,15 @@
-"""Releasing a bundle in stages, and taking it back when too many devices fail."""
+"""Making a change in stages, and taking it back when too many devices fail."""
 
 import math
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from agent.fleet.deploy.outcomes import FAILURES, UNDER_WAY, Outcome
-from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, Request
+from agent.fleet.deploy.outcomes import FAILURES, Outcome
+from agent.fleet.deploy.request import AnyRequest
+from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, is_busy
 from agent.fleet.devices import Device
 from agent.logs import log
-from agent.signing.orders import BundleRef
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def parse_stages(text: str) -> list[Share]:
 @dataclass(frozen=True)
 class Plan:
     queue: list[str]  # the devices that are online, in the order of their turns
-    totals: list[int]  # how many of them have the bundle after each stage
+    totals: list[int]  # how many of them have the change after each stage
     offline: list[str]
     unsuited: list[str]  # no file in the bundle is for any of their backends
     current: list[str]  # those of the queue that run it already
@@ -60,18 +60,17 @@ class Plan:
 
 def make_plan(
     devices: Sequence[Device],
-    request: Request,
+    request: AnyRequest,
     backends: Collection[str] | None,
     stages: Sequence[Share] | None = None,
     max_failures: Share | None = None,
 ) -> Plan:
     """Needs no record of an earlier run: the devices that it reached come first again."""
-    bundle = request.bundle if request.action == "install" else None
     stages = stages or [EVERYONE]
 
     def turn(device: Device) -> tuple[bool, bool, bool, str]:
-        busy = device.model_state is not None and device.model_state["state"] in UNDER_WAY
-        return not _runs(device, bundle), not busy, device.state != "online", device.name
+        met, busy = request.is_met(device), is_busy(request, device)
+        return not met, not busy, device.state != "online", device.name
 
     suited = sorted((device for device in devices if _suits(device, backends)), key=turn)
     queue = [device.name for device in suited if device.reachable]
@@ -84,19 +83,10 @@ def make_plan(
         totals=totals[1:],
         offline=sorted(device.name for device in suited if not device.reachable),
         unsuited=sorted(device.name for device in devices if not _suits(device, backends)),
-        current=[device.name for device in suited if _runs(device, bundle)],
+        current=[device.name for device in suited if request.is_met(device)],
         everyone=any(stage.of(len(suited)) >= len(suited) for stage in stages),
         max_failures=math.floor(max_failures.of(len(queue))) if max_failures else 0,
     )
-
-
-def _runs(device: Device, bundle: BundleRef | None) -> bool:
-    """Whether it is online, serves this bundle past probation, and has no other in hand."""
-    state = device.model_state
-    if not (bundle and device.reachable and state and (model := state["active"])):
-        return False
-    reported = state["state"], state["bundle"], model["name"], model["version"]
-    return reported == ("active", bundle.sha256, bundle.name, bundle.version)
 
 
 def _suits(device: Device, backends: Collection[str] | None) -> bool:
@@ -105,10 +95,12 @@ def _suits(device: Device, backends: Collection[str] | None) -> bool:
 
 
 class Rollout:
-    def __init__(self, sender: OrderSender, request: Request, plan: Plan) -> None:
+    def __init__(self, sender: OrderSender, request: AnyRequest, plan: Plan) -> None:
         self._sender, self._request, self._plan = sender, request, plan
         self._outcomes = sender.outcomes
-        self._had_it_before = set(filter(self._has_the_bundle, [*plan.queue, *plan.offline]))
+        self._had_it_before = {
+            name for name in [*plan.queue, *plan.offline] if request.is_held(sender.device(name))
+        }
         self.not_taken_back: list[str] = []  # after a failure: those that an earlier run gave it
 
     async def run(self) -> str | None:
@@ -117,7 +109,7 @@ class Rollout:
         for name in plan.unsuited:
             self._sender.note(name, Outcome("skipped", "no file in the bundle suits its backends"))
         for name in plan.current:
-            self._sender.note(name, Outcome("active", "it runs this bundle already"))
+            self._sender.note(name, Outcome("active", f"it runs {self._request.noun} already"))
         stopped = await self._advance()
         if stopped is None and plan.everyone:
             await self._order(self._untouched())
@@ -138,7 +130,7 @@ class Rollout:
                 await self._order(batch)
                 if stopped := self._past_the_limit():
                     return stopped
-            # Whatever is left would get the bundle all at once, on its return.
+            # Whatever is left would get the change all at once, on its return.
             unreached = set(self._untouched()) & set(self._plan.queue)
             if unreached and self._passed() < total < self._plan.totals[-1]:
                 return f"too many devices went offline to fill stage {number}; run again later"
@@ -154,7 +146,7 @@ class Rollout:
                     sender.note(name, Outcome("timed_out", "it is online, but never answered"))
 
     async def _take_back(self) -> None:
-        """Revert the devices that this run gave the bundle to.
+        """Revert the devices that this run gave the change to.
 
         One that turned it down is left alone, so that its reason stays in view.
         """
@@ -166,7 +158,7 @@ class Rollout:
             if earlier[name].state not in FAILURES and name not in self._had_it_before
         ]
         log.warning("too many failures; rolling back", devices=len(names))
-        await sender.send(dict.fromkeys(names, Request("revert", self._request.bundle)))
+        await sender.send(dict.fromkeys(names, self._request.undoing(sender.ordered())))
         await sender.follow(names, lambda: not sender.awaits(names))
         for name in names:
             was, now = earlier[name], self._outcomes[name]
@@ -188,7 +180,3 @@ class Rollout:
 
     def _next_in_line(self, count: int) -> list[str]:
         return list(filter(self._sender.watcher.expects, self._untouched()))[: max(count, 0)]
-
-    def _has_the_bundle(self, name: str) -> bool:
-        state, bundle = self._sender.device(name).model_state, self._request.bundle
-        return bool(state and bundle and state["bundle"] == bundle.sha256)

@@ -13,8 +13,9 @@ from agent.fleet.deploy import chunks, clock, revert
 from agent.fleet.deploy.all_at_once import deliver
 from agent.fleet.deploy.outcomes import Outcome, succeeded, tally
 from agent.fleet.deploy.packing import Release
+from agent.fleet.deploy.request import Request
 from agent.fleet.deploy.rollout import Plan, Rollout, Share, make_plan
-from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, Request, standing_orders
+from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, standing_orders
 from agent.fleet.devices import Device, is_device_id
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.logs import log
@@ -65,7 +66,7 @@ def check_hosted(url: str, release: Release, file: Path) -> None:
 
 async def dry_run(job: Job) -> DryRun:
     async with follow(job.mqtt, job.names) as watcher:
-        devices = _choose(watcher, job.group)
+        devices = choose(watcher, job.group)
         requests = await _requests(watcher, devices, job)
     backends = job.release.backends if job.release else None
     ordered = [device for device in devices if device.name in requests]
@@ -90,7 +91,7 @@ async def carry_out(job: Job, key: SecretKey, observer: Observer) -> None:
     if release and request.bundle and not request.bundle.url:
         chunk_topics = chunks.ChunkTopics(job.mqtt, release.ref, release.archive)
     async with follow(job.mqtt, job.names) as watcher:
-        devices = _choose(watcher, job.group)
+        devices = choose(watcher, job.group)
         if job.check_clock:
             await clock.check(watcher)
         observer.started(len(devices))
@@ -135,7 +136,7 @@ def _why_left_alone(device: Device) -> str:
     return f"left alone: it runs {revert.running(device)}"
 
 
-def _choose(watcher: FleetWatcher, group: str | None) -> list[Device]:
+def choose(watcher: FleetWatcher, group: str | None) -> list[Device]:
     devices = [device for device in watcher.devices.values() if is_device_id(device.name)]
     if chosen := [device for device in devices if group in (None, device.group)]:
         return chosen

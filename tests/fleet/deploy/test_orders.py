@@ -10,7 +10,8 @@ from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet.deploy import clock, run
 from agent.fleet.deploy.all_at_once import deliver
-from agent.fleet.deploy.sender import OrderSender, Request
+from agent.fleet.deploy.request import Request
+from agent.fleet.deploy.sender import OrderSender
 from agent.fleet.watcher import follow
 from agent.messages import timestamp
 from agent.signing import orders
