@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 from agent.config.sources import Motion, Source
+from agent.vision.inference.tiles import Window
 from agent.vision.pipeline.motion_gate import MotionGate
 from agent.vision.sources.frames import BgrPicture, Frame
 from agent.vision.tracking.scene import SceneAnalyser
@@ -91,12 +92,13 @@ def gate():
 
     model = load_best(KIT / "models" / "yolov8n", conf=0.1)
     plain, gated = analyser_for(RULES, model.labels), analyser_for(RULES, model.labels)
-    motion, events, looks, gating, inferring = MotionGate(Motion()), ([], []), 0, 0.0, 0.0
+    motion = MotionGate(Motion(), (1, 1), [Window(0, 0, 1, 1)])
+    events, looks, gating, inferring = ([], []), 0, 0.0, 0.0
     with av.open(KIT / "video" / "visitors.mp4") as video:
         for index, decoded in enumerate(video.decode(video=0)):
             picture = BgrPicture(decoded.to_ndarray(format="bgr24"))
             start = time.process_time()
-            wanted = motion.wants(Frame("door", index, picture, 0, decoded.time), gated.busy)
+            wanted = motion.choose(Frame("door", index, picture, 0, decoded.time), [gated.busy])
             middle = time.process_time()
             detections = model.lanes[0].infer(picture, Thresholds(conf=plain.floor))
             gating, inferring = gating + middle - start, inferring + time.process_time() - middle

@@ -26,7 +26,9 @@ STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
 OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
 # Keys that say what is done with a source's frames. A change to any other reopens the source.
 ANALYSIS_KEYS = {"detect", "track", "zones", "lines", "ignore", "motion", "timezone"}
-ANALYSIS_KEYS |= {"model", "publish", "snapshots", "snapshots_full"}
+ANALYSIS_KEYS |= {"model", "publish", "snapshots", "snapshots_full", "crop", "tiles"}
+MAX_TILES = 64
+ON, OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
 Polygon = Annotated[list[Point], Field(min_length=3, max_length=200)]
@@ -114,6 +116,8 @@ class Source(Section):
     ignore: dict[Name, Area] = Field(default_factory=dict, max_length=64)
     timezone: TimeZoneName | None = None  # for `active`; None: the device's
     motion: Motion | None = None
+    crop: tuple[Fraction, Fraction, Fraction, Fraction] | None = None  # left, top, right, bottom
+    tiles: Literal["auto"] | tuple[int, int] | None = None  # columns, rows
     snapshots: Literal["never", "request", "events"] = "never"  # `events` also allows requests
 
     @model_validator(mode="before")
@@ -146,9 +150,28 @@ class Source(Section):
     @field_validator("motion", mode="before")
     @classmethod
     def _motion_switch(cls, given: Any) -> Any:
-        switches: dict[str, Any] = {"true": {}, "yes": {}, "on": {}}
-        switches |= {"false": None, "no": None, "off": None}
-        return switches.get(str(given).lower(), given)
+        text = str(given).lower()
+        return {} if text in ON else None if text in OFF else given
+
+    @field_validator("crop")
+    @classmethod
+    def _crop_has_area(cls, crop: Any) -> Any:
+        if crop and not (crop[0] < crop[2] and crop[1] < crop[3]):
+            raise ValueError("give left, top, right and bottom, such as [0.2, 0, 1, 0.8]")
+        return crop
+
+    @field_validator("tiles", mode="before")
+    @classmethod
+    def _read_tiles(cls, given: Any) -> Any:
+        text = "x".join(map(str, given)) if isinstance(given, list | tuple) else str(given).lower()
+        if text in ("auto", *ON, *OFF):
+            return None if text in OFF else "auto"
+        grid = re.fullmatch(r"(\d{1,2}) ?x ?(\d{1,2})", text)
+        if not (grid and 0 < int(grid[1]) * int(grid[2]) <= MAX_TILES):
+            raise ValueError(
+                f"give `auto`, or columns and rows such as 3x2, up to {MAX_TILES} tiles"
+            )
+        return int(grid[1]), int(grid[2])
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Source":

@@ -1,6 +1,6 @@
 """What the sources' settings ask of a model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from agent.config.fields import unknown
 from agent.config.sources import Source
@@ -54,7 +54,23 @@ def check_task(model: Model, sources: Mapping[str, Source]) -> None:
             )
 
 
-def check_labels(model: Model, sources: Iterable[Source]) -> None:
+def check_windows(model: Model, source: Source) -> None:
+    task = model.info.task
+    if source.tiles and task not in TASKS:
+        raise ModelError(
+            f"{model.file} has the task `{task}`, which gives no boxes to merge from tiles; "
+            "use a detector, or remove `tiles` from the settings"
+        )
+    if source.crop and task not in (*TASKS, "classify"):
+        raise ModelError(
+            f"{model.file} has the task `{task}`, whose map must cover the whole frame; "
+            "remove `crop` from the settings"
+        )
+
+
+def check_labels(model: Model, sources: Collection[Source]) -> None:
+    for source in sources:
+        check_windows(model, source)
     used = {label for source in sources for label in source.labels()}
     if missing := sorted(used - set(model.labels)):
         raise ModelError(

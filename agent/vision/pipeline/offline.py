@@ -21,7 +21,7 @@ from agent.vision.sources.frames import Frame
 from backends.contract import Array
 
 AHEAD = 2  # results that may wait for the caller
-EVERY_FRAME_ONCE = {"pace": False, "loop": False, "motion": None}
+EVERY_FRAME_ONCE = {"pace": False, "loop": False}
 
 _Item = Outcome | SourceState | list[Event] | Exception
 
@@ -107,7 +107,8 @@ def _as_a_recording(source: Source) -> Source:
         for kind, given in source
         if kind in ("zones", "lines", "ignore")
     }
-    return source.model_copy(update=EVERY_FRAME_ONCE | rules)
+    motion = source.motion if source.tiles else None  # with tiles, it skips no frame
+    return source.model_copy(update=EVERY_FRAME_ONCE | rules | {"motion": motion})
 
 
 def load_for(settings: Settings, sources: Iterable[Source]) -> Model:

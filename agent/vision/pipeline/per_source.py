@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from agent.config.sources import Source
 from agent.vision.inference.model import Model
 from agent.vision.inference.requirements import conf_in_force, is_tracked
-from agent.vision.pipeline.motion_gate import MotionGate
+from agent.vision.pipeline.scanner import Scanner
 from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Thresholds
 
@@ -60,7 +60,6 @@ class SourceContext:
     def __init__(self, source: Source, track_ids: TrackIds) -> None:
         self.source, self._track_ids = source, track_ids
         self.analyser = SceneAnalyser(source, track_ids, is_tracked(source))
-        self.gate = MotionGate(source.motion) if source.motion else None
         self.entry, self.exit = CaptureOrder(), CaptureOrder()
         self.thresholds = Thresholds()
 
@@ -70,7 +69,6 @@ class SourceContext:
         self.source = source
         self.analyser = SceneAnalyser(source, self._track_ids, is_tracked(source))
         self.analyser.take_over(earlier)
-        self.gate = MotionGate(source.motion) if source.motion else None
         self.entry = CaptureOrder(frames)  # only frames that met a gate have passed the old one
 
     def abandon(self) -> None:
@@ -80,6 +78,7 @@ class SourceContext:
 
     def use(self, model: Model) -> None:
         detect = self.source.detect
+        self.scanner = Scanner(self.source, model)
         self.analyser.use(model.labels, conf_in_force(self.source, model))
         wanted = None
         if detect.classes:

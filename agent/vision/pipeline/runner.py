@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from agent.config.sources import Source
 from agent.ipc import Event, SourceState
 from agent.vision.inference.model import Lane, Model
 from agent.vision.pipeline.per_source import SourceContext, TrackIds
-from agent.vision.sources.frames import Frame
+from agent.vision.pipeline.scanner import Scan
+from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
 from agent.vision.tracking.scene import Observation
 from backends.contract import Array
@@ -28,6 +30,12 @@ class Outcome:
     stages: dict[str, float] = field(default_factory=dict)  # seconds
     result: Result | None = None  # None if the motion gate skipped the frame
     observation: Observation | None = None  # for tasks that give detections
+    scan: Scan | None = None
+
+    def lap(self, stage: str) -> None:
+        """Add to a stage all the time that no stage has yet."""
+        spent = time.monotonic() - self.started - sum(self.stages.values())
+        self.stages[stage] = self.stages.get(stage, 0) + spent
 
 
 class Sink(Protocol):
@@ -144,31 +152,36 @@ class Pipeline:
 
     def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock) -> None:
         frame, context = outcome.frame, self._contexts[outcome.frame.source]
-        if self._is_wanted(context, frame):
-            with in_use, self._guard():
-                self._infer(lane, outcome, context.thresholds)
+        with context.entry.in_order(frame.sequence) if context.source.motion else nullcontext():
+            scan = outcome.scan = context.scanner.plan(frame, context.analyser)
+        scan.run(frame.picture, partial(self._infer, lane, in_use, outcome, context.thresholds))
         with context.exit.in_order(frame.sequence):
+            merging = time.monotonic()
+            outcome.result = context.scanner.result(scan)
+            if context.source.tiles:
+                outcome.stages["merge"] = time.monotonic() - merging
             self._observe(context, outcome)
             self._sink.frame(outcome)
 
-    @staticmethod
-    def _is_wanted(context: SourceContext, frame: Frame) -> bool:
-        if context.gate is None:
-            return True
-        with context.entry.in_order(frame.sequence):
-            return context.gate.wants(frame, context.analyser.busy)
-
-    def _infer(self, lane: Lane, outcome: Outcome, thresholds: Thresholds) -> None:
-        placement = lane.prepare(outcome.frame.picture)
-        prepared = time.monotonic()
-        outputs = lane.run()
-        inferred = time.monotonic()
-        outcome.result = lane.decode(outputs, placement, thresholds)
-        outcome.stages["prepare"] = prepared - outcome.started
-        outcome.stages["infer"] = inferred - prepared
-        outcome.stages["decode"] = time.monotonic() - inferred
-        if self._on_outputs:
-            self._on_outputs(outcome.frame, lane, outputs)
+    def _infer(
+        self,
+        lane: Lane,
+        in_use: threading.Lock,
+        outcome: Outcome,
+        thresholds: Thresholds,
+        picture: Picture,
+    ) -> Result:
+        """One window of a frame. Each has the guard's whole time."""
+        with in_use, self._guard():
+            placement = lane.prepare(picture)
+            outcome.lap("prepare")
+            outputs = lane.run()
+            outcome.lap("infer")
+            result = lane.decode(outputs, placement, thresholds)
+            outcome.lap("decode")
+            if self._on_outputs:
+                self._on_outputs(outcome.frame, lane, outputs)
+            return result
 
     @staticmethod
     def _observe(context: SourceContext, outcome: Outcome) -> None:

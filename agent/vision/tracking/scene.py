@@ -41,6 +41,7 @@ class SceneAnalyser:
     def __init__(self, source: Source, track_ids: Iterator[int], tracking: bool) -> None:
         self.floor = 0.0
         self.busy = False  # something is under way that a skipped frame could miss
+        self.moving: Array = np.zeros((0, 4))  # the boxes of the tracks that are not at rest
         self._source = source
         self._tracker = Tracker(track_ids) if tracking else None
         self._ignored = [Region(area) for area in source.ignore.values()]
@@ -97,9 +98,8 @@ class SceneAnalyser:
         detections = replace(detections, track_ids=self._tracker.update(found, now))
         tracks = self._tracker.tracks()
         events = self._owed() + [_in_pixels(event, size) for event in self._events(tracks, now)]
-        self.busy = not self._tracker.at_rest or any(
-            counter.undecided for counter in self._counters
-        )
+        self.moving = self._tracker.moving()
+        self.busy = len(self.moving) > 0 or any(counter.undecided for counter in self._counters)
         present = Counter(track.label for track in tracks if track.confirmed)
         zones = {zone.name: zone.counts() for zone in self._zones}
         alerts = {zone.name: raised for zone in self._zones if (raised := zone.alerts())}

@@ -101,13 +101,12 @@ class Tracker:
         columns += (state["score"], state["moves"] > 0)
         return list(map(Track, state["id"].tolist(), labels, *(c.tolist() for c in columns)))
 
-    @property
-    def at_rest(self) -> bool:
-        """Whether every track is confirmed and standing still, in sight or parked."""
+    def moving(self) -> Array:
+        """The boxes of all tracks but those confirmed and standing still, in sight or parked."""
         state = self._state
         still = (abs(state["velocity"]) < STILL_SPEED * state["size"]).all(axis=1)
         known = (state["unseen"] == 0) | self._parked()
-        return bool((still & state["confirmed"] & known).all())
+        return np.asarray(state["box"][~(still & state["confirmed"] & known)])
 
     def update(self, found: Measurements, time: float) -> Array:
         """Return each detection's track id, or 0."""

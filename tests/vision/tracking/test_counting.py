@@ -11,6 +11,7 @@ from agent.config.sources import Motion, Source
 from agent.demo import DETECTOR
 from agent.demo.scene import Scene
 from agent.vision.inference.loading import load_best
+from agent.vision.inference.tiles import Window
 from agent.vision.pipeline.motion_gate import MotionGate
 from agent.vision.sources.frames import BgrPicture, Frame
 from agent.vision.tracking.scene import SceneAnalyser
@@ -75,10 +76,10 @@ def test_a_class_may_have_its_own_threshold():
 
 
 def test_the_gate_skips_a_still_scene_but_looks_now_and_then():
-    gate, scene = MotionGate(Motion(interval=2)), Scene()
+    gate, scene = MotionGate(Motion(interval=2), (1, 1), [Window(0, 0, 1, 1)]), Scene()
 
     def wanted(index, picture):
-        return gate.wants(Frame("cam", index, BgrPicture(picture), 0, index / 10), busy=False)
+        return gate.choose(Frame("cam", index, BgrPicture(picture), 0, index / 10), busy=[False])
 
     assert [n for n in range(45) if wanted(n, scene.picture(0))] == [0, 20, 40]
     assert all(wanted(n, scene.picture(n / 10)) for n in range(45, 50))

@@ -1,0 +1,131 @@
+"""Merging what overlapping windows found, so that an object on a seam is one object."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+
+import numpy as np
+
+from agent.vision.inference.tiles import Window
+from backends.contract import Array
+from decoders.geometry import rotated_corners
+from decoders.masks import resample
+from decoders.results import Detections, Mask
+
+MAX_CANDIDATES = 2048  # each is compared with all the others
+MAX_RESULTS = 1000
+EDGE = 0.01  # of a tile's side: a box that ends this near a seam may go on beyond it
+SAME = 0.5  # the IoU of two views of one object, within what both their windows show
+
+
+def merge(windows: Sequence[Window], parts: Sequence[Detections]) -> Detections:
+    """The first window is the whole, and the rest are its tiles. Parts are in frame pixels."""
+    found = _concatenate(parts)
+    origins = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    best = (-found.scores).argsort(kind="stable")[:MAX_CANDIDATES]
+    found, origins = found.select(best), origins[best]
+    views = np.array(windows, float)[origins]
+    cut = _is_cut(found.boxes, views, windows[0])
+    # A tile that shows all of an object knows it best. The whole look is coarser.
+    order = np.where(cut, 2, origins == 0).argsort(kind="stable")
+    groups = _group(order, origins, _likenesses(found, origins, views))
+    stubs = cut & _is_whole_elsewhere(found.boxes, windows)
+    groups = [group for group in groups if len(group) > 1 or not stubs[group[0]]]
+    merged = found.select(np.array([group[0] for group in groups], np.intp))
+    for row, group in enumerate(groups):
+        merged.scores[row] = found.scores[group].max()
+        if cut[group[0]] and len(group) > 1:
+            _join(found.select(np.array(group)), merged, row)
+    return merged.select((-merged.scores).argsort(kind="stable")[:MAX_RESULTS])
+
+
+def _concatenate(parts: Sequence[Detections]) -> Detections:
+    names = [f.name for f in fields(Detections) if getattr(parts[0], f.name) is not None]
+    return Detections(**{n: np.concatenate([getattr(part, n) for part in parts]) for n in names})
+
+
+def _is_cut(boxes: Array, views: Array, whole: Window) -> Array:
+    reach = np.tile(views[:, 2:] - views[:, :2], 2) * EDGE
+    return np.asarray(((abs(boxes - views) < reach) & (views != whole)).any(axis=-1))
+
+
+def _is_whole_elsewhere(boxes: Array, windows: Sequence[Window]) -> Array:
+    """Whether some tile shows all of a box. If that found nothing there, it is part of a thing."""
+    tiles = np.array(windows[1:], float)
+    inside = (boxes[:, None, :2] >= tiles[:, :2]) & (boxes[:, None, 2:] <= tiles[:, 2:])
+    clear = ~_is_cut(boxes[:, None], tiles, windows[0])
+    return np.asarray((inside.all(axis=2) & clear).any(axis=1))
+
+
+def _likenesses(found: Detections, origins: Array, views: Array) -> list[list[int]]:
+    """For each box, those of other windows that may be the same object, likeliest first."""
+    left, top, right, bottom = found.boxes.T
+    touching = (left[:, None] < right) & (top[:, None] < bottom)
+    alike = (found.class_ids[:, None] == found.class_ids) & (origins[:, None] != origins)
+    ours, theirs = np.nonzero(touching & touching.T & alike)
+    both = _shared(views[ours], views[theirs])
+    one, other = _shared(found.boxes[ours], both), _shared(found.boxes[theirs], both)
+    common = _area(_shared(one, other))
+    iou = common / (_area(one) + _area(other) - common + 1e-9)
+    pairs = (-iou).argsort(kind="stable")[: np.count_nonzero(iou > SAME)]
+    likenesses: list[list[int]] = [[] for _ in range(len(found))]
+    for row, like in zip(ours[pairs].tolist(), theirs[pairs].tolist(), strict=True):
+        likenesses[row].append(like)
+    return likenesses
+
+
+def _group(order: Array, origins: Array, likenesses: list[list[int]]) -> list[list[int]]:
+    """The rows of each object. A window gives one at most, as it told its own objects apart."""
+    free, origin, groups = set(order.tolist()), origins.tolist(), []
+    for first in order.tolist():
+        if first not in free:
+            continue
+        free.remove(first)
+        group, used = [first], {origin[first]}
+        for member in group:  # which grows, since a long object spans many tiles
+            for row in likenesses[member]:
+                if row in free and origin[row] not in used:
+                    free.remove(row)
+                    used.add(origin[row])
+                    group.append(row)
+        groups.append(group)
+    return groups
+
+
+def _join(pieces: Detections, merged: Detections, row: int) -> None:
+    """Put together an object that no window shows whole."""
+    merged.boxes[row] = *pieces.boxes[:, :2].min(axis=0), *pieces.boxes[:, 2:].max(axis=0)
+    if pieces.keypoints is not None and merged.keypoints is not None:
+        clearest = pieces.keypoints[..., 2].argmax(axis=0)
+        merged.keypoints[row] = pieces.keypoints[clearest, np.arange(len(clearest))]
+    if pieces.obb is not None and merged.obb is not None:
+        merged.obb[row] = _joined_obb(pieces.obb)
+    if pieces.masks is not None and merged.masks is not None:
+        merged.masks[row] = _joined_mask(pieces.masks)
+
+
+def _joined_obb(pieces: Array) -> Array:
+    """The least box around them all, at the angle of the first."""
+    angle = pieces[0, 4]
+    axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    along = rotated_corners(pieces).reshape(-1, 2) @ axes.T
+    low, high = along.min(axis=0), along.max(axis=0)
+    return np.array([*(low + high) / 2 @ axes, *(high - low), angle])
+
+
+def _joined_mask(pieces: Array) -> Mask:
+    masks = [resample(mask, pieces[0].grid) for mask in pieces]
+    left, top = min(mask.left for mask in masks), min(mask.top for mask in masks)
+    ends = np.max([np.add((mask.top, mask.left), mask.patch.shape) for mask in masks], axis=0)
+    patch = np.zeros(ends - (top, left), bool)
+    for mask in masks:
+        rows, columns = mask.patch.shape
+        patch[mask.top - top :, mask.left - left :][:rows, :columns] |= mask.patch
+    return Mask(patch, left, top, masks[0].grid)
+
+
+def _shared(a: Array, b: Array) -> Array:
+    return np.hstack([np.maximum(a[:, :2], b[:, :2]), np.minimum(a[:, 2:], b[:, 2:])])
+
+
+def _area(boxes: Array) -> Array:
+    return np.asarray((boxes[:, 2:] - boxes[:, :2]).clip(0).prod(axis=1))

@@ -1,0 +1,78 @@
+"""Which windows of each frame to run, and one result from them all."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from agent.config.sources import Source
+from agent.vision.inference import tiles
+from agent.vision.inference.model import Model
+from agent.vision.inference.tiles import Window
+from agent.vision.pipeline.motion_gate import MotionGate
+from agent.vision.sources.frames import Frame, Picture
+from agent.vision.tracking.scene import SceneAnalyser
+from decoders.results import Detections, Result
+
+
+@dataclass
+class Scan:
+    """One frame's windows: the whole crop, and then any tiles."""
+
+    windows: Sequence[Window]
+    chosen: Sequence[int]
+    results: dict[int, Result] = field(default_factory=dict)  # in frame pixels, by window
+
+    def run(self, picture: Picture, infer: Callable[[Picture], Result]) -> None:
+        size = picture.width, picture.height
+        whole, pixels = Window(0, 0, *size), None
+        for number in self.chosen:
+            if (window := self.windows[number]) == whole:
+                self.results[number] = infer(picture)  # which is quicker than from full-size pixels
+                continue
+            pixels = picture.bgr() if pixels is None else pixels
+            found = infer(window.cut(pixels))
+            if isinstance(found, Detections):
+                found = tiles.in_frame(found, window, size)
+            self.results[number] = found
+
+
+class Scanner:
+    """For one source and one model. With `motion`, call each method in capture order."""
+
+    def __init__(self, source: Source, model: Model) -> None:
+        self._source = source
+        input_size = model.lanes[0].input_spec.picture_size[::-1]
+        self._layout = lru_cache(1)(partial(_lay_out, source, input_size))
+        self._latest: dict[int, Any] = {}  # stands for each tile until that is run again
+
+    def plan(self, frame: Frame, analyser: SceneAnalyser) -> Scan:
+        size = frame.picture.width, frame.picture.height
+        windows, gate = self._layout(size)
+        if gate is None:
+            return Scan(windows, range(len(windows)))
+        busy = [analyser.busy]
+        if len(windows) > 1:
+            moving, corners = analyser.moving[:, None] * (size * 2), np.array(windows)
+            holds = (moving[..., :2] < corners[:, 2:]) & (moving[..., 2:] > corners[:, :2])
+            busy = list(np.ravel(holds.all(axis=2).any(axis=0)))
+        return Scan(windows, gate.choose(frame, busy))
+
+    def result(self, scan: Scan) -> Result | None:
+        """None if the frame is skipped, which one with `tiles` never is."""
+        if not self._source.tiles:
+            return scan.results.get(0)
+        from agent.vision.inference.seams import merge
+
+        self._latest |= scan.results
+        parts: list[Detections] = [self._latest[number] for number in range(len(scan.windows))]
+        return merge(scan.windows, parts) if len(parts) > 1 else parts[0]
+
+
+def _lay_out(
+    source: Source, input_size: tuple[int, int], size: tuple[int, int]
+) -> tuple[list[Window], MotionGate | None]:
+    windows = tiles.windows(source, size, input_size)
+    return windows, MotionGate(source.motion, size, windows) if source.motion else None
