@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from backends import calls
+from backends import calls, host
 from backends.contract import Array, Finding, Options
 from backends.library import Library, how_to_install
 from backends.shapes import only_input, picture_spec
@@ -35,18 +36,32 @@ def open(file: Path, options: Options) -> calls.Session:
         spec = picture_spec(name, dims, port.get_element_type().to_dtype().name, options.metadata)
         model.reshape([1, *spec.shape])
         device = options.settings.get("device", "CPU").upper()
-        request = core.compile_model(model, device, _tuning(device, options)).create_infer_request()
+        # Two frames side by side use the cores better than one frame spread over all of them.
+        usual = min(2, host.usable_cores()) if device == "CPU" else 1
+        slots = options.settings.get("slots") or usual
+        compiled = core.compile_model(model, device, _tuning(device, slots, options))
+        requests = [compiled.create_infer_request() for _ in range(slots)]
+        return calls.Session(spec, [partial(_infer, request) for request in requests], {})
 
-        def infer(batch: Array) -> Sequence[Array]:
-            return list(request.infer(batch, share_inputs=True, share_outputs=True).to_tuple())
 
-        return calls.Session(spec, [infer], {})
+def convert(onnx_file: Path, xml_file: Path) -> None:
+    _stop_usage_reports()
+    openvino = OPENVINO.load()
+    with OPENVINO.failures("convert it"):
+        model = openvino.Core().read_model(onnx_file)
+        openvino.save_model(model, xml_file, compress_to_fp16=False)
 
 
-def _tuning(device: str, options: Options) -> dict[str, Any]:
+def _infer(request: Any, batch: Array) -> Sequence[Array]:
+    return list(request.infer(batch, share_inputs=True, share_outputs=True).to_tuple())
+
+
+def _tuning(device: str, slots: int, options: Options) -> dict[str, Any]:
     tuning: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
     if device == "CPU":
-        tuning["INFERENCE_NUM_THREADS"] = calls.threads(options)
+        each = options.settings.get("threads") or max(1, host.usable_cores() // slots)
+        tuning["NUM_STREAMS"], tuning["INFERENCE_NUM_THREADS"] = slots, slots * each
+        tuning["ENABLE_HYPER_THREADING"] = True
         tuning["ENABLE_CPU_PINNING"] = False  # the cores also decode video
     if device != "NPU":  # which has only 16 bits. Others drop to 16 unasked, and boxes move
         tuning["INFERENCE_PRECISION_HINT"] = options.settings.get("precision", "f32")

@@ -30,7 +30,7 @@ BACKENDS: Mapping[str, Entry] = {
     # The CPU runtimes, in the order that benchmarks/runtimes.py measures.
     "onnxruntime": Entry(("*.onnx",), {"threads": int, "slots": int, "provider": str}),
     "openvino": Entry(
-        ("*.xml",), {"threads": int, "device": str, "precision": str}, weights=".bin"
+        ("*.xml",), {"threads": int, "slots": int, "device": str, "precision": str}, weights=".bin"
     ),
     "litert": Entry(("*.tflite",), {"threads": int}),
     "mnn": Entry(("*.mnn",), {"threads": int, "fp16": bool}),

@@ -28,13 +28,16 @@ COMMANDS = (
     "install",
     "uninstall",
 )
-MODEL_COMMANDS = ("inspect", "pull", "pack", "keygen")
+MODEL_COMMANDS = ("inspect", "pull", "pack", "keygen", "optimise")
+SPELLINGS = {"optimize": "optimise"}
 
 
 def main() -> None:
     logs.load()  # now, as it hides rich for a moment, which another thread might want
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
+    if sys.argv[1:2] == ["model"]:
+        sys.argv[2:3] = [SPELLINGS.get(word, word) for word in sys.argv[2:3]]
     try:
         _build_app(sys.argv[1:3])()
     except (AgentError, BackendError) as error:
@@ -48,7 +51,7 @@ def _build_app(words: list[str]) -> typer.Typer:
     """Import only the command that was asked for, as each import costs time and memory."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
-    model = typer.Typer(no_args_is_help=True, help="Inspect, fetch, pack and sign models.")
+    model = typer.Typer(no_args_is_help=True, help="Inspect, fetch, optimise and sign models.")
     app.add_typer(model, name="model")
     every: dict[tuple[str, ...], typer.Typer] = {(name,): app for name in COMMANDS}
     every |= {("model", name): model for name in MODEL_COMMANDS}

@@ -1,6 +1,7 @@
 """`edge-agent val`"""
 
 import json
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,10 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent.cli import options
+from agent.errors import SettingsError
 from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
     from agent.vision.evaluation.accuracy.report import Measured, Report
+
+# By whether there are labels, and whether it passed. With none, either model may be the right one.
+VERDICTS = {
+    (True, True): "PASSED against",
+    (True, False): "FAILED against",
+    (False, True): "It agrees with",
+    (False, False): "It differs from",
+}
 
 
 def _share(help: str) -> Any:
@@ -20,7 +30,7 @@ def _share(help: str) -> Any:
 
 def val(
     model: Annotated[str, typer.Argument(help="A model's file or folder.")],
-    data: Annotated[Path, typer.Argument(help="A data.yaml, a COCO JSON file, or pictures.")],
+    data: Annotated[Path, typer.Argument(help="A data.yaml, COCO JSON, pictures or a video.")],
     against: Annotated[
         str | None, typer.Option(metavar="MODEL", help="Exit 1 if worse than this reference.")
     ] = None,
@@ -39,21 +49,28 @@ def val(
         Path | None, typer.Option(metavar="DIR", help="Where a COCO file's pictures are.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only this many pictures.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Draw where the two differ most.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Measure a model's box mAP on this board, or what it lost against another."""
     from agent.config.load import load_settings
     from agent.vision.evaluation.accuracy.passes import Subject
-    from agent.vision.evaluation.accuracy.report import read_dataset, validate
+    from agent.vision.evaluation.accuracy.reading import read_dataset
+    from agent.vision.evaluation.accuracy.report import validate
 
+    if save and not against:
+        raise SettingsError("--save draws where two models differ; name the other with --against")
     settings = load_settings(config, {"backend": backend})
-    subject = Subject(model, settings.backend, settings.backend_options)
+    classes = settings.detect.classes
+    subject = Subject(model, settings.backend, settings.backend_options, classes)
     # The reference takes no `backend_options`, so that what one of them costs can be measured.
     reference_backend = load_settings(flags={"backend": against_backend or "auto"}).backend
-    reference = Subject(against, reference_backend) if against else None
-    dataset = read_dataset(data, split, images, limit)
-    with chatter_to_stderr():
-        report = validate(subject, dataset, reference, conf, iou, tolerance)
+    reference = Subject(against, reference_backend, None, classes) if against else None
+    with tempfile.TemporaryDirectory() as scratch, chatter_to_stderr():
+        dataset = read_dataset(data, split, images, limit, Path(scratch))
+        report = validate(subject, dataset, reference, conf, iou, tolerance, save)
     print(json.dumps(_as_json(report)) if as_json else "\n".join(_as_text(report)))
     if not report.passed:
         raise typer.Exit(1)
@@ -71,10 +88,12 @@ def _as_json(report: "Report") -> dict[str, Any]:
 
     facts = {"pictures": report.pictures, "skipped": report.skipped, "labelled": report.labelled}
     content = {"schema": 1, **facts, **describe(report.result)}
+    content["model_labelled"] = report.model_labelled
     if report.reference:
         content["against"] = describe(report.reference)
         content["losses"] = [loss._asdict() for loss in report.losses]
         content |= {"tolerance": report.tolerance, "passed": report.passed}
+        content["saved"] = list(map(str, report.saved))
     return content
 
 
@@ -97,6 +116,12 @@ def _as_text(report: "Report") -> list[str]:
         lines.append(line + change * bool(reference))
     skipped = f" ({report.skipped} more cannot be read)" * bool(report.skipped)
     lines += ["", f"{title(result)}, {report.pictures} pictures{skipped}"]
+    if report.model_labelled:
+        lines.append(
+            "These pictures are model-labelled, so the scores are agreement, not accuracy."
+        )
+    if report.saved:
+        lines.append(f"The {len(report.saved)} that differ most are in {report.saved[0].parent}")
     if reference:
         if not report.labelled:
             lines.append("With no labels, the scores are agreement with the reference.")
@@ -104,7 +129,7 @@ def _as_text(report: "Report") -> list[str]:
             f"Lost: {loss.what}, {loss.before:.3f} to {loss.after:.3f} ({loss.objects} objects)"
             for loss in report.losses
         ]
-        verdict = "PASSED" if report.passed else "FAILED"
-        lines.append(f"{verdict} against {title(reference)}, tolerance {report.tolerance:g}")
+        verdict = VERDICTS[report.labelled, report.passed]
+        lines.append(f"{verdict} {title(reference)}, tolerance {report.tolerance:g}")
     # Names come from files, and must not steer the terminal.
     return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]

@@ -43,7 +43,7 @@ VENVS = {
     "imx500": f"{EXPORTER} torch>=2.9,<2.12 model-compression-toolkit edge-mdt-cl edge-mdt-tpc "
     "pydantic<2.12 imx500-converter[pt] onnxruntime-extensions faster-coco-eval",
     "triton": "nvidia-pytriton==0.7.0 numpy<2 onnxruntime",
-    "peer": f"ultralytics onnx onnxruntime paho-mqtt {TORCH}",  # for `make bench`
+    "peer": f"{EXPORTER} {TORCH} openvino nncf paho-mqtt",  # for `make bench`
     "board": "",
     "simulator": "",
 }
@@ -84,6 +84,8 @@ EXPORTS = {  # the quick ones first
     "yolov8n-litert-int8": _eight_bit("litert", "_int8.tflite"),
     **_both("graphdef", "tensorflow", "format=pb", ".pb"),  # leaves a SavedModel beside it
     "yolov8n-imx500": _eight_bit("imx", "_imx_model", "imx500", "fraction=0.03"),
+    # The fastest that Ultralytics makes for 16:9 video on a CPU, for `make bench`.
+    "yolov8n-peer": _eight_bit("openvino", "_int8_openvino_model", "peer", "imgsz=[384,640]"),
 }
 
 

@@ -36,6 +36,11 @@ def draw(canvas: Array, result: Result, labels: Sequence[str]) -> None:
         _draw_depth(canvas, result)
 
 
+def caption(canvas: Array, text: str) -> None:
+    """Write in the bottom left corner."""
+    _write(canvas, text.encode("ascii", "replace").decode(), 0, canvas.shape[0], LIGHT)
+
+
 def _draw_detections(canvas: Array, found: Detections, labels: Sequence[str]) -> None:
     weakest_first = list(enumerate(found.class_ids.tolist()))[::-1]
     if found.obb is not None:

@@ -67,6 +67,16 @@ def distance(one: Answer, other: Answer) -> float:
     return total
 
 
+def outline_errors(known: Answer, found: Answer) -> Iterator[float]:
+    """From 0 to 1 for each object that both found: how far apart its masks or keypoints are."""
+    for prediction in expected(known):
+        if other := counterpart(prediction, found):
+            if prediction.mask:
+                yield _mask_error(prediction.mask, other.mask)
+            if prediction.points:
+                yield min(1, _point_error(prediction, other) / POINT_ERROR * MASK_ERROR)
+
+
 def _compare_prediction(known: Prediction, answer: Answer) -> str | None:
     found = counterpart(known, answer)
     usual = _score(answer.predictions[0]) if answer.predictions and not known.box else VISIBLE

@@ -9,7 +9,7 @@ import pytest
 from agent.errors import AgentError
 from agent.vision.evaluation.accuracy.classes import match_classes
 from agent.vision.evaluation.accuracy.dataset import DatasetError, Labelled
-from agent.vision.evaluation.accuracy.report import read_dataset
+from agent.vision.evaluation.accuracy.reading import read_dataset
 
 COCO = {
     "images": [{"id": 7, "file_name": "a.jpg"}, {"id": "b", "file_name": "b.jpg"}],
@@ -26,7 +26,7 @@ def read(tmp_path):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_dataset(tmp_path / next(iter(files)), split, None, limit)
+        return read_dataset(tmp_path / next(iter(files)), split, None, limit, tmp_path)
 
     return write_and_read
 

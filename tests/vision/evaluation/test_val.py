@@ -12,8 +12,11 @@ from onnx import numpy_helper
 from typer.testing import CliRunner
 
 from agent.cli.val import val
+from agent.demo import DETECTOR
+from agent.demo.scene import Scene
 from agent.errors import AgentError
 from agent.vision.evaluation.accuracy.losses import find_losses
+from agent.vision.evaluation.accuracy.reading import read_dataset
 from agent.vision.evaluation.accuracy.scoring import Score, Scores
 from backends import opencv
 from tests.support.models import COLOURS, colour_detector, colour_picture
@@ -166,3 +169,27 @@ def test_what_cannot_be_scored_says_why(good, data):
     shutil.rmtree(data.parent / "labels")
     with pytest.raises(AgentError, match="--against"):
         run(good, data)
+
+
+def test_with_no_labels_a_model_differs_and_the_differences_are_drawn(good, blind_to_blue, data):
+    shutil.rmtree(data.parent / "labels")
+    cv2.imwrite(str(data.parent / "images/same.png"), colour_picture(("red", 1, 1)))
+    saved = data.parent / "saved"
+    done = run(blind_to_blue, data.parent / "images", "--against", good, "--save", saved)
+    assert "It differs from" in done.stdout
+    assert "FAILED" not in done.stdout
+    assert {file.stem[3:] for file in saved.iterdir()} == set(map(str, range(PICTURES)))
+
+
+def test_only_the_classes_in_the_settings_count(blind_to_blue, data):
+    (config := data.with_name("settings.yaml")).write_text("detect: {classes: [red, green]}")
+    report = scores(blind_to_blue, data, "--config", config)
+    assert (report["map50"], list(report["classes"])) == (1, ["red", "green"])
+
+
+def test_a_video_gives_frames_from_all_along_it(tmp_path):
+    Scene().write_video(video := tmp_path / "street.mp4", seconds=2)
+    frames = read_dataset(video, "val", None, 4, tmp_path).pictures
+    assert [float(file.stem[:-1]) for file in frames] == [0, 0.5, 1, 1.5]
+    report = scores(DETECTOR, video, "--against", DETECTOR, "--limit", 4)
+    assert (report["pictures"], report["passed"]) == (4, True)

@@ -1,6 +1,7 @@
 """A set of pictures, with or without labels."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ class Dataset(NamedTuple):
     pictures: dict[Path, list[Labelled]]
     names: dict[int, str]  # empty if the labels use the model's class ids
     in_fractions: bool = False  # boxes are fractions of their picture, not pixels
+    model_labelled: bool = False  # the labels are a model's answers, and may be wrong
 
 
 def find_pictures(folder: Path) -> list[Path]:
@@ -35,3 +37,9 @@ def find_pictures(folder: Path) -> list[Path]:
     if not found:
         raise DatasetError(f"{folder} holds no pictures")
     return sorted(found)
+
+
+def spread(files: Sequence[Path], limit: int | None) -> list[Path]:
+    """At most so many, from all along the list, as neighbours are often frames of one video."""
+    count = min(limit or len(files), len(files))
+    return [files[index * len(files) // count] for index in range(count)]

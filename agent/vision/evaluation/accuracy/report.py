@@ -1,6 +1,6 @@
 """From models and a data set to their scores."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +11,12 @@ from agent.ipc import ModelInfo
 from agent.logs import log
 from agent.models.discovery import find_candidates
 from agent.vision.evaluation.accuracy.classes import match_classes
-from agent.vision.evaluation.accuracy.coco import read_coco
-from agent.vision.evaluation.accuracy.dataset import Dataset, DatasetError, Labelled, find_pictures
+from agent.vision.evaluation.accuracy.dataset import Dataset, DatasetError, Labelled
+from agent.vision.evaluation.accuracy.differences import save_differences
 from agent.vision.evaluation.accuracy.losses import Loss, find_losses
-from agent.vision.evaluation.accuracy.passes import Pass, Seen, Subject, run_pass
+from agent.vision.evaluation.accuracy.passes import SURE, Pass, Seen, Subject, run_pass
 from agent.vision.evaluation.accuracy.scoring import EVALUATOR, Scores, as_labels, score
-from agent.vision.evaluation.accuracy.yolo import read_labels, read_yolo
 
-SURE = 0.25  # with no labels, what the reference finds above this score stands in for them
 # Of mAP50-95. Agreement falls faster than accuracy does, as any box that moves is then wrong.
 TOLERANCE, TOLERANCE_WITHOUT_LABELS = 0.02, 0.2
 MAX_NAMES_SHOWN = 10
@@ -37,24 +35,12 @@ class Report(NamedTuple):
     reference: Measured | None
     tolerance: float
     losses: list[Loss]
+    model_labelled: bool
+    saved: list[Path]
 
     @property
     def passed(self) -> bool:
         return not any(loss.fails for loss in self.losses)
-
-
-def read_dataset(path: Path, split: str, images: Path | None, limit: int | None) -> Dataset:
-    if path.is_dir():
-        pictures = {file: read_labels(file, {}) for file in find_pictures(path)}
-        dataset = Dataset(pictures, {}, in_fractions=True)
-    elif path.suffix.lower() == ".json":
-        dataset = read_coco(path, images)
-    else:
-        dataset = read_yolo(path, split)
-    files = list(dataset.pictures)
-    if limit and limit < len(files):  # spread out, as neighbours are often frames of one video
-        files = [files[index * len(files) // limit] for index in range(limit)]
-    return dataset._replace(pictures={file: dataset.pictures[file] for file in files})
 
 
 def validate(
@@ -64,10 +50,11 @@ def validate(
     conf: float,
     iou: float,
     tolerance: float | None,
+    save: Path | None = None,
 ) -> Report:
-    labelled = any(dataset.pictures.values())
-    if not (labelled or against):
+    if not (any(dataset.pictures.values()) or against):
         raise DatasetError("no picture has labels; add them, or compare two models with --against")
+    labelled = any(dataset.pictures.values()) and not dataset.model_labelled
     EVALUATOR.load()  # what is missing is told now, not after the first pass
     subjects = [subject, against] if against else [subject]
     for each in subjects:
@@ -77,17 +64,19 @@ def validate(
     files = [file for file in dataset.pictures if all(file in each.pictures for each in passes)]
     if not files:
         raise DatasetError("none of the pictures can be read")
-    truth = dataset if labelled else _stand_in(passes[-1])
-    result, *others = (_measure(each, truth, files) for each in passes)
+    truth = stand_in(passes[-1]) if against and not labelled else dataset
+    result, *others = (measure(each, truth, files, subject.classes) for each in passes)
     reference = others[0] if others else None
     if tolerance is None:
         tolerance = TOLERANCE if labelled else TOLERANCE_WITHOUT_LABELS
     losses = find_losses(result.scores, reference.scores, tolerance) if reference else []
     skipped = len(dataset.pictures) - len(files)
-    return Report(len(files), skipped, labelled, result, reference, tolerance, losses)
+    saved = save_differences(passes[0], passes[-1], save) if save else []
+    verdict = tolerance, losses, truth.model_labelled, saved
+    return Report(len(files), skipped, labelled, result, reference, *verdict)
 
 
-def _stand_in(reference: Pass) -> Dataset:
+def stand_in(reference: Pass) -> Dataset:
     pictures = {
         file: as_labels(seen.found.select(seen.found.scores >= SURE))
         for file, seen in reference.pictures.items()
@@ -95,18 +84,23 @@ def _stand_in(reference: Pass) -> Dataset:
     return Dataset(pictures, dict(enumerate(reference.labels)))
 
 
-def _measure(done: Pass, dataset: Dataset, files: list[Path]) -> Measured:
+def measure(
+    done: Pass, dataset: Dataset, files: Sequence[Path], classes: Sequence[str] | None = None
+) -> Measured:
+    matches = match_classes(done.labels, dataset.names)
+    wanted = {theirs for own, theirs in matches.items() if done.labels[own] in (classes or ())}
     truth = [
-        [_in_pixels(item, done.pictures[file]) for item in dataset.pictures[file]]
-        if dataset.in_fractions
-        else dataset.pictures[file]
+        [
+            _in_pixels(item, done.pictures[file]) if dataset.in_fractions else item
+            for item in dataset.pictures[file]
+            if not classes or item.class_id in wanted
+        ]
         for file in files
     ]
     present = {item.class_id for picture in truth for item in picture if not item.crowd}
     if not present:
         raise DatasetError("there is nothing to find in these pictures; use some that hold objects")
     names = dataset.names or dict(enumerate(done.labels))
-    matches = match_classes(done.labels, dataset.names)
     _check_matches(done, matches, {key: names.get(key, str(key)) for key in sorted(present)})
     translate = np.vectorize(lambda own: matches.get(own, -1), otypes=[int])
     found = [done.pictures[file].found for file in files]

@@ -1,11 +1,12 @@
 """Data sets in the YOLO format: a data.yaml, and a text file of labels for each picture."""
 
+import contextlib
 import math
 import os
 from pathlib import Path
 from typing import Any
 
-from agent.config.textfiles import read_text, read_yaml
+from agent.config.textfiles import TextFileError, read_text, read_yaml
 from agent.vision.evaluation.accuracy.dataset import Dataset, DatasetError, Labelled, find_pictures
 
 MAX_FRACTION = 1.05  # labelling tools let boxes stray a little past the edge
@@ -23,7 +24,21 @@ def read_yolo(file: Path, split: str) -> Dataset:
         for picture in _pictures(_locate(file, str(content.get("path") or ""), str(entry)))
     ]
     poses = "kpt_shape" in content
-    return Dataset({p: read_labels(p, names, poses) for p in pictures}, names, in_fractions=True)
+    labels = {picture: read_labels(picture, names, poses) for picture in pictures}
+    return Dataset(labels, names, True, model_labelled=_is_model_labelled(content))
+
+
+def sampled_set(folder: Path) -> Path | None:
+    """The data.yaml that `sample` wrote, if this is its folder or the `images` in that."""
+    file = (folder.absolute().parent if folder.name == "images" else folder) / "data.yaml"
+    with contextlib.suppress(TextFileError):
+        if file.is_file() and _is_model_labelled(read_yaml(file)):
+            return file
+    return None
+
+
+def _is_model_labelled(content: dict[str, Any]) -> bool:
+    return str(content.get("model_labelled")).lower() in ("true", "yes")
 
 
 def read_labels(picture: Path, names: dict[int, str], poses: bool = False) -> list[Labelled]:

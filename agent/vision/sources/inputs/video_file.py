@@ -31,14 +31,19 @@ def measure(source: Source) -> tuple[int, float]:
         return video.stream.frames or round(video.declared_length / video.step), 1 / video.step
 
 
+def measure_length(source: Source, fetch: Callable[[], Feed] | None = None) -> float:
+    """In seconds. It reads the whole file, since what a file declares may be wrong or missing."""
+    with _opened(source, fetch) as video:
+        return video.scan_length()
+
+
 def read_video_file(
     source: Source, last: Position | None, fetch: Callable[[], Feed] | None = None
 ) -> RawFrames:
     """`fetch` gives a file that is on a server, from its start."""
     loop_start, after, skipped = 0.0, last.time if last else None, 0
     if source.loop and after is not None:
-        with _opened(source, fetch) as video:
-            length = video.scan_length()
+        length = measure_length(source, fetch)
         loop_start = (after + SAME_TIME) // length * length
         after -= loop_start
     while True:
