@@ -76,7 +76,6 @@ FUNCTIONS: dict[str, tuple[type, ...]] = {  # the result, then the parameters
     "rknn_dup_context": (c_int, POINTER(Context), POINTER(Context)),
     "rknn_destroy": (c_int, Context),
     "rknn_query": (c_int, Context, c_int, c_void_p, c_uint32),
-    "rknn_set_core_mask": (c_int, Context, c_int),
     "rknn_create_mem": (POINTER(Memory), Context, c_uint32),
     "rknn_set_io_mem": (c_int, Context, POINTER(Memory), POINTER(Attributes)),
     "rknn_destroy_mem": (c_int, Context, POINTER(Memory)),

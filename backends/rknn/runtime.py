@@ -59,10 +59,6 @@ class Context:
         self._call("rknn_query", command, ctypes.byref(result), ctypes.sizeof(result))
         return result
 
-    def prefer_core(self, core: int) -> None:
-        # If this is refused, the driver picks an idle core by itself.
-        self._functions["rknn_set_core_mask"](self._handle, 1 << core)
-
     def bind(self, tensor: abi.Attributes) -> memoryview:
         """Memory that the NPU reads or writes in place. The library keeps its cache coherent."""
         size = max(tensor.size, tensor.size_with_stride)

@@ -1,4 +1,8 @@
-"""A loaded .rknn model, with one context for each NPU core."""
+"""A loaded .rknn model, with as many contexts as the NPU has cores.
+
+None is tied to a core. The driver gives each job to the one with the least work, and so keeps a
+small model from waiting behind a large one while another core is idle.
+"""
 
 import contextlib
 import math
@@ -20,8 +24,7 @@ AXES: dict[int, Axes] = {abi.NCHW: "chw", abi.NHWC: "hwc"}
 class Session:
     def __init__(self, file: Path, options: Options) -> None:
         self.metadata: dict[str, Any] = {}
-        cores = board.cores()
-        count = options.settings.get("slots") or cores
+        count = options.settings.get("slots") or board.cores()
         with contextlib.ExitStack() as resources:
             first = Context.load(file, resources)
             counts = first.query(abi.QUERY_COUNTS, abi.Counts())
@@ -32,9 +35,6 @@ class Session:
                 _output_spec(_tensor(first, abi.QUERY_OUTPUT, i)) for i in range(counts.n_output)
             ]
             contexts = [first, *(first.duplicate() for _ in range(1, count))]
-            if cores > 1 and count % cores == 0:  # else the driver shares the cores out better
-                for index, context in enumerate(contexts):
-                    context.prefer_core(index % cores)
             self.slots = [Slot(context, self.input, self.outputs) for context in contexts]
             self._resources = resources.pop_all()
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import cv2
@@ -17,6 +18,7 @@ from tests.doubles.rknn import board
 from tests.support import kit_answers
 from tests.support.networks import exact_outputs, two_heads
 from tests.support.on_board import on_board
+from tests.support.waiting import PATIENCE, wait_for
 
 
 @pytest.fixture
@@ -38,15 +40,15 @@ def failures():
 
 
 @pytest.mark.parametrize(
-    ("soc", "style", "channels", "masks"),
+    ("soc", "style", "channels"),
     [
-        ("rk3588", "int8", 21, "1 2 4"),
-        ("rk3588", "int8", 7, "1 2 4"),
-        ("rk3576", "float", 80, "1 2"),
-        ("rk3566", "int8", 21, ""),
+        ("rk3588", "int8", 21),
+        ("rk3588", "int8", 7),
+        ("rk3576", "float", 80),
+        ("rk3566", "int8", 21),
     ],
 )
-def test_each_core_gives_the_networks_outputs(plug, tmp_path, soc, style, channels, masks):
+def test_each_slot_gives_the_networks_outputs(plug, tmp_path, soc, style, channels):
     onnx = two_heads(tmp_path / "net.onnx", 80, 112, channels)  # rows are padded to 128
     pictures = np.random.default_rng(0).integers(0, 256, (4, 80, 112, 3), np.uint8)
     file = board.convert(onnx, tmp_path, style, soc, pictures)
@@ -64,7 +66,6 @@ def test_each_core_gives_the_networks_outputs(plug, tmp_path, soc, style, channe
                     real = (raw.astype(float) - spec.zero) * spec.scale
                     error = spec.scale if style == "int8" else 2e-3
                     np.testing.assert_allclose(real, exact, atol=error)
-        assert (tmp_path / "core-masks").read_text().split() == masks.split()
 
 
 @pytest.mark.parametrize(
@@ -85,12 +86,19 @@ def test_predict_finds_the_kits_objects(kit, twins, edge_agent, tmp_path, style,
     kit_answers.assert_within_quantisation(kit, run.stdout, answers, pixels)
 
 
-def test_slots_that_do_not_divide_among_the_cores_are_left_to_the_driver(plug, model, tmp_path):
+def test_no_model_waits_behind_another_while_a_core_is_idle(plug, model, tmp_path):
+    large = board.convert(two_heads(tmp_path / "large.onnx"), tmp_path)
+
     @plug()
     def _():
-        with opened(model(), slots=2) as session:
-            assert len(session.slots) == 2
-        assert (tmp_path / "core-masks").read_text() == ""
+        with opened(large) as slow, opened(model()) as quick, ThreadPoolExecutor() as pool:
+            (tmp_path / "fault").write_text("hang:large")
+            try:
+                pool.map(lambda slot: slot.run(), slow.slots[:2])
+                wait_for(lambda: board.leaks()["jobs"] == 2)
+                assert all(pool.submit(slot.run).result(PATIENCE) for slot in quick.slots)
+            finally:
+                (tmp_path / "fault").write_text("")
 
 
 def test_a_failed_job_raises(plug, model, tmp_path):
@@ -102,13 +110,29 @@ def test_a_failed_job_raises(plug, model, tmp_path):
                 session.slots[0].run()
 
 
-def test_no_memory_is_no_room(plug, model):
-    @plug(free_mb=0.25)
+@pytest.mark.parametrize("short_of", ["weights", "buffers"])
+def test_what_does_not_fit_is_refused_and_fits_once_another_is_closed(
+    plug, model, tmp_path, short_of
+):
+    file = model()
+
+    def outputs(session):
+        session.slots[0].input[:] = 200
+        return [array.tolist() for array in session.slots[0].run()]
+
+    @plug(free_mb=0.5)
     def _():
-        with opened(model()) as serving:
-            with pytest.raises(NoRoomError, match="slots"):
-                opened(model())
-            serving.slots[0].run()
+        with opened(file) as first, opened(file) as second:
+            before, held = outputs(second), board.leaks()
+            if short_of == "weights":
+                (tmp_path / "free-bytes").write_text("0")
+            with pytest.raises(NoRoomError, match="close other models"):
+                opened(file)
+            assert (outputs(first), board.leaks()) == (before, held)
+            (tmp_path / "free-bytes").write_text(str(2**19))
+            first.close()
+            with opened(file) as third:
+                assert outputs(second) == outputs(third) == before
 
 
 def test_files_that_cannot_run_are_refused_in_words(plug, model):

@@ -2,7 +2,8 @@
 
 Write a fault into `folder/fault` at any time: `crash`, `hang`, `fail` (jobs fail), `refuse`
 (nothing opens), `crash-on-load` or `hang-on-load` (of the library).
-`folder/core-masks` lists the masks that contexts were given.
+`crash:NAME`, `hang:NAME` and `fail:NAME` strike only the model made from NAME.onnx (or from
+NAME/model.onnx). A job that hangs keeps its core. Weights and buffers come out of `free_mb`.
 """
 
 import ctypes
@@ -32,7 +33,7 @@ def install(folder, soc="rk3588", library="2.3.2", driver="0.9.8", free_mb=512):
         "free-bytes": str(int(free_mb * 2**20)),
         "driver": "loaded" if driver else "",
     }
-    write_files(folder, {**state, "fault": "", "core-masks": ""})
+    write_files(folder, {**state, "fault": ""})
     files = {"/proc/device-tree/compatible": f"maker,board\0rockchip,{soc}\0"}
     for index, zone in enumerate(["soc-thermal", "npu-thermal"][: 1 + (cores > 1)]):
         files[f"/sys/class/thermal/thermal_zone{index}/type"] = zone
@@ -80,7 +81,8 @@ def convert(onnx_file, out_dir, style=None, soc="rk3588", pictures=None, toolkit
         struct.pack("<5Iif", len(shape), *[*shape, 0, 0, 0][:4], *step)
         for shape, step in zip(shapes, steps, strict=True)
     )
-    payload = struct.pack("<16s6I", _family(soc).encode(), *counts)
+    name = onnx_file.parent.name if onnx_file.stem == "model" else onnx_file.stem
+    payload = struct.pack("<16s47sx6I", _family(soc).encode(), name.encode(), *counts)
     payload += table.ljust(28 * MAX_OUTPUTS, b"\0") + program
     notes = json.dumps({"target_platform": [soc], "version": toolkit}).encode()
     file = out_dir / f"{onnx_file.stem}-{soc}.rknn"
@@ -93,7 +95,7 @@ def convert(onnx_file, out_dir, style=None, soc="rk3588", pictures=None, toolkit
 def leaks():
     """What this process holds in the double, and how often it broke the library's rules."""
     library = ctypes.CDLL("librknnrt.so", os.RTLD_NOLOAD)
-    names = ("contexts", "buffers", "misuses")
+    names = ("contexts", "buffers", "jobs", "misuses")
     return {name: ctypes.c_int.in_dll(library, f"double_{name}").value for name in names}
 
 

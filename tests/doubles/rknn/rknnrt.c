@@ -38,7 +38,7 @@ typedef struct {
 #include "layout_checks.h"
 
 typedef struct { /* as board.convert writes it, before the program */
-    char target[16];
+    char target[16], name[48];
     uint32_t height, width, channels, quantised, outputs, program_size;
     struct { uint32_t n_dims, dims[4]; int32_t zero; float scale; } output[MAX_OUTPUTS];
 } Model;
@@ -49,12 +49,15 @@ typedef struct Context {
     Model *model; /* NULL while this entry is free */
     struct Context *original;
     _Atomic int duplicates, buffers, running;
+    int mask; /* 0 leaves the core to the driver */
     Binding input, outputs[MAX_OUTPUTS];
 } Context;
 
 const char double_banner[] = "librknnrt version: " VERSION " (429f97ae6b@2025-04-09T09:09:27)";
 _Atomic int double_contexts, double_buffers, double_misuses; /* read by board.leaks() */
+_Atomic int double_jobs; /* on a core, or waiting for one */
 static _Atomic long bytes_used;
+static struct { _Atomic unsigned given, done; } queues[3]; /* first come, first served */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Context contexts[MAX_CONTEXTS];
 
@@ -108,6 +111,9 @@ int rknn_init(rknn_context *handle, const uint8_t *file, uint32_t size, uint32_t
     if (64 + length > size) *(volatile int *)NULL = 0; /* it trusts the header */
     if (!board_says("target", (const char *)file + 64))
         return complain(PLATFORM_UNMATCH, "This rknn model is for another platform");
+    uint32_t weights = ((const Model *)(file + 64))->program_size;
+    if (bytes_used + weights > board_number("free-bytes")) return complain(MALLOC_FAIL, "no memory");
+    bytes_used += weights;
     return create(handle, memcpy(malloc(length), file + 64, length), NULL);
 }
 
@@ -124,19 +130,17 @@ int rknn_destroy(rknn_context handle) {
     if (context->duplicates || context->buffers || context->running)
         return misuse(FAIL, "destroyed before its duplicates, buffers or job");
     if (context->original) context->original->duplicates--;
-    else free(context->model);
+    else bytes_used -= context->model->program_size, free(context->model);
     context->model = NULL;
     double_contexts--;
     return 0;
 }
 
 int rknn_set_core_mask(rknn_context handle, int mask) {
-    char line[16];
     long cores = board_number("cores");
     if (!known(handle)) return CTX_INVALID;
     if (cores == 1 || mask >> cores) return misuse(FAIL, "this chip has no such core");
-    snprintf(line, sizeof line, "%d", mask);
-    board_write("core-masks", "a", line);
+    known(handle)->mask = mask;
     return 0;
 }
 
@@ -262,6 +266,27 @@ static int compute(const Context *context) {
     return done;
 }
 
+static int strikes(const char *kind, const Model *model) {
+    char aimed[64];
+    snprintf(aimed, sizeof aimed, "%s:%s", kind, model->name);
+    return fault(kind) || fault(aimed);
+}
+
+/* As the driver does, takes the allowed core with the least work, and waits for its turn there. */
+static int take_core(int mask) {
+    int core = -1, cores = board_number("cores");
+    pthread_mutex_lock(&lock);
+    for (int i = 0; i < cores; i++)
+        if ((!mask || mask >> i & 1) &&
+            (core < 0 || queues[i].given - queues[i].done < queues[core].given - queues[core].done))
+            core = i;
+    unsigned ticket = queues[core].given++;
+    pthread_mutex_unlock(&lock);
+    double_jobs++;
+    while (queues[core].done != ticket) usleep(200);
+    return core;
+}
+
 int rknn_run(rknn_context handle, void *more) {
     Context *context = known(handle);
     if (!context) return CTX_INVALID;
@@ -269,8 +294,12 @@ int rknn_run(rknn_context handle, void *more) {
     for (uint32_t i = 0; i < context->model->outputs; i++) bound &= context->outputs[i].memory != NULL;
     if (!bound) return misuse(PARAM_INVALID, "a tensor has no buffer");
     if (context->running++) misuse(0, "two threads share a context");
-    crash_or_hang("crash", "hang");
-    int done = !fault("fail") && compute(context);
+    int core = take_core(context->mask);
+    if (strikes("crash", context->model)) *(volatile int *)NULL = 0;
+    while (strikes("hang", context->model)) usleep(20000);
+    int done = !strikes("fail", context->model) && compute(context);
+    queues[core].done++;
+    double_jobs--;
     context->running--;
     return done ? 0 : complain(FAIL, "failed to submit!");
 }
