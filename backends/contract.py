@@ -111,7 +111,10 @@ class Backend(Protocol):
         """
 
     def open(self, file: Path, options: Options) -> Session:
-        """Load a model, or raise `BackendError` leaving nothing behind. Callers add the path."""
+        """Load a model, or raise `BackendError` leaving nothing behind. Callers add the path.
+
+        Several may be open and running. They take turns, and no failure or close harms another.
+        """
 
     def diagnose(self) -> Sequence[Finding]:
         """Examine hardware, driver, library and permissions. Runs in a process of its own."""

@@ -25,21 +25,32 @@ class Claim:
         if shared:
             params.group_id = "SHARED"  # as Hailo's own applications name theirs
             params.multi_process_service = older  # a 10H needs no service on the host
-        self.vdevice = self.hailo.VDevice(params)
-        self.loads_left = MAX_LOADS_ON_4 if older else MAX_LOADS
-        self.sessions = 0
+        self.sessions: list[Any] = []  # those that are open
+        self.loads = 0  # that the VDevice keeps, closed ones too
+        self._max_loads = MAX_LOADS_ON_4 if older else MAX_LOADS
+        self._params = params
+        self._vdevice = self.hailo.VDevice(params)
         self._device: Any = None
 
     def create_model(self, file: str) -> Any:
-        if self.loads_left == 0:
-            raise NoRoomError("the chip takes no more models until all open ones are closed")
-        self.loads_left -= 1
-        return self.vdevice.create_infer_model(file)
+        if self.loads == self._max_loads:
+            raise NoRoomError(f"the chip holds at most {self._max_loads} models; use fewer")
+        self._vdevice = self._vdevice or self.hailo.VDevice(self._params)
+        return self._vdevice.create_infer_model(file)
+
+    def configure(self, model: Any) -> Any:
+        self.loads += 1  # a failure may come after it has taken its place
+        try:
+            return model.configure()
+        except Exception as error:
+            if library.status(error) in library.OUT_OF_MEMORY:
+                self.loads -= 1
+            raise
 
     def control(self) -> Any:
         # Opening a Device runs the garbage collector, so it is done once.
         if self._device is None:
-            self._device = self.hailo.Device(self.vdevice.get_physical_devices_ids()[0])
+            self._device = self.hailo.Device(self._vdevice.get_physical_devices_ids()[0])
         return self._device.control
 
     def architecture(self) -> str | None:
@@ -49,28 +60,29 @@ class Claim:
         return None
 
     def release(self) -> None:
-        if self._device is not None:
-            self._device.release()
-        self.vdevice.release()
+        """Empty the chip. No model may be loaded; the next one claims it again."""
+        for handle in filter(None, (self._device, self._vdevice)):
+            handle.release()
+        self._device, self._vdevice, self.loads = None, None, 0
 
 
 lock = SharedLock()
 _claim: Claim | None = None
 
 
-def acquire(device_id: str | None, shared: bool) -> Claim:
+def acquire(session: object, device_id: str | None, shared: bool) -> Claim:
     """Claim the chip for one more model. Pair with `release`; both need `lock` held alone."""
     global _claim
     _claim = _claim or _new_claim(device_id, shared)
-    _claim.sessions += 1
+    _claim.sessions.append(session)
     return _claim
 
 
-def release(claim: Claim) -> None:
+def release(session: object, claim: Claim) -> None:
     """The last model to leave frees the chip, and with it all that was ever loaded."""
     global _claim
-    claim.sessions -= 1
-    if claim.sessions == 0:
+    claim.sessions.remove(session)
+    if not claim.sessions:
         _claim = None
         claim.release()
 

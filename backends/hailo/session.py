@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backends.contract import Array, BackendError, Options, Spec
+from backends.contract import Array, BackendError, NoRoomError, Options, Spec
 from backends.hailo import device, hef, library, nms
 from backends.shapes import CHANNEL_COUNTS, only_input
 
@@ -32,83 +32,111 @@ class Session:
     def __init__(self, file: Path, options: Options) -> None:
         hef.check(file)
         self.slots: list[Slot] = []
+        self._file, self._version, self._options = file, _version(file), options
+        self._thresholds: Options | None = options
         self._model: Any = None
         settings = options.settings
         with device.lock.exclusive():
-            claim = device.acquire(settings.get("device_id"), bool(settings.get("shared")))
-            self._claim: device.Claim | None = claim
-            try:
-                self._load(claim, file, options)
-                return
-            except BackendError as error:
-                failure = type(error)(str(error))
-            except Exception as error:  # its raw errors share no base class with the others
-                failure = _explain(error, claim, options)
-            self._unload()  # only here, since a traceback keeps HailoRT's objects alive
-        raise failure
-
-    def _load(self, claim: device.Claim, file: Path, options: Options) -> None:
-        try:
-            outputs = self._configure(claim, file, thresholds=options)
-        except Exception as error:
-            if library.status(error) != library.INVALID_ARGUMENT:
-                raise
-            # An NMS that runs on the chip takes no thresholds, and nothing else tells it apart.
-            outputs = self._configure(claim, file, thresholds=None)
-        self.outputs = [output.spec for output in outputs]
-        self.metadata = _metadata(outputs)
-        count = min(options.settings.get("slots") or SLOTS, self._model.get_async_queue_size())
-        turn = threading.Lock()
-        for _ in range(max(1, count)):
-            self.slots.append(Slot(self._model, turn, self.input, outputs))
-
-    def _configure(
-        self, claim: device.Claim, file: Path, thresholds: Options | None
-    ) -> list[Output]:
-        model = claim.create_model(str(file))
-        model.set_batch_size(1)  # the burst that it runs before another model's turn
-        self.input = _input(claim.hailo, model.input(only_input(model.input_names)))
-        # The HEF lists its outputs in the compiler's order, as `output_names` has not always.
-        outputs = [
-            _output(claim.hailo, model.output(info.name), info, thresholds)
-            for info in model.hef.get_output_vstream_infos()
-        ]
-        self._model = model.configure()
-        return outputs
+            self._claim = device.acquire(
+                self, settings.get("device_id"), bool(settings.get("shared"))
+            )
+            failure = self._load()
+            if isinstance(failure, NoRoomError) and self._free_closed_models():
+                failure = self._load()
+            if failure:
+                self._leave()
+                raise failure
 
     def close(self) -> None:
         with device.lock.exclusive():
-            self._unload()
+            self._leave()
 
-    def _unload(self) -> None:
+    def _leave(self) -> None:
+        if self in self._claim.sessions:
+            self._unload()
+            self.slots = []
+            device.release(self, self._claim)
+
+    def _free_closed_models(self) -> bool:
+        """Only emptying the chip frees them, so the open ones are loaded again as frames wait."""
+        others: list[Session] = [each for each in self._claim.sessions if each is not self]
+        if self._claim.loads == len(others) or any(_version(s._file) != s._version for s in others):
+            return False
+        for session in self._claim.sessions:
+            session._unload()
+        self._claim.release()
+        for session in others:
+            if failure := session._load():
+                session._unload(f"the model could not be loaded again: {failure}")
+        return True
+
+    def _load(self) -> BackendError | None:
+        """Returns a failure, since a traceback would keep HailoRT's objects alive."""
+        try:
+            outputs = self._configure()
+            if not self.slots:
+                self._allocate(outputs)
+            turn = threading.Lock()
+            for slot in self.slots:
+                slot.bind(self._model, turn)
+            return None
+        except BackendError as error:
+            return type(error)(str(error))
+        except Exception as error:  # its raw errors share no base class with the others
+            if not self._thresholds or library.status(error) != library.INVALID_ARGUMENT:
+                return _explain(error, self._claim, self._options)
+        # An NMS that runs on the chip takes no thresholds, and nothing else tells it apart.
+        self._thresholds = None
+        return self._load()
+
+    def _configure(self) -> list[Output]:
+        hailo, model = self._claim.hailo, self._claim.create_model(str(self._file))
+        model.set_batch_size(1)  # the burst that it runs before another model's turn
+        self.input = _input(hailo, model.input(only_input(model.input_names)))
+        # The HEF lists its outputs in the compiler's order, as `output_names` has not always.
+        outputs = [
+            _output(hailo, model.output(info.name), info, self._thresholds)
+            for info in model.hef.get_output_vstream_infos()
+        ]
+        self._model = self._claim.configure(model)
+        return outputs
+
+    def _allocate(self, outputs: Sequence[Output]) -> None:
+        self.outputs = [output.spec for output in outputs]
+        self.metadata = _metadata(outputs)
+        wanted = self._options.settings.get("slots") or SLOTS
+        count = max(1, min(wanted, self._model.get_async_queue_size()))
+        self.slots = [Slot(self.input, outputs) for _ in range(count)]
+
+    def _unload(self, reason: str = "the model is closed") -> None:
         # Out of this order, HailoRT crashes.
         if self._model is not None:
             self._model.__exit__(None, None, None)
         for slot in self.slots:
-            slot.unbind()
-        self._model, self.slots = None, []
-        if self._claim is not None:
-            device.release(self._claim)
-            self._claim = None
+            slot.unbind(reason)
+        self._model = None
 
 
 class Slot:
-    def __init__(
-        self, model: Any, turn: threading.Lock, input: Spec, outputs: Sequence[Output]
-    ) -> None:
+    def __init__(self, input: Spec, outputs: Sequence[Output]) -> None:
         self.input = np.zeros(input.shape, input.dtype)
         self._results: list[Array] = []
         self._rows: list[nms.Rows] = []
-        buffers = {}
+        self._inputs, self._outputs = {input.name: self.input}, {}
         for spec, nms_classes in outputs:
-            buffers[spec.name] = result = np.zeros(spec.shape, spec.dtype)
+            self._outputs[spec.name] = result = np.zeros(spec.shape, spec.dtype)
             if nms_classes:
                 self._rows.append(nms.Rows(result, nms_classes, *input.shape[:2]))
                 result = self._rows[-1].array
             self._results.append(result)
-        self._model, self._turn = model, turn
-        self._bindings = [model.create_bindings({input.name: self.input}, buffers)]
         self._failure: BaseException | None = None
+
+    def bind(self, model: Any, turn: threading.Lock) -> None:
+        self._model, self._turn = model, turn
+        self._bindings = [model.create_bindings(self._inputs, self._outputs)]
+
+    def unbind(self, reason: str) -> None:
+        self._model, self._bindings, self._why_unbound = None, [], reason
 
     def run(self) -> Sequence[Array]:
         with device.lock.shared():
@@ -120,6 +148,8 @@ class Slot:
         return self._results
 
     def _infer(self) -> BackendError | None:
+        if self._model is None:
+            return BackendError(self._why_unbound)
         try:
             # One at a time: the first submission starts a thread, with no lock and no GIL.
             with self._turn:
@@ -131,11 +161,16 @@ class Slot:
         # On a Hailo-8, `wait` returns as if all were well.
         return library.explain("run a frame", self._failure) if self._failure else None
 
-    def unbind(self) -> None:
-        self._model, self._bindings = None, []
-
     def _finished(self, completion_info: Any) -> None:  # HailoRT passes it by this name
         self._failure = completion_info.exception
+
+
+def _version(file: Path) -> tuple[int, int, int] | None:
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _input(hailo: Any, stream: Any) -> Spec:

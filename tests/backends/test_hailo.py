@@ -8,6 +8,7 @@ import struct
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -263,23 +264,106 @@ def test_a_second_process_gets_the_chip_only_if_both_share_it(plug, compile_hef,
         assert second().returncode == 0
 
 
-@pytest.mark.parametrize(("chip", "swaps"), [("hailo8", 29), ("hailo10h", 6)])
-def test_swaps_ask_for_room_before_the_chip_is_used_up(plug, compile_hef, chip, swaps):
-    def release(number):
-        return board.edit(compile_hef(arch=chip), lambda content: content.update(number=number))
+@pytest.fixture
+def named_hef(tmp_path):
+    def convert(name, chip="hailo8l", **description):
+        file = board.convert(colour_detector(tmp_path / f"{name}.onnx"), tmp_path, chip)
+        return board.edit(file, lambda content: content.update(description))
 
+    return convert
+
+
+def serves(session):
+    return found(session.slots[-1], ("red", 1, 2)) == [[16, 8, 24, 16, SCORE, 0]]
+
+
+def test_models_take_turns_frame_by_frame(plug, named_hef, tmp_path):
+    plug()
+    with opened(named_hef("a")) as a, opened(named_hef("b")) as b, ThreadPoolExecutor(4) as pool:
+        chip = sys.modules["hailo_platform._chip"]
+        (tmp_path / "fault").write_text("busy")
+        runs = [pool.submit(slot.run) for slot in a.slots]
+        wait_for(lambda: chip.scheduler.history and a._model._pipeline.in_flight == 3)
+        runs.append(pool.submit(b.slots[0].run))
+        wait_for(lambda: chip.scheduler.waiting() == 2)
+        (tmp_path / "fault").unlink()
+        assert all(run.result() for run in runs)
+        assert "".join(chip.scheduler.history) == "abaa"
+        assert board.leaks()["vdevices"] == 1
+
+
+def test_a_model_that_fails_or_is_closed_leaves_the_others(plug, named_hef, tmp_path):
+    plug()
+    with opened(named_hef("first")) as first, opened(named_hef("second")) as second:
+        (tmp_path / "fault").write_text("fail:first")
+        with pytest.raises(BackendError):
+            first.slots[0].run()
+        assert serves(second)
+        first.close()
+        assert serves(second)
+
+
+@pytest.mark.parametrize(("chip", "swaps"), [("hailo8", 33), ("hailo10h", 14)])
+def test_one_model_is_swapped_past_the_chips_limit_while_another_runs(plug, named_hef, chip, swaps):
     plug(chip=chip)
-    serving = hailo.open(release(-1), Options())
-    for number in range(swaps):
-        old, serving = serving, hailo.open(release(number), Options())
-        old.close()
-    with pytest.raises(NoRoomError):
-        hailo.open(release(swaps), Options())
-    assert found(serving.slots[0], ("red", 0, 0))
-    serving.close()
-    serving.close()
-    with opened(release(swaps)) as session:
-        assert found(session.slots[0], ("red", 0, 0))
+    with opened(named_hef("other", chip, nms_on_chip=True)) as other:
+        serving = hailo.open(named_hef("first", chip), Options())
+        with kept_busy([other]):
+            for number in range(swaps):
+                old, serving = serving, hailo.open(named_hef(f"v{number}", chip), Options())
+                assert serves(old)
+                old.close()
+        assert serves(other)
+        assert serves(serving)
+        serving.close()
+
+
+def test_one_model_too_many_is_refused(plug, named_hef):
+    plug(chip="hailo10h")
+    file = named_hef("a", "hailo10h")
+    with contextlib.ExitStack() as stack:
+        sessions = [stack.enter_context(opened(file)) for _ in range(7)]
+        with pytest.raises(NoRoomError, match="at most 7 models"):
+            opened(file)
+        sessions.pop().close()
+        assert all(map(serves, [stack.enter_context(opened(file)), *sessions]))
+
+
+def test_what_does_not_fit_is_refused_and_fits_once_another_is_closed(plug, named_hef):
+    plug(free_mb=100)
+    small, old, new = (named_hef(f"mb{size}", megabytes=size) for size in (30, 50, 60))
+    with opened(small) as other:
+        loaded = weakref.ref(other._model)
+        with opened(old) as predecessor:
+            for _ in range(2):
+                with pytest.raises(NoRoomError, match="no memory left"):
+                    opened(new)
+            assert serves(predecessor)
+        assert loaded()  # a refusal costs the others no reload
+        with opened(new) as successor:
+            assert serves(successor)
+            assert serves(other)
+
+
+def test_a_model_whose_file_was_replaced_is_not_loaded_again_from_it(plug, named_hef):
+    plug(free_mb=2)
+    with opened(named_hef("a")) as serving:
+        hailo.open(named_hef("b"), Options()).close()
+        named_hef("a", nms_on_chip=True)
+        with pytest.raises(NoRoomError):
+            opened(named_hef("c"))
+        assert serves(serving)
+
+
+def test_a_model_that_cannot_be_loaded_again_fails_its_frames(plug, named_hef, tmp_path):
+    plug(free_mb=2)
+    with opened(named_hef("a")) as serving:
+        hailo.open(named_hef("b"), Options()).close()
+        (tmp_path / "fault").write_text("refuse")
+        with pytest.raises(BackendError, match="74"):
+            opened(named_hef("c"))
+        with pytest.raises(BackendError, match=r"could not be loaded again.*74"):
+            serving.slots[0].run()
 
 
 def test_no_memory_is_no_room(plug, compile_hef):

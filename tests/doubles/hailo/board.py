@@ -1,7 +1,9 @@
 """A fake Raspberry Pi with a Hailo chip, and a fake compiler for it.
 
 Write `crash`, `hang`, `fail` or `refuse` into `folder/fault` at any time. The first three strike
-at the next job; `refuse` makes the chip look claimed by another process.
+at the next job; `refuse` makes the chip look claimed by another process. `crash:NAME` and the like
+strike only the model made from NAME.onnx (or from NAME/model.onnx), and `busy` makes the running
+job last. A model takes 1 of the board's `free_mb`, unless `edit` gives it other `megabytes`.
 """
 
 import ast
@@ -37,6 +39,7 @@ def install(folder, chip="hailo8l", version=None, **quirks):
         "driver": version,
         "node": "hailo0",
         "queue": 8,
+        "free_mb": 512,
         "import_error": None,
         "configure_status": 0,
         "needs_numpy_1": False,

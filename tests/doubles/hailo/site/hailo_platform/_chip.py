@@ -1,5 +1,7 @@
 """The simulated chip: its faults, its one queue of work, and the handles that are out."""
 
+import collections
+import contextlib
 import fcntl
 import json
 import os
@@ -20,15 +22,15 @@ RUNS = {"hailo8": ("hailo8", "hailo8l"), "hailo8l": ("hailo8l",), "hailo10h": ("
 live = {
     kind: weakref.WeakSet() for kind in ("vdevices", "devices", "models", "configured", "bindings")
 }
-computing = threading.Lock()
 deadlocks = []  # the calls that would have stalled a real chip
 
 
-def fault():
+def fault(model=None):
     try:
-        return (FOLDER / "fault").read_text().strip()
+        kind, _, victim = (FOLDER / "fault").read_text().strip().partition(":")
     except FileNotFoundError:
         return ""
+    return kind if victim in ("", model) else ""
 
 
 def claim(shared):
@@ -54,6 +56,45 @@ def segfault():
     time.sleep(60)
 
 
+class Scheduler:
+    """Runs one job at a time. A model keeps the chip for a batch, and then the next has it."""
+
+    def __init__(self):
+        self.history = collections.deque(maxlen=100)  # the name of each job's model
+        self._changed = threading.Condition()
+        self._ring, self._burst, self._busy = [], 0, False
+
+    @contextlib.contextmanager
+    def turn(self, pipeline):
+        with self._changed:
+            if pipeline not in self._ring:
+                self._ring.append(pipeline)
+            self._changed.wait_for(lambda: not self._busy and self._ring[0] is pipeline)
+            self._busy = True
+            self.history.append(pipeline.name)
+        try:
+            while fault() == "busy":
+                time.sleep(0.005)
+            yield
+        finally:
+            with self._changed:
+                self._busy, self._burst = False, self._burst + 1
+                # With no batch size, it goes on for as long as it has frames.
+                if pipeline.in_flight == 1 or self._burst == pipeline.batch_size:
+                    self._ring.pop(0)
+                    self._burst = 0
+                self._changed.notify_all()
+
+    def leave(self, pipeline):
+        with self._changed:
+            if pipeline in self._ring:
+                self._ring.remove(pipeline)
+                self._changed.notify_all()
+
+    def waiting(self):
+        return len(self._ring)
+
+
 class Timeline:
     """Books jobs of a set length back to back, so that a busy host does not slow the chip."""
 
@@ -76,4 +117,4 @@ class Timeline:
             return self._free
 
 
-timeline = Timeline()
+scheduler, timeline = Scheduler(), Timeline()

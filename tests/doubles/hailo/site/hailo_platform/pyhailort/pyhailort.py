@@ -182,7 +182,7 @@ class VDevice:
             raise _error(73 if named else 74)
         algorithm = (self.create_params() if device_ids else params).scheduling_algorithm
         self._scheduled = algorithm is HailoSchedulingAlgorithm.ROUND_ROBIN
-        self._ever_configured = set()
+        self._ever_configured = {}  # megabytes, which closing a model does not free
         self._pid = os.getpid()
         live["vdevices"].add(self)
 
@@ -248,7 +248,7 @@ class InferModel:
 
     def __init__(self, infer_model, hef_path):
         self._vdevice, self._source, self._hef = infer_model, hef_path, HEF(hef_path)
-        self._description = self._hef._description
+        self._description, self._batch_size = self._hef._description, 0
         live["models"].add(self)
         weakref.finalize(self, _chip.remote_call, "the destructor of InferModel")
 
@@ -285,12 +285,16 @@ class InferModel:
                 raise _error(6)
         held = self._vdevice._ever_configured
         place = self._hef._hash if LINE == 4 else object()  # only 4.x knows a file again
-        if len(held | {place}) > (32 if LINE == 4 else 8):
+        wanted = held | {place: self._description.get("megabytes", 1)}
+        if len(wanted) > (32 if LINE == 4 else 8):
             raise _error(6)
-        held.add(place)
+        if sum(wanted.values()) > BOARD["free_mb"]:
+            raise _error(81)
+        held.update(wanted)
         if self._description.get("nms_on_chip") and "thresholds" in self.output()._state:
             raise _error(2)  # there is no operation on the host to give them to
-        return ConfiguredInferModel(_Pipeline(self._hef, self._vdevice._scheduled), self)
+        pipeline = _Pipeline(self._hef, self._vdevice._scheduled, self._batch_size)
+        return ConfiguredInferModel(pipeline, self)
 
     def _stream(self, streams, name):
         found = [stream for stream in streams if name in ("", stream["name"])]
@@ -359,7 +363,9 @@ class ConfiguredInferModel:
 class _Pipeline:
     """The native side of a configured model. Any error stops it for good."""
 
-    def __init__(self, hef, scheduled):
+    def __init__(self, hef, scheduled, batch_size):
+        self.name = hef._description["inputs"][0]["name"].partition("/")[0]
+        self.batch_size = batch_size
         self._description, self._scheduled = hef._description, scheduled
         self._network = Network(hef._description, hef._payload)
         self._jobs, self._room = queue.SimpleQueue(), threading.Condition()
@@ -421,15 +427,17 @@ class _Pipeline:
             job.done.set()
 
     def _execute(self, job):
-        while (fault := _chip.fault()) == "hang" and not self._dead:
+        while (fault := _chip.fault(self.name)) == "hang" and not self._dead:
+            _chip.scheduler.leave(self)
             time.sleep(0.05)
         if fault == "crash":
             _chip.segfault()
         if self._dead or fault == "fail":
+            _chip.scheduler.leave(self)
             status, self._dead = 63 if self._dead else 77, True
             return status
         source, outputs = self._description["inputs"][0], self._description["outputs"]
-        with _chip.computing:
+        with _chip.scheduler.turn(self):
             picture = _view(job.buffers, source).reshape(source["shape"])
             results = self._network.run(picture, outputs[0].get("thresholds", {}))
         time.sleep(max(0, job.end - time.monotonic()))
