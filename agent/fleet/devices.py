@@ -11,7 +11,7 @@ from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
 from agent.fleet import parse
 from agent.messages import ModelState, Status, Telemetry
-from agent.signing.orders import Order, OrderError, claimed
+from agent.signing.orders import Order, OrderError, claimed, claimed_failure
 
 MAX_DEVICES = 20_000
 STATES = ("online", "degraded", "offline")
@@ -28,6 +28,8 @@ class Device:
     telemetry: Telemetry | None = None
     order: Order | None = None  # as claimed on `model/desired`: nothing here verifies it
     order_digest: str = ""
+    order_failure: str | None = None  # of the rollout that the order takes back
+    heard_at: float | None = None  # when it last spoke; what the broker kept does not count
     lost: bool = False  # the broker has no status for it any more, as after a restart
     left_at: float | None = None  # by the monotonic clock, if it was seen to go offline
     revision: int = 0  # the watcher's, when this device last changed
@@ -69,7 +71,7 @@ class Device:
         elif kind == "model/desired":
             self.order, self.order_digest = None, hashlib.sha256(payload).hexdigest()
             with contextlib.suppress(OrderError):
-                self.order = claimed(payload)
+                self.order, self.order_failure = claimed(payload), claimed_failure(payload)
         elif kind == "telemetry":
             telemetry = parse.read(Telemetry, payload)
             if not (telemetry and any(telemetry.values())):

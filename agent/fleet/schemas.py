@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
-from typing_extensions import TypedDict
+from typing_extensions import NotRequired, TypedDict
 
 from agent import messages
 from agent.config.settings import Settings
@@ -28,6 +28,7 @@ class Desired(TypedDict):
 
     order: str
     signature: str
+    failure: NotRequired[str]  # unsigned: why a rollout is taken back
 
 
 def _from_a_device(shape: type) -> type:

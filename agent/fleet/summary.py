@@ -24,6 +24,7 @@ class Update(TypedDict):
     serial: int | None
     reason: str | None
     progress: float | None
+    failure: str | None  # why the rollout failed, if this order takes it back
 
 
 class Row(TypedDict):
@@ -119,6 +120,7 @@ def _update(device: Device) -> Update | None:
         "serial": order.serial if order else None,
         "reason": None,
         "progress": None,
+        "failure": device.order_failure if order else None,
     }
     if not report:
         return update if order else None

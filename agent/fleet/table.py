@@ -75,7 +75,9 @@ def _notes(row: Row) -> str:
         notes[MAX_NOTES:] = [f"and {len(notes) - MAX_NOTES} more"]
     if row["state"] == "unknown":
         notes.append("the broker has no status for it")
-    if (update := row["update"]) and update["state"] != "active":
+    if (update := row["update"]) and update["failure"]:
+        notes.append(f"the rollout of {update['release']} failed: {update['failure']}")
+    if update and update["state"] != "active":
         note = f"update {update['state'].replace('_', ' ').replace('probation', 'on probation')}"
         failed = update["state"] in FAILED and update["reason"]
         notes.append(f"{note}: {update['reason']}" if failed else note)

@@ -172,6 +172,9 @@ class FleetWatcher:
             name, _, kind = topic.removeprefix(prefix).partition("/")
             if topic.startswith(prefix) and 0 < len(name) <= MAX_NAME:
                 self._take(name, kind, payload)
+                device = self.devices.get(name)
+                if device and device.reachable and not (message.retain or kind.endswith("desired")):
+                    device.heard_at = time.time()
                 for listener in self.listeners:
                     listener(name, kind, payload)
 

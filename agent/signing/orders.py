@@ -25,6 +25,7 @@ MAX_BUNDLE_BYTES = 2_000_000_000
 MAX_SERIAL = 2**53 - 1  # what every JSON reader keeps exact
 MAX_FPS = 100_000
 MAX_TITLE = 100  # characters of a name or a version
+MAX_FAILURE = 400
 MAX_URL = 4_000  # presigned ones are long
 
 Action = Literal["install", "revert", "reset"]
@@ -101,11 +102,21 @@ class Order(Addressed):
         return self
 
 
-def sign(order: Addressed, key: SecretKey) -> bytes:
+def sign(order: Addressed, key: SecretKey, failure: str = "") -> bytes:
+    """`failure` stands beside the order, since devices refuse an unknown field in it."""
     text = order.model_dump_json(by_alias=True, exclude_none=True)
     comment = f"edge-agent order {order.serial} for {order.prefix}/{order.device}"
     signature = minisign.sign(text.encode(), key, comment)
-    return json.dumps({"order": text, "signature": signature}).encode()
+    note = {"failure": failure[:MAX_FAILURE]} if failure else {}
+    return json.dumps({"order": text, "signature": signature, **note}).encode()
+
+
+def claimed_failure(payload: bytes) -> str | None:
+    """Why a rollout is being taken back, as the sender of this revert says. It is not signed."""
+    failure = _fields(payload).get("failure")
+    if not isinstance(failure, str):
+        return None
+    return failure[:MAX_FAILURE].encode(errors="replace").decode()
 
 
 def verify(payload: bytes, keys: Sequence[PublicKey]) -> tuple[Order, str]:

@@ -158,7 +158,9 @@ class Rollout:
             if earlier[name].state not in FAILURES and name not in self._had_it_before
         ]
         log.warning("too many failures; rolling back", devices=len(names))
-        await sender.send(dict.fromkeys(names, self._request.undoing(sender.ordered())))
+        blamed, why = next(item for item in earlier.items() if item[1].failed)
+        failure = f"{blamed} {why.state.replace('_', ' ')}: {why.reason}"
+        await sender.send(dict.fromkeys(names, self._request.undoing(sender.ordered())), failure)
         await sender.follow(names, lambda: not sender.awaits(names))
         for name in names:
             was, now = earlier[name], self._outcomes[name]

@@ -56,7 +56,7 @@ class OrderSender:
             self.outcomes[name] = outcome
             self._report(name, outcome)
 
-    async def send(self, requests: Mapping[str, AnyRequest]) -> None:
+    async def send(self, requests: Mapping[str, AnyRequest], failure: str = "") -> None:
         """Returns once the broker has them. An equal order under way is followed, not replaced."""
         self._serial = max(self._serial + 1, clock.new_serial())
         standing: dict[str, bytes] = {}
@@ -70,12 +70,14 @@ class OrderSender:
             if obstacle := request.obstacle(self.device(name)):
                 self.note(name, Outcome("skipped", obstacle))
             else:
-                self._pending_orders[name] = self._sign(name, request, standing.get(name, b""))
+                self._pending_orders[name] = self._sign(
+                    name, request, standing.get(name, b""), failure
+                )
                 names.append(name)
         deadline = time.monotonic() + self.timeout
-        while failure := await self._try_to_publish(names):
+        while error := await self._try_to_publish(names):
             if time.monotonic() > deadline:
-                raise failure
+                raise error
 
     async def follow(self, names: Sequence[str], enough: Callable[[], bool]) -> None:
         """Until `enough`, or the timeout. A device that began and never finished has failed."""
@@ -101,7 +103,7 @@ class OrderSender:
         """Whether any of them has begun, or is online and should."""
         return any(self.outcomes[name].state in ("waiting", *UNDER_WAY) for name in names)
 
-    def _sign(self, name: str, request: AnyRequest, standing: bytes) -> _PendingOrder:
+    def _sign(self, name: str, request: AnyRequest, standing: bytes, failure: str) -> _PendingOrder:
         device, prefix, expires = self.device(name), self.watcher.settings.prefix, request.expires
         if isinstance(expires, timedelta):
             expires = datetime.now(timezone.utc) + expires
@@ -113,7 +115,7 @@ class OrderSender:
             begun, _ = verify_as(type(order), standing, [self._key.public])
             if begun.serial == earlier and begun.asks_the_same_as(order):
                 return _PendingOrder(request, begun, standing, earlier)
-        return _PendingOrder(request, order, sign(order, self._key), earlier)
+        return _PendingOrder(request, order, sign(order, self._key, failure), earlier)
 
     async def _try_to_publish(self, names: list[str]) -> mqtt.BrokerError | None:
         """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""

@@ -47,6 +47,7 @@ def test_three_real_daemons_take_a_good_release_and_give_back_a_bad_one(
 
     rows = json.loads(edge_agent("fleet", "--json", "--broker", site.broker.url).stdout)
     assert [row["device"] for row in rows] == ["b", "a", "c"]
+    assert rows[1]["update"]["failure"].startswith("b rejected: ")
     assert all(row["memory_bytes"] > 10e6 and row["fps"] is not None for row in rows)
 
 
