@@ -90,7 +90,7 @@ def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, 
     known, chosen = settings.effective_sources(), []
     for number, text in enumerate(given or known):
         source = known.get(text) or settings.with_detect(read_source(text))
-        alike = [name for name, other in known.items() if text == name or other.url == source.url]
+        alike = [text] if text in known else [n for n in known if known[n].url == source.url]
         if name := next(iter([*alike, *known]), None):
             own = {} if alike else {"url": source.url, "password_file": None}
             source = known[name].model_copy(update=own)
