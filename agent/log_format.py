@@ -1,9 +1,13 @@
 """Log lines go to standard error: readable on a terminal, JSON otherwise."""
 
+import contextlib
 import logging
+import os
+import select
 import sys
 import time
 from collections import OrderedDict
+from typing import TextIO, cast
 
 # structlog loads rich if it can, for tracebacks that we do not use: 5 MB in each process.
 _hiding_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
@@ -15,6 +19,8 @@ if _hiding_rich:
 
 QUIET_SECONDS = 600
 MAX_REMEMBERED = 256
+STDERR = 2
+WAIT_SECONDS = 0.2  # for a reader that is behind, once
 
 
 class SummariseRepeats:
@@ -37,6 +43,31 @@ class SummariseRepeats:
         return {**event, "repeated": repeats} if repeats else event
 
 
+class Output:
+    """Drops the lines that standard error cannot take, rather than wait or raise."""
+
+    def __init__(self) -> None:
+        self._lost = 0
+        self._is_torn = False
+
+    def note_losses(self, logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+        return {**event, "lines_lost": self._lost} if self._lost else event
+
+    def write(self, line: str) -> None:
+        whole = rest = b"\n" * self._is_torn + line.encode(errors="backslashreplace")
+        # A pipe that has any room takes PIPE_BUF bytes without blocking.
+        with contextlib.suppress(OSError):
+            while rest and select.select([], [STDERR], [], 0 if self._lost else WAIT_SECONDS)[1]:
+                rest = rest[os.write(STDERR, rest[: select.PIPE_BUF]) :]
+        self._lost = self._lost + 1 if rest else 0
+        if rest != whole:
+            self._is_torn = bool(rest)
+
+    def flush(self) -> None:
+        """Nothing is held back."""
+
+
+_output = Output()
 _render: Processor = (
     structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
     if sys.stderr.isatty()
@@ -45,12 +76,13 @@ _render: Processor = (
 structlog.configure(
     processors=[
         SummariseRepeats(),
+        _output.note_losses,
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
         _render,
     ],
     wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-    logger_factory=lambda: structlog.WriteLogger(sys.stderr),
+    logger_factory=lambda: structlog.WriteLogger(cast("TextIO", _output)),
 )
 logger = structlog.get_logger()

@@ -1,6 +1,7 @@
 """Topics and payloads: the one definition, for devices and fleet tools alike."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import Any, Literal
@@ -59,6 +60,28 @@ def encode(*parts: Any) -> bytes:
     return b"{%s}" % b",".join(text[1:-1] for text in objects if len(text) > 2)
 
 
+def shorten(payload: bytes, limit: int, fields: Sequence[str]) -> bytes | None:
+    """Cut these fields, first to last, until it fits or they are empty. None if it has none.
+
+    A text goes whole, and a collection by halves.
+    """
+    try:
+        message, shorter = {**json.loads(payload), "truncated": True}, None
+    except (ValueError, TypeError):
+        return None
+    for field in fields:
+        while value := message.get(field):
+            if isinstance(value, dict):
+                message[field] = dict(list(value.items())[: len(value) // 2])
+            elif isinstance(value, list):
+                message[field] = value[: len(value) // 2]
+            else:
+                del message[field]
+            if len(shorter := encode(message)) <= limit:
+                return shorter
+    return shorter
+
+
 _dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 Counted = dict[str, int]  # by label
@@ -91,6 +114,11 @@ class SourceStatus(TypedDict):
     state: Literal["up", "down", "ended"]
 
 
+class Disconnect(TypedDict):
+    ts: str
+    reason: str
+
+
 class Status(TypedDict):
     """On `status`, retained. Also the will."""
 
@@ -104,6 +132,7 @@ class Status(TypedDict):
     sources: dict[str, SourceStatus]
     host: NotRequired[str]  # tells apart two boards with one device id
     backends: NotRequired[list[str]]  # those that this board has
+    last_disconnect: NotRequired[Disconnect]  # from the broker, in this boot
 
 
 class Frame(TypedDict):

@@ -32,6 +32,9 @@ class Signal:
         self._event.set()
         self._event.clear()
 
+    async def wait(self) -> None:
+        await self._event.wait()
+
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Whether the condition came to hold in time."""
         with contextlib.suppress(asyncio.TimeoutError):

@@ -11,7 +11,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from agent.config.fields import Located, Section, read_secret, unknown
 from agent.config.urls import Url
 
-PORTS = {"mqtt": 1883, "mqtts": 8883}
+PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+ENCRYPTED = ("mqtts", "wss")
 
 
 class Mqtt(Section):
@@ -26,13 +27,14 @@ class Mqtt(Section):
     client_id: Annotated[str, Field(min_length=1, max_length=128)] | None = None
     keepalive: Annotated[int, Field(ge=1, le=1160)] = 30
     protocol: Literal["auto", "5", "3.1.1"] = "auto"  # auto: 5, unless the broker lacks it
+    retain: bool = True  # false for a broker that forbids it, and has no MQTT 5 to say so
 
     @field_validator("url")
     @classmethod
     def _check_url(cls, text: str) -> str:
         if "://" not in text:
             raise ValueError("must be a URL, such as mqtt://host:1883 or mqtts://host:8883")
-        if (scheme := Url.parse(text).scheme) not in PORTS:
+        if (scheme := Url.parse_broker(text).scheme) not in PORTS:
             raise ValueError(unknown("scheme", scheme, PORTS))
         return text
 
@@ -50,8 +52,10 @@ class Mqtt(Section):
         address = self.address()
         if address.password is not None and address.username is None:
             raise ValueError("a password needs a `username`")
-        if address.scheme == "mqtt" and (self.ca_file or self.cert_file or self.key_file):
-            raise ValueError("certificates are set, but the URL is not encrypted; use mqtts://")
+        if address.scheme not in ENCRYPTED and (self.ca_file or self.cert_file or self.key_file):
+            raise ValueError(
+                f"certificates are set, but the URL is not encrypted; use {address.scheme}s://"
+            )
         if self.key_file and not self.cert_file:
             raise ValueError("`key_file` needs a `cert_file`")
         self.tls_context()
@@ -59,11 +63,11 @@ class Mqtt(Section):
 
     def name(self) -> str:
         """The broker as messages show it, with no login."""
-        return str(Url.parse(self.url))
+        return str(Url.parse_broker(self.url))
 
     def address(self) -> Url:
         """The broker, with its port and login. A password file is read anew on each call."""
-        url = Url.parse(self.url)
+        url = Url.parse_broker(self.url)
         password = url.password
         if password is None and self.password_file:
             password = read_secret(self.password_file)
@@ -74,7 +78,7 @@ class Mqtt(Section):
 
     def tls_context(self) -> ssl.SSLContext | None:
         """Certificates are read anew on each call, so that renewed ones are picked up."""
-        if Url.parse(self.url).scheme != "mqtts":
+        if Url.parse_broker(self.url).scheme not in ENCRYPTED:
             return None
         try:
             context = trusting(self.ca_file)

@@ -75,6 +75,7 @@ class Summaries(Section):
 class HomeAssistant(Section):
     enabled: bool = False
     prefix: Name = "homeassistant"
+    node_id: bool = False  # makes the device id a level of the topic, for Mosquitto 2.1's ACL
     off_delay: Annotated[int, Field(ge=0, le=86_400)] = 10
 
 

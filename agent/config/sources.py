@@ -1,5 +1,6 @@
 """Settings of a source: where its frames come from, and what to look for in them."""
 
+import contextlib
 import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal
@@ -18,7 +19,7 @@ from agent.config.fields import (
     unknown,
 )
 from agent.config.hours import HoursText, TimeZoneName
-from agent.config.urls import Url, is_url
+from agent.config.urls import AmbiguousUrlError, Url, is_url
 from agent.messages import DEFAULT_MODEL
 
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
@@ -138,7 +139,9 @@ class Source(Section):
         if text.startswith("file://"):
             return text.removeprefix("file://")
         if is_url(text):
-            if (scheme := Url.parse(text).scheme) in OTHER_SCHEMES:
+            with contextlib.suppress(AmbiguousUrlError):  # which takes this source alone down
+                Url.parse(text)
+            if (scheme := text.partition(":")[0].lower()) in OTHER_SCHEMES:
                 raise ValueError(f"{scheme}:// is not supported; use {', '.join(STREAM_SCHEMES)}")
             if scheme not in STREAM_SCHEMES:
                 raise ValueError(unknown("scheme", scheme, STREAM_SCHEMES))
@@ -177,8 +180,11 @@ class Source(Section):
     def _is_consistent(self) -> "Source":
         if self.track is False and (self.zones or self.lines):
             raise ValueError("zones and lines need tracking; remove `track: false`")
-        if self.password_file and not (is_url(self.url) and self.address().username):
-            raise ValueError("`password_file` needs a user name in the URL: rtsp://user@host/path")
+        with contextlib.suppress(AmbiguousUrlError):
+            if self.password_file and not (is_url(self.url) and self.address().username):
+                raise ValueError(
+                    "`password_file` needs a user name in the URL: rtsp://user@host/path"
+                )
         if self.ca_file and self.tls_verify is False:
             raise ValueError("`ca_file` has no effect with `tls_verify: false`; remove one")
         if self.transport == "udp" and self.scheme == "rtsps":
@@ -198,7 +204,7 @@ class Source(Section):
 
     @property
     def scheme(self) -> str | None:
-        return Url.parse(self.url).scheme if is_url(self.url) else None
+        return self.url.partition(":")[0].lower() if is_url(self.url) else None
 
     @property
     def is_picamera(self) -> bool:

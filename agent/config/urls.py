@@ -1,15 +1,34 @@
 """URLs as people type them, passwords included."""
 
+import contextlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote, urlsplit
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_HOST_THEN_PATH = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[^:/@]*)(:\d{1,5})?/")
+_HOST = r"(\[[0-9A-Fa-f:.]+\]|[^:/@]*)(:\d{1,5})?"
+_HOST_THEN_PATH = re.compile(rf"{_HOST}/")
+_HOST_WITHIN_LOGIN = re.compile(rf"(^|@)(?![:/?]){_HOST}[/?]")
+_QUERY = re.compile(r"/.*\?|\?.*=")  # a ? with no path before it and no = after it is a password's
+ESCAPES = "write an @ after the host as %40, and a / or ? in the password as %2F or %3F"
+
+
+class AmbiguousUrlError(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"the URL's last @ seems to lie in its query; {ESCAPES}")
 
 
 def is_url(text: str) -> bool:
     return _SCHEME.match(text) is not None
+
+
+def doubt(text: str) -> str | None:
+    """A warning, if what precedes the last `@` could be either a login or a host and a path."""
+    login = text.partition("://")[2].rpartition("@")[0]
+    if is_url(text) and re.match(r"[^?]*[:@]", login) and _HOST_WITHIN_LOGIN.search(login):
+        with contextlib.suppress(ValueError):
+            return f"the URL reads two ways, and {Url.parse(text)} is taken as its host; {ESCAPES}"
+    return None
 
 
 @dataclass(frozen=True)
@@ -26,11 +45,26 @@ class Url:
     @classmethod
     def parse(cls, text: str) -> "Url":
         """Accept a password that holds `@ : / # %`, whether or not it was percent-encoded."""
+        rest = text.partition("://")[2]
+        if _HOST_THEN_PATH.match(rest):
+            return cls._split(text, has_login=False)
+        login = rest.rpartition("@")[0]
+        if (host := _HOST_WITHIN_LOGIN.search(login)) and _QUERY.search(login, host.start()):
+            raise AmbiguousUrlError  # or the password would go to a host that the query names
+        return cls._split(text, has_login=True)
+
+    @classmethod
+    def parse_broker(cls, text: str) -> "Url":
+        """A broker's path never holds an `@`, so all that precedes the last one is the login."""
+        return cls._split(text, has_login=True)
+
+    @classmethod
+    def _split(cls, text: str, has_login: bool) -> "Url":
         if not is_url(text):
             raise ValueError("must be a URL, of the form scheme://host:port")
         scheme, _, rest = text.strip().partition("://")
         login = ""
-        if not _HOST_THEN_PATH.match(rest):
+        if has_login:
             login, _, rest = rest.rpartition("@")
         try:
             parts = urlsplit(f"//{rest}", allow_fragments=False)
@@ -45,10 +79,11 @@ class Url:
         return cls(scheme.lower(), host, port, path, unquote(username) or None, secret)
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self._authority}"
+        shown = replace(self, port=None) if "@" in self.path else self  # it may start a password
+        return f"{self.scheme}://{shown._authority}"
 
     def without_login(self) -> str:
-        return f"{self}{self.path}"
+        return f"{self.scheme}://{self._authority}{self.path}"
 
     def with_login(self) -> str:
         """The whole URL, properly encoded. Hand it to a library; never show it."""

@@ -85,7 +85,7 @@ class FleetWatcher:
         if not self.client:
             raise mqtt.BrokerError(self.error or f"not connected to {self.settings.name()}")
         try:
-            await self.client.publish(topic, payload, qos=qos, retain=retain)
+            await self.client.put(topic, payload, qos, retain)
         except aiomqtt.MqttError as error:
             raise mqtt.BrokerError(f"{self.settings.name()}: {topic}: {error}") from error
 

@@ -36,7 +36,9 @@ class Daemon:
         settings = local_settings.resolve()
         self.state_dir, self.device_id = settings.state_dir, settings.device_id
         self._group = settings.group
-        connection = self._connection = BrokerConnection(settings.mqtt, settings.device_id)
+        connection = self._connection = BrokerConnection(
+            settings.mqtt, settings.device_id, settings.outbox.rate
+        )
         status = self.status = Status(settings, connection)
         watchdog = self.watchdog = WorkerWatchdog(settings, start_worker)
         commands = Commands(connection)
@@ -79,7 +81,7 @@ class Daemon:
         if settings.home_assistant.enabled:
             from agent.supervisor.home_assistant.discovery import HomeAssistant
 
-            home = HomeAssistant(settings, connection, serving)
+            home = HomeAssistant(settings, connection, status, serving)
             events.on_seen.append(home.see)
             watchdog.on_settings.append(home.use)
             status.on_source_gone.append(home.clear_presence)

@@ -1,8 +1,17 @@
-"""Looking into the outbox of a daemon that is running."""
+"""Looking into an outbox."""
 
 import contextlib
 import shutil
 import sqlite3
+
+
+def everything(outbox):
+    """All that it has not yet handed out, oldest first."""
+    outbox.states()  # which opens it
+    found = {}
+    while outbox.unread:
+        found |= outbox.take(min(outbox.unread))
+    return [found[number] for number in sorted(found)]
 
 
 def saved_events(daemon, scratch):

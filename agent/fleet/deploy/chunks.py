@@ -84,8 +84,10 @@ async def _clear(client: mqtt.Client, prefix: str, sha256: str) -> None:
 
 
 async def _retain(client: mqtt.Client, topic: str, payload: bytes) -> None:
+    if not client.limits.retain:
+        raise mqtt.RefusedError("it retains no messages, so it cannot hold a bundle; use --url")
     try:
-        await client.publish(topic, payload, qos=1, retain=True)
+        await client.put(topic, payload, retain=True)
     except mqtt.RefusedError as error:
         raise mqtt.RefusedError(
             f"it refused {topic} ({error}); check its ACL and its limit on size, or use --url"

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 from pydantic_core import from_json
@@ -15,6 +16,8 @@ from agent.supervisor.broker.connection import BrokerConnection, Fields
 
 PER_SECOND, BURST = messages.COMMANDS_PER_SECOND, 20
 PAGE_BYTES = 60_000
+# Less on a slow link, where a whole page would hold up the events behind it.
+_page_bytes = ContextVar("page_bytes", default=PAGE_BYTES)
 
 # From a request to its reply's fields. The text of a ValueError or AgentError is the `error`.
 Handler = Callable[[Fields], Awaitable[Fields]]
@@ -44,6 +47,7 @@ class Commands:
     async def run(self) -> None:
         while True:
             name, request_id, request = await self._requests.get()
+            _page_bytes.set(min(PAGE_BYTES, self._connection.sender.comfortable_bytes()))
             try:
                 if name not in self._handlers:
                     raise ValueError(unknown("command", name[:64], self._handlers))
@@ -86,7 +90,7 @@ def page(entries: Iterable[tuple[int | str, Any]]) -> dict[str, Any]:
     size, last = 0, None
     for cursor, item in entries:
         size += len(messages.encode({"": item}))
-        if items and size > PAGE_BYTES:
+        if items and size > _page_bytes.get():
             return {"items": items, "next": last}
         if size > messages.MAX_BODY_BYTES:
             raise ValueError("an item is too large for a message")

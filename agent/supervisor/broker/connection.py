@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import math
 import secrets
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import aiomqtt
@@ -14,29 +16,39 @@ from paho.mqtt.client import topic_matches_sub
 from agent import compat, messages, mqtt
 from agent.config.broker import Mqtt
 from agent.logs import log
+from agent.supervisor.broker.sender import Message, Priority, Sender
 from agent.system import clock
 from agent.tasks import Signal, backoff, first_of
 
 STEADY_SECONDS = 15  # a connection that lasted this long resets the back-off
 GOODBYE_SECONDS = 1
+EVICTIONS = 3  # short connections in a row, which suggest that another client has our id
+REPEAT_SECONDS = 60  # between copies of what a broker will not retain
+URGENT = ("status", "state")  # the last levels of the retained topics that go before events
+EXPENDABLE = ("warnings", "problems", "lines", "zones", "present", "labels", "sources")
 
 Handler = Callable[[str, bytes, bool], None]  # topic, payload, whether it was retained
 Fields = Mapping[str, Any]
 
 
 class BrokerConnection:
-    def __init__(self, settings: Mqtt, device: str) -> None:
+    def __init__(self, settings: Mqtt, device: str, event_rate: float = math.inf) -> None:
         self.topics = messages.Topics(settings.prefix, device)
         self.boots = deque([secrets.token_hex(6)], maxlen=16)  # this process's latest
         self.client: mqtt.Client | None = None
         self.failure: str | None = None  # why there is no connection
+        self.last_disconnect: messages.Disconnect | None = None
+        self.rivalry: str | None = None  # why another client seems to have our id
         self.changed = Signal()
+        self.sender = Sender(event_rate, self.changed.fire)
         self._settings = settings
+        self._client_id = settings.client_id or device
+        self._evictions = 0
         self._identity = {"schema": messages.SCHEMA, "device": device, "boot": self.boot}
         self._sequence: Counter[str] = Counter()
         self._retained: dict[str, Fields | bytes] = {}
-        self._stale: dict[str, None] = {}  # retained topics to publish, in order
         self._handlers: dict[str, Handler] = {}
+        self._passing: list[str] = []  # the topics of `listening`
         self._will_is_old = False
 
     @property
@@ -68,23 +80,46 @@ class BrokerConnection:
     def has_sent(self, topic: str) -> bool:
         return self._sequence[topic] > 0
 
-    def send(self, topic: str, *parts: Fields | bytes, at: float | None = None) -> bool:
-        """Publish at QoS 0. False if it was dropped, which leaves a gap in `seq`."""
-        payload = messages.encode(self.stamp(topic, at), *parts)
-        return self.client is not None and self.client.post(topic, payload)
+    def send(self, topic: str, fields: Fields) -> None:
+        """Publish at QoS 0, unless a newer one overtakes it or there is no connection."""
+        if self.client:
+            message = Message(topic, lambda: messages.encode(self.stamp(topic), fields), qos=0)
+            self.sender.replace(message, Priority.ROUTINE)
+
+    def send_result(self, topic: str, *parts: Fields | bytes, at: float) -> None:
+        """Publish at QoS 0 if the link has room to spare. One that is dropped leaves a gap."""
+        self.sender.add_result(topic, messages.encode(self.stamp(topic, at), *parts))
 
     def reply(self, request: str, fields: Fields) -> None:
         # All replies share one sequence, since each has a topic of its own.
-        payload = messages.encode(self.stamp("reply"), {"id": request}, fields)
-        if self.client:
-            self.client.post(self.topics("reply", request), payload, qos=1)
+        heading = {**self.stamp("reply"), "id": request}
+
+        def apologise(payload: bytes, limit: int) -> bytes:
+            error = f"the reply has {len(payload):,} bytes, and the broker takes {limit:,}"
+            tag = {"tag": fields["tag"]} if "tag" in fields else {}
+            return messages.encode(heading, tag, {"ok": False, "error": error})
+
+        topic = self.topics("reply", request)
+        self.sender.add_reply(Message(topic, messages.encode(heading, fields), shorten=apologise))
 
     def retain(self, topic: str, content: Fields | bytes, again: bool = False) -> None:
         """Keep this on the broker, across reconnections. Bytes go with no envelope."""
         if again or self._retained.get(topic) != content:
             self._retained[topic] = content
-            self._stale[topic] = None
-            self.changed.fire()
+            self._queue_retained(topic)
+
+    def warnings(self) -> dict[str, str | None]:
+        """By code, with None for those that do not apply."""
+        forgetful = self.client and not self.client.limits.retain
+        return {
+            "broker_retains_nothing": (
+                "the broker retains no messages, so orders reach this device only while it is "
+                "online, and bundles only by URL"
+                if forgetful
+                else None
+            ),
+            "broker_size_limit": self.sender.oversize,
+        }
 
     def listen(self, topic: str, handler: Handler) -> None:
         """Subscribe for good. Call it before `run`."""
@@ -94,34 +129,39 @@ class BrokerConnection:
     async def listening(self, topics: Sequence[str], handler: Handler) -> AsyncIterator[None]:
         """Subscribe for a while, across reconnections."""
         self._handlers |= dict.fromkeys(topics, handler)
+        self._passing += topics
         try:
             if self.client:
-                with contextlib.suppress(aiomqtt.MqttError):
-                    await self.client.subscribe([(topic, 1) for topic in topics])
+                self.client.join(topics)
             yield
         finally:
             for topic in topics:
-                del self._handlers[topic]
+                self._passing.remove(topic)
+                if topic not in self._passing:
+                    del self._handlers[topic]
             if self.client:
-                self.client.leave(topics)
+                self.client.leave([topic for topic in topics if topic not in self._passing])
 
     async def run(self, offline: Callable[[], Fields]) -> None:
         """Stay connected until cancelled. `offline` gives the status to leave behind."""
-        client_id = self._settings.client_id or self.topics.device
-        waits = backoff(2, 10)
+        waits, loop = backoff(2, 10), asyncio.get_running_loop()
         while True:
-            started, self._will_is_old = time.monotonic(), False
+            started, client, self._will_is_old = loop.time(), None, False
             payload = messages.encode(self._identity, offline())
             will = aiomqtt.Will(self.topics("status"), payload, qos=1, retain=True)
             try:
-                async with mqtt.connect(self._settings, client_id, will) as client:
+                async with mqtt.connect(self._settings, self._client_id, will) as client:
                     log.info("connected", broker=self._settings.name())
                     await self._converse(client, offline)
                 continue  # with a new will
             except mqtt.BrokerError as error:
                 self.failure = str(error)
+                if client:
+                    self._note_disconnect(client, self.failure)
+                else:
+                    self._evictions = 0
                 self.changed.fire()
-            if time.monotonic() - started > STEADY_SECONDS:
+            if loop.time() - started > STEADY_SECONDS:
                 waits = backoff(8, 10)  # the whole fleet may have been dropped with us
             await asyncio.sleep(next(waits))
 
@@ -131,38 +171,57 @@ class BrokerConnection:
         self.changed.fire()
         try:
             renewal = self.changed.until(lambda: self._will_is_old)
-            await first_of(client.lost(), self._keep_retained(client), renewal)
+            await first_of(client.lost(), self._send(client), self._settle(client), renewal)
         except asyncio.CancelledError:
             with contextlib.suppress(aiomqtt.MqttError, asyncio.TimeoutError):
                 async with compat.timeout(GOODBYE_SECONDS):  # failing that, the will says it
-                    await self._publish_retained(client, self.topics("status"), offline())
+                    topic = self.topics("status")
+                    await client.put(topic, self._encode(topic, offline()), retain=True)
                     await client.__aexit__(None, None, None)
             raise
         finally:
             self.client = None
 
-    async def _keep_retained(self, client: mqtt.Client) -> None:
-        topics = list(self._handlers)
+    async def _send(self, client: mqtt.Client) -> None:
+        topics = [topic for topic in self._handlers if topic not in self._passing]
         for start in range(0, len(topics), mqtt.MAX_FILTERS):
             await client.subscribe([(t, 1) for t in topics[start : start + mqtt.MAX_FILTERS]])
-        self._stale = dict.fromkeys(self._retained)
-        while await self.changed.until(lambda: self._stale):
-            topic = next(iter(self._stale))
-            del self._stale[topic]
-            await self._publish_retained(client, topic, self._retained[topic])
+        client.join(self._passing)  # last, as their messages may take long to come down
+        for topic in self._retained:
+            self._queue_retained(topic)
+        await self.sender.run(client)
 
-    async def _publish_retained(
-        self, client: mqtt.Client, topic: str, content: Fields | bytes
-    ) -> None:
+    async def _settle(self, client: mqtt.Client) -> None:
+        await asyncio.sleep(STEADY_SECONDS)
+        self._evictions, self.rivalry = 0, None
+        self.changed.fire()
+        while True:
+            await asyncio.sleep(REPEAT_SECONDS)
+            for topic in () if client.limits.retain else self._retained:
+                self._queue_retained(topic)
+
+    def _note_disconnect(self, client: mqtt.Client, reason: str) -> None:
+        self.last_disconnect = {"ts": messages.timestamp(time.time()), "reason": reason}
+        # Many brokers evict a client without a word. A message in flight may be the cause too.
+        self._evictions += client.disconnect_code is None and not self.sender.was_interrupted
+        advice = f"the client id {self._client_id}; give each device its own mqtt.client_id"
+        if client.disconnect_code == mqtt.TAKEN_OVER:
+            self.rivalry = f"another client connected with {advice}"
+        elif self._evictions >= EVICTIONS and self._settings.client_id:
+            self.rivalry = f"each connection is soon closed, as if another client had {advice}"
+
+    def _queue_retained(self, topic: str) -> None:
+        content = self._retained[topic]
+        message = Message(topic, partial(self._encode, topic, content), retain=True)
         if not isinstance(content, bytes):
-            content = messages.encode(self.stamp(topic), content)
-        try:
-            # On a slow link this waits behind results; keep-alive finds a dead one sooner.
-            await client.publish(topic, content, 1, True, timeout=3 * self._settings.keepalive)
-        except mqtt.RefusedError as error:
-            log.warning(
-                "the broker refused a message; check its ACL", topic=topic, cause=str(error)
-            )
+            message.shorten = partial(messages.shorten, fields=EXPENDABLE)
+        urgent = topic.rpartition("/")[2] in URGENT
+        self.sender.replace(message, Priority.STATUS if urgent else Priority.ROUTINE)
+
+    def _encode(self, topic: str, content: Fields | bytes) -> bytes:
+        if isinstance(content, bytes):
+            return content
+        return messages.encode(self.stamp(topic), content)
 
     def _dispatch(self, topic: str, payload: bytes, retained: bool) -> None:
         for pattern, handler in list(self._handlers.items()):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agent import __version__, messages
-from agent.config import defaults
+from agent.config import defaults, urls
 from agent.config.settings import Settings
 from agent.ipc import SourceState
 from agent.logs import log
@@ -45,6 +45,8 @@ class Status:
         for name, source in settings.sources.items():
             texts = [source.certificate_warning] if source.certificate_warning else []
             self.warn(f"certificate {name}", "source_unverified", texts, name)
+            text = urls.doubt(source.url)
+            self.warn(f"url {name}", "ambiguous_url", [text] if text else [], name)
         if settings.sources:
             self._problems.pop("sources", None)
         else:
@@ -56,6 +58,7 @@ class Status:
         for name in set(earlier) - self.sources.keys():
             self._problems.pop(f"source {name}", None)
             self._warnings.pop(f"certificate {name}", None)
+            self._warnings.pop(f"url {name}", None)
             for listener in self.on_source_gone:
                 listener(name)
 
@@ -140,6 +143,7 @@ class Status:
             "model": self.model,
             "sources": {name: {"state": now.state} for name, now in self.sources.items()},
             **({} if self._backends is None else {"backends": self._backends}),
+            **({"last_disconnect": last} if (last := self._connection.last_disconnect) else {}),
         }
         while len(messages.encode(status)) > messages.MAX_RETAINED_BYTES - 1000:
             (warnings or problems).pop()
@@ -149,10 +153,19 @@ class Status:
 
     async def follow_connection(self) -> None:
         connection = self._connection
-        while await connection.changed.until(lambda: connection.failure):
-            self.report("broker", "broker_down", failure := connection.failure or "")
-            await connection.changed.until(lambda: connection.failure != failure)
-            self.clear("broker")
+        while True:
+            if connection.failure:
+                self.report("broker", "broker_down", connection.failure)
+            else:
+                self.clear("broker")
+            if connection.rivalry:
+                self.report("client id", "duplicate_client_id", connection.rivalry)
+            else:
+                self.clear("client id")
+            for code, text in connection.warnings().items():
+                self.warn(code, code, [text] if text else [])
+            self.publish()
+            await connection.changed.wait()
 
 
 def _entry(code: str, message: str, source: str | None) -> messages.Problem:

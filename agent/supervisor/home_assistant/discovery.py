@@ -4,13 +4,15 @@ import asyncio
 import contextlib
 import math
 import time
+from collections.abc import Iterator
+from typing import Any
 
 from pydantic_core import from_json
 
 from agent import __version__, ipc, messages
 from agent.config.settings import Settings
-from agent.logs import log
 from agent.supervisor.broker.connection import BrokerConnection
+from agent.supervisor.broker.status import Status
 from agent.supervisor.home_assistant import entities
 from agent.supervisor.serving.driver import ServingDriver
 
@@ -22,15 +24,20 @@ class HomeAssistant:
     """The broker's copy of the last announcement is our memory of which entities exist."""
 
     def __init__(
-        self, settings: Settings, connection: BrokerConnection, serving: ServingDriver
+        self,
+        settings: Settings,
+        connection: BrokerConnection,
+        status: Status,
+        serving: ServingDriver,
     ) -> None:
-        self._connection, self._serving = connection, serving
+        self._connection, self._status, self._serving = connection, status, serving
         self._sources = settings.effective_sources()
         self._off_delay = settings.home_assistant.off_delay
         self._id = f"{settings.mqtt.prefix}-{settings.device_id}".replace("/", "-").replace(
             ".", "-"
         )
-        self._topic = f"{settings.home_assistant.prefix}/device/{self._id}/config"
+        node = f"{settings.device_id}/" if settings.home_assistant.node_id else ""
+        self._topic = f"{settings.home_assistant.prefix}/device/{node}{self._id}/config"
         self._platforms: dict[str, str] = {}  # of every entity that was announced, by id
         self._on_until: dict[str, dict[str, float]] = {name: {} for name in self._sources}
         self._announced_for: object = None
@@ -70,21 +77,43 @@ class HomeAssistant:
 
     def _announce(self) -> None:
         seen = sum(map(len, self._on_until.values()))
-        inputs = self._serving.shown.labels, seen, len(self._platforms)
+        limit = min(messages.MAX_RETAINED_BYTES, self._connection.sender.payload_limit(self._topic))
+        inputs = self._serving.shown.labels, seen, len(self._platforms), limit
         if inputs == self._announced_for or self._serving.shown.model is None:
             return
-        self._announced_for, topics = inputs, self._connection.topics
-        wanted = entities.of_device(topics)
+        self._announced_for, wanted = inputs, self._fitting(limit)
+        self._platforms |= {key: entity["platform"] for key, entity in wanted.items()}
+        self._connection.retain(self._topic, self._discovery(wanted))
+
+    def _fitting(self, limit: int) -> entities.Entities:
+        """The first entities that fit in one message. The rest are not even made."""
+        wanted: entities.Entities = {}
+        size, warnings = len(self._discovery({})), []
+        for key, entity in self._entities():
+            size += len(messages.encode({key: self._component(key, entity)})) - 1
+            if key in self._platforms:  # it takes the place of its removal
+                size -= len(messages.encode({key: {"platform": self._platforms[key]}})) - 1
+            if size > limit:
+                warnings = [
+                    f"only {len(wanted)} entities fit in Home Assistant's discovery message; "
+                    "use fewer zones and lines, or narrow detect.classes"
+                ]
+                break
+            wanted[key] = entity
+        self._status.warn("home assistant", "too_many_entities", warnings)
+        return wanted
+
+    def _entities(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        topics = self._connection.topics
+        yield from entities.of_device(topics).items()
         for name, source in self._sources.items():
-            wanted |= entities.of_source(topics, name, source)
+            yield from entities.of_source(topics, name, source).items()
         for name in self._sources:
             for label in self._labels(name):
-                wanted |= entities.of_label(topics, name, label)
-        while len(payload := self._discovery(wanted)) > messages.MAX_RETAINED_BYTES and wanted:
-            wanted.popitem()
-            log.warning("too many entities for Home Assistant; narrow detect.classes")
-        self._platforms |= {key: entity["platform"] for key, entity in wanted.items()}
-        self._connection.retain(self._topic, payload)
+                yield from entities.of_label(topics, name, label).items()
+
+    def _component(self, key: str, entity: dict[str, Any]) -> dict[str, Any]:
+        return entity | {"unique_id": f"{self._id}-{key}"}
 
     def _labels(self, source: str) -> list[str]:
         settings = self._sources[source]
@@ -101,7 +130,7 @@ class HomeAssistant:
     def _discovery(self, wanted: entities.Entities) -> bytes:
         # An entity that is cut down to its platform is removed.
         components = {key: {"platform": platform} for key, platform in self._platforms.items()}
-        components |= {k: entity | {"unique_id": f"{self._id}-{k}"} for k, entity in wanted.items()}
+        components |= {key: self._component(key, entity) for key, entity in wanted.items()}
         software = {"name": "edge-agent", "sw_version": __version__}
         device = {
             "identifiers": [self._id],

@@ -114,7 +114,7 @@ class Telemetry:
                 for name, tally in self._results.tallies.items()
             },
             "latency_ms": _mean_milliseconds(before, now),
-            "results_dropped": self._results.unpublished,
+            "results_dropped": self._connection.sender.results_dropped,
             **{name: value for name, value in optional.items() if value},
         }
         return report  # type: ignore[no-any-return]

@@ -27,7 +27,6 @@ class DetectionPublisher:
         self.tallies = {name: Tally() for name in sources}
         self.stage_seconds: dict[str, float] = {}
         self.stage_counts: Counter[str] = Counter()
-        self.unpublished = 0
         self._connection = connection
         self._status = status
 
@@ -62,4 +61,4 @@ class DetectionPublisher:
         width, height = frame.size
         heading = messages.heading(frame.source, frame.index, width, height, self._status.model)
         topic = self._connection.topics("detections", frame.source)
-        self.unpublished += not self._connection.send(topic, heading, result, at=frame.captured)
+        self._connection.send_result(topic, heading, result, at=frame.captured)

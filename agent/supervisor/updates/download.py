@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from agent.supervisor.broker.connection import BrokerConnection
 from agent.tasks import Signal, backoff, first_of
 
 TICK_SECONDS = 0.5
+BATCH_SECONDS = 1  # for which chunks may fill the link, as acknowledgements wait behind them
 
 
 class BundleDownload:
@@ -61,11 +63,15 @@ class BundleDownload:
     async def _from_broker(self) -> None:
         self._hitch = "the broker lacks the next chunk; deploy again, and check the ACL"
         starts = range(0, self._bundle.size, CHUNK_BYTES)
-        first = min(self._done // CHUNK_BYTES, len(starts) - 1)
+        number, count = min(self._done // CHUNK_BYTES, len(starts) - 1), 1
         with self._file.open("ab") as stream:
-            self._advance(stream.truncate(first * CHUNK_BYTES))
-            for number in range(first, len(starts), MAX_FILTERS):
-                chunks = await self._chunks(starts[number : number + MAX_FILTERS])
+            self._advance(stream.truncate(number * CHUNK_BYTES))
+            while batch := starts[number : number + count]:
+                asked = time.monotonic()
+                chunks = await self._chunks(batch)
+                is_quick = time.monotonic() - asked < BATCH_SECONDS
+                number += count
+                count = min(MAX_FILTERS, 2 * count) if is_quick else max(1, count // 2)
                 await asyncio.to_thread(stream.writelines, chunks)
 
     async def _chunks(self, starts: range) -> list[bytes]:

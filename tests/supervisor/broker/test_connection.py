@@ -10,7 +10,6 @@ import threading
 import pytest
 
 from agent.config.broker import Mqtt
-from agent.mqtt import MAX_UNSENT_BYTES
 from agent.supervisor.broker.connection import BrokerConnection
 from tests.support.certificates import Authority
 from tests.support.needs import need_program, skip_or_fail
@@ -66,12 +65,11 @@ async def test_a_link_that_was_stopped_while_connecting_never_logs_in(monkeypatc
 async def test_a_frozen_broker_makes_results_drop_and_not_pile_up(broker):
     async with linked(url=broker.url) as link:
         broker.process.send_signal(signal.SIGSTOP)
-        taken = 0
-        for _ in range(5000):
-            taken += link.send("edge/d1/detections/cam", {"filler": "x" * 10_000})
+        for _ in range(1000):
+            link.send_result("edge/d1/detections/cam", {"filler": "x" * 10_000}, at=0)
             await asyncio.sleep(0)
         broker.process.send_signal(signal.SIGCONT)
-    assert MAX_UNSENT_BYTES <= taken * 10_000 < 10_000_000  # the rest lies in the kernel's buffers
+    assert 950 < link.sender.results_dropped < 1000
 
 
 @pytest.mark.parametrize("way", ["url", "file", "wrong"])

@@ -12,6 +12,7 @@ from agent.supervisor.broker.status import Status
 
 class Retained(list):
     topics = messages.Topics("edge", "d1")
+    last_disconnect = None
 
     def retain(self, topic, message, again):
         self.append(json.loads(messages.encode(message)))

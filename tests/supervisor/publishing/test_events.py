@@ -9,7 +9,7 @@ from pathlib import Path
 from agent.supervisor.publishing.outbox import Outbox, QueuedMessage
 from tests.support.needs import need_program
 from tests.support.orders import Operator
-from tests.support.outbox import saved_events
+from tests.support.outbox import everything, saved_events
 from tests.support.waiting import wait_for
 from tests.support.walks import ONE_WALK, standing, walking
 
@@ -94,7 +94,7 @@ def test_the_cap_drops_the_oldest_events_and_counts_them(tmp_path):
         )
     outbox.close()
     outbox = Outbox(tmp_path / "outbox.db", max_bytes=100_000)
-    kept = [int(event.payload) for event in outbox.oldest(300).values()]
+    kept = [int(event.payload) for event in everything(outbox)]
     events, size, dropped = outbox.backlog
     assert kept == list(range(dropped, 2000))
     assert 200 < events == len(kept) and size <= 100_000
@@ -117,4 +117,4 @@ def test_totals_that_could_not_be_read_at_first_are_added_later(daemon, tmp_path
 def test_large_events_leave_a_few_at_a_time(tmp_path):
     with contextlib.closing(Outbox(tmp_path / "outbox.db", 10**7)) as outbox:
         outbox.add([QueuedMessage("events/cam", bytes(80_000))] * 20, {})
-        assert list(outbox.oldest(20)) == [1, 2]
+        assert [list(outbox.take("events/cam")) for _ in range(2)] == [[1], [2]]
