@@ -159,6 +159,15 @@ class Client(aiomqtt.Client):
             getattr(sock, "_socket", sock).setsockopt(*option)
         super()._on_socket_open(client, userdata, sock)
 
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        """aiomqtt's would watch a socket that was closed before the loop came round to it."""
+
+        def register() -> None:
+            if client.socket() is sock:
+                self._loop.add_writer(sock.fileno(), client.loop_write)
+
+        self._loop.call_soon_threadsafe(register)
+
     def _on_connect(self, _: Any, __: Any, flags: Any, code: Any, told: Any = None) -> None:
         ours = self.limits
         self.limits = Limits(

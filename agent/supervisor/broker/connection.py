@@ -173,14 +173,19 @@ class BrokerConnection:
             renewal = self.changed.until(lambda: self._will_is_old)
             await first_of(client.lost(), self._send(client), self._settle(client), renewal)
         except asyncio.CancelledError:
-            with contextlib.suppress(aiomqtt.MqttError, asyncio.TimeoutError):
-                async with compat.timeout(GOODBYE_SECONDS):  # failing that, the will says it
-                    topic = self.topics("status")
-                    await client.put(topic, self._encode(topic, offline()), retain=True)
-                    await client.__aexit__(None, None, None)
+            if not self.sender.was_full:
+                await self._say_goodbye(client, offline())
             raise
         finally:
             self.client = None
+
+    async def _say_goodbye(self, client: mqtt.Client, offline: Fields) -> None:
+        """Failing that, the will says it."""
+        with contextlib.suppress(aiomqtt.MqttError, asyncio.TimeoutError):
+            async with compat.timeout(GOODBYE_SECONDS):
+                topic = self.topics("status")
+                await client.put(topic, self._encode(topic, offline), retain=True)
+                await client.__aexit__(None, None, None)
 
     async def _send(self, client: mqtt.Client) -> None:
         topics = [topic for topic in self._handlers if topic not in self._passing]

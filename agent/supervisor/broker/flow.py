@@ -19,6 +19,7 @@ class Packet:
     size: int
     at: float
     ahead: int  # the unconfirmed bytes at that time, with its own
+    since: float  # when the link may have begun to carry those
     passed_at: float | None = None  # when the broker answered it, or something written later
 
 
@@ -34,12 +35,13 @@ class Window:
         self.used = 0
         self.round_trip = 0.0  # smoothed
         self.unconfirmed: deque[Packet] = deque()
-        self._fastest = math.inf
+        self._fastest, self._answered_at = math.inf, -math.inf
         self._hog_bytes, self._hog_until = 0.0, -math.inf
 
     def wrote(self, topic: str | None, size: int, now: float) -> Packet:
         self.used += size
-        self.unconfirmed.append(packet := Packet(topic, size, now, self.used))
+        since = max(self._answered_at, self.unconfirmed[0].at) if self.unconfirmed else now
+        self.unconfirmed.append(packet := Packet(topic, size, now, self.used, since))
         return packet
 
     def answered(self, packet: Packet, now: float) -> list[Packet]:
@@ -47,10 +49,11 @@ class Window:
         delay = max(now - packet.at, 1e-6)
         self.round_trip += (delay - self.round_trip) / 4
         self._fastest = min(self._fastest, delay)
-        fitting = packet.ahead / delay * self.patience
+        self._answered_at = now
         if delay > self.patience:
-            self.size = max(MIN_WINDOW, min(self.size, fitting))
+            self.size = max(MIN_WINDOW, min(self.size, packet.ahead / delay * self.patience))
         else:  # at most twice what was tried, as a link may let a short burst through at any speed
+            fitting = packet.ahead / max(now - packet.since, delay) * self.patience
             self.size = max(self.size, min(fitting, 2 * packet.ahead, MAX_WINDOW))
         if delay > HOGGING_SECONDS and packet.ahead > FIRST_WINDOW:
             self._hog_bytes = max(FIRST_WINDOW, packet.ahead / delay * HOGGING_SECONDS)

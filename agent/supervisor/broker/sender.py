@@ -64,6 +64,7 @@ class Sender:
         self.refused: dict[str, str] = {}  # why, by topic, of events alone
         self.oversize: str | None = None  # what was last cut or left out for its size
         self.was_interrupted = False  # whether the last connection ended with a message unanswered
+        self.was_full = False  # whether it ended with no room for another
         self._event_rate, self._on_change = event_rate, on_change
         self._lanes: dict[str, _Lane] = {}
         self._results: deque[tuple[float, str, bytes]] = deque()
@@ -274,7 +275,7 @@ class Sender:
         now, oldest = _now(), next(iter(link.flights.values()), None)
         for lane in self._lanes.values():
             lane.take_back()
-        self.was_interrupted = oldest is not None
+        self.was_interrupted, self.was_full = oldest is not None, link.is_full
         self._singly = SINGLY if oldest and lasted < SHORT_SECONDS else 0
         if code in (mqtt.TOO_FAST, mqtt.OVER_QUOTA):
             self._throttle.lost(now, oldest.crowd if oldest else 0, now, told=True)
