@@ -34,6 +34,7 @@ class Daemon:
 
     def __init__(self, local_settings: LocalSettings, start_worker: StartWorker) -> None:
         settings = local_settings.resolve()
+        verifier = self._verifier = OrderVerifier(settings)  # may refuse, before anything is logged
         self.state_dir, self.device_id = settings.state_dir, settings.device_id
         self._group = settings.group
         connection = self._connection = BrokerConnection(
@@ -47,7 +48,6 @@ class Daemon:
         installed = InstalledModels(settings)
         local = LocalFiles(settings, installed)
         prepare = Installer(settings, connection, installed, local).prepare
-        verifier = self._verifier = OrderVerifier(settings)
         machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
         serving = ServingDriver(settings, machine, watchdog, installed, prepare, status)
         self._serving = serving

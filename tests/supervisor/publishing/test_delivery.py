@@ -199,7 +199,7 @@ async def test_a_backlog_drains_at_the_set_rate_to_a_distant_broker(tmp_path):
     broker = UnrulyBroker(receive_maximum=100, latency=0.1)
     async with broker, Device(broker, tmp_path, {"rate": 200}) as device:
         device.post(count=2000)
-        assert 9 < await device.drained(12.5)
+        assert await device.drained(12.5) > 9
     assert device.ids("a") == list(range(2000))
 
 
