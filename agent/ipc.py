@@ -143,11 +143,28 @@ class TakeSnapshot(Numbered):
 
 
 @dataclass(frozen=True)
+class TakeSample(Numbered):
+    """Answered by Sample."""
+
+    source: str
+
+
+@dataclass(frozen=True)
 class ReadHealth(Numbered):
     """Answered by Health."""
 
 
-Request = Setup | Load | CheckSources | Configure | Exercise | Watch | TakeSnapshot | ReadHealth
+Request = (
+    Setup
+    | Load
+    | CheckSources
+    | Configure
+    | Exercise
+    | Watch
+    | TakeSnapshot
+    | TakeSample
+    | ReadHealth
+)
 
 # From the worker.
 
@@ -220,6 +237,20 @@ class Snapshot(Numbered):
 
 
 @dataclass(frozen=True)
+class Sample(Numbered):
+    """The latest frame, and what the model found in it. See messages.Sample and SampleItem."""
+
+    jpeg: bytes = b""  # empty if there is no frame
+    whole_size: bool = False
+    thumbnail: bytes = b""
+    uncertainty: float = 0
+    names: Sequence[str] = ()
+    labels: Sequence[list[float]] = ()
+    keypoints: int | None = None
+    top_class: str | None = None
+
+
+@dataclass(frozen=True)
 class SourceChanged:
     source: str
     state: SourceState
@@ -256,5 +287,5 @@ class Processed:
     model: int = 0
 
 
-Answer = Loaded | Refused | SourcesChecked | Configured | Exercised | Health | Snapshot
+Answer = Loaded | Refused | SourcesChecked | Configured | Exercised | Health | Snapshot | Sample
 Report = Alive | Failed | Unloaded | SourceChanged | Observed | Processed | Answer

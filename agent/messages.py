@@ -16,6 +16,8 @@ MAX_COMMAND_BYTES = 4_096
 COMMANDS_PER_SECOND = 5
 MAX_PERIODS = 10_000  # in one request for summaries
 CHUNK_BYTES = 60_000
+MAX_SAMPLE_BYTES = 3_000_000  # of one JPEG
+THUMBNAIL_SIZE = (64, 36)
 DEFAULT_MODEL = "default"  # the name of the one that the setting `model` gives
 
 
@@ -359,6 +361,7 @@ class Command(TypedDict):
     source: NotRequired[str]
     seconds: NotRequired[float]  # of `watch`
     annotate: NotRequired[bool]  # of `snapshot`
+    picture: NotRequired[str]  # of `sample`: send this one, in pages
     own: NotRequired[bool]  # of `config`: add the settings as they would be with none from afar
     since: NotRequired[float]  # seconds since 1970
     periods: NotRequired[list[tuple[int, int]]]  # of `summaries`: seconds, and how many such
@@ -373,6 +376,26 @@ class Shapes(TypedDict):
     snapshots: bool
 
 
+class Sample(TypedDict):
+    """Enough of a frame to decide whether to fetch it."""
+
+    picture: str  # to fetch it by
+    whole_size: bool
+    thumbnail: str  # 36 rows of 64 grey bytes, in base64
+    objects: int
+    uncertainty: float  # from 0 to 1
+
+
+class SampleItem(TypedDict, total=False):
+    """An item of a sample's pages. Each has one of these."""
+
+    top_class: str  # a classifier's answer
+    keypoints: int  # how many each object has
+    name: str  # of the next class
+    label: list[float]  # a line of a YOLO label file
+    jpeg: str  # the next piece of the picture, in base64
+
+
 class Reply(TypedDict):
     """On `reply/<id>`. The answer to `ping` has the fields of telemetry beside these."""
 
@@ -385,5 +408,6 @@ class Reply(TypedDict):
     undated: NotRequired[int]  # of `summaries`: how many have no true date
     seconds: NotRequired[float]  # of `watch`
     watching: NotRequired[dict[str, Shapes]]
+    sample: NotRequired[Sample]  # absent while the source has no frame
     source: NotRequired[str]
     snapshot: NotRequired[str]  # a JPEG, in base64

@@ -20,6 +20,7 @@ COMMANDS = (
     "doctor",
     "bench",
     "val",
+    "sample",
     "deploy",
     "fleet",
     "report",

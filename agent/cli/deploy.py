@@ -17,7 +17,6 @@ from agent.cli.keygen import existing_password
 from agent.errors import AgentError, SettingsError
 
 T = TypeVar("T")
-UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -148,9 +147,8 @@ def _parse(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:
 def _parse_expiry(text: str) -> datetime | timedelta:
     """A span, or a time, which is local unless it says otherwise."""
     now = datetime.now(timezone.utc)
-    span = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd]?)", text.strip())
-    if span and float(span[1]):
-        return timedelta(seconds=float(span[1]) * UNITS[span[2]])
+    if seconds := options.span_seconds(text):
+        return timedelta(seconds=seconds)
     with contextlib.suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(re.sub("[Zz]$", "+00:00", text)).astimezone(timezone.utc)
         if moment > now:

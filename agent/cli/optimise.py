@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 from agent.cli import options
+from agent.cli.terminal import printable
 from backends.library import Library, chatter_to_stderr, how_to_install
 
 if TYPE_CHECKING:
@@ -61,8 +62,7 @@ def _print_row(out: TextIO, trial: "Trial") -> None:
     figures = f"{trial.ms:7.1f}{trial.speed:7.2f}x{trial.loss:8.3f}"
     figures += "" if trial.within_tolerance else "  loses too much"
     result = f"skipped: {trial.skipped}" if trial.skipped else figures
-    printable = "".join(c if c.isprintable() else "?" for c in result)  # it may quote the model
-    print(f"{trial.step:21}{trial.backend:12}{printable}", file=out, flush=True)
+    print(f"{trial.step:21}{trial.backend:12}{printable(result)}", file=out, flush=True)
 
 
 def _print_summary(outcome: "Outcome", output: Path, tolerance: float) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent.cli import options
+from agent.cli.terminal import printable
 from agent.errors import SettingsError
 from backends.library import chatter_to_stderr
 
@@ -131,5 +132,4 @@ def _as_text(report: "Report") -> list[str]:
         ]
         verdict = VERDICTS[report.labelled, report.passed]
         lines.append(f"{verdict} {title(reference)}, tolerance {report.tolerance:g}")
-    # Names come from files, and must not steer the terminal.
-    return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
+    return list(map(printable, lines))

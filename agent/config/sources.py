@@ -120,6 +120,7 @@ class Source(Section):
     crop: tuple[Fraction, Fraction, Fraction, Fraction] | None = None  # left, top, right, bottom
     tiles: Literal["auto"] | tuple[int, int] | None = None  # columns, rows
     snapshots: Literal["never", "request", "events"] = "never"  # `events` also allows requests
+    snapshots_full: bool = False  # `sample` is given whole-size frames
 
     @model_validator(mode="before")
     @classmethod

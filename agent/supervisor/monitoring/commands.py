@@ -1,4 +1,4 @@
-"""The commands that look at a running device: `ping`, `watch` and `snapshot`."""
+"""The commands that look at a running device: `ping`, `watch`, `snapshot` and `sample`."""
 
 import base64
 from typing import Any
@@ -8,6 +8,7 @@ from agent.config.fields import unknown
 from agent.config.sources import Source
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import Fields
+from agent.supervisor.monitoring.samples import Samples
 from agent.supervisor.monitoring.telemetry import Telemetry
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
@@ -24,9 +25,11 @@ class MonitoringCommands:
     ):
         self._watchdog = watchdog
         self._telemetry = telemetry
+        self._samples = Samples(watchdog)
         commands.register("ping", self._ping)
         commands.register("watch", self._watch)
         commands.register("snapshot", self._snapshot)
+        commands.register("sample", self._sample)
 
     @property
     def _sources(self) -> dict[str, Source]:
@@ -54,17 +57,25 @@ class MonitoringCommands:
         return {"seconds": seconds, "watching": watching}
 
     async def _snapshot(self, request: Fields) -> Fields:
+        name = self._pictured_source(request)
+        asked = ipc.TakeSnapshot(name, annotated=request.get("annotate") is not False)
+        snapshot = await self._watchdog.ask(asked, ipc.Snapshot, SNAPSHOT_SECONDS)
+        if snapshot is None or snapshot.jpeg is None:
+            raise ValueError(f"{name} has no picture now")
+        return {"source": name, "snapshot": base64.b64encode(snapshot.jpeg).decode()}
+
+    async def _sample(self, request: Fields) -> Fields:
+        name = self._pictured_source(request)
+        return await self._samples.answer(request, name, self._sources[name])
+
+    def _pictured_source(self, request: Fields) -> str:
         names = self._chosen_sources(request)
         if len(names) != 1:
             raise ValueError(f"say which `source`: {', '.join(names)}")
         (name,) = names
         if self._sources[name].snapshots == "never":
             raise ValueError(f"snapshots are off; set sources.{name}.snapshots to `request`")
-        asked = ipc.TakeSnapshot(name, annotated=request.get("annotate") is not False)
-        snapshot = await self._watchdog.ask(asked, ipc.Snapshot, SNAPSHOT_SECONDS)
-        if snapshot is None or snapshot.jpeg is None:
-            raise ValueError(f"{name} has no picture now")
-        return {"source": name, "snapshot": base64.b64encode(snapshot.jpeg).decode()}
+        return name
 
     def _chosen_sources(self, request: Fields) -> list[str]:
         if (name := request.get("source")) is None:

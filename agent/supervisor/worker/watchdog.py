@@ -22,7 +22,7 @@ MEMORY_CHECK_SECONDS = 2
 
 StartWorker = Callable[[], Awaitable[Worker]]
 AnswerT = TypeVar("AnswerT", bound=ipc.Numbered)
-Question = ipc.ReadHealth | ipc.TakeSnapshot | ipc.CheckSources | ipc.Configure
+Question = ipc.ReadHealth | ipc.TakeSnapshot | ipc.TakeSample | ipc.CheckSources | ipc.Configure
 
 
 class Listener(Protocol):

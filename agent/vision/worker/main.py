@@ -70,6 +70,8 @@ class Worker:
             case ipc.TakeSnapshot(source, annotated):
                 jpeg = self._reporter.snapshot(source, annotated)
                 self._send(ipc.Snapshot(source, jpeg, id=request.id))
+            case ipc.TakeSample(source):
+                self._send(replace(self._reporter.sample(source), id=request.id))
             case _:
                 self._model_thread.submit(self._handle_on_model_thread, request)
 

@@ -65,6 +65,14 @@ class Reporter:
             return snapshots.small_jpeg(snapshots.annotate(latest, last.source))
         return snapshots.small_jpeg(latest.frame.picture.bgr())
 
+    def sample(self, source: str) -> ipc.Sample:
+        from agent.vision.evaluation.samples import take_sample
+
+        last = self._last.get(source)
+        if last is None or (latest := last.latest) is None:
+            return ipc.Sample()
+        return take_sample(latest, last.source.snapshots_full)
+
     def frame(self, outcome: Outcome) -> None:
         frame, result, started = outcome.frame, outcome.result, time.monotonic()
         last, body, observed = self._last[frame.source], None, None

@@ -14,7 +14,7 @@ MAX_FRACTION = 1.05  # labelling tools let boxes stray a little past the edge
 
 def read_yolo(file: Path, split: str) -> Dataset:
     content = read_yaml(file)
-    names = _names(file, content.get("names"))
+    names = class_names(file, content.get("names"))
     entries = content.get(split)
     if not entries:
         raise DatasetError(f"{file} has no `{split}:` line naming its pictures")
@@ -85,7 +85,7 @@ def label_file(picture: Path) -> Path:
     return apart if found and apart.exists() else beside
 
 
-def _names(file: Path, names: Any) -> dict[int, str]:
+def class_names(file: Path, names: Any) -> dict[int, str]:
     try:
         pairs = enumerate(names) if isinstance(names, list) else (names or {}).items()
         return {int(class_id): str(name) for class_id, name in pairs}

@@ -9,7 +9,8 @@ import numpy as np
 
 from agent.config.textfiles import read_text
 from agent.errors import AgentError, SettingsError
-from agent.vision.evaluation.accuracy.yolo import label_file, read_labels
+from agent.vision.evaluation.accuracy.dataset import spread
+from agent.vision.evaluation.accuracy.yolo import label_file, read_labels, read_yolo, sampled_set
 from agent.vision.evaluation.answers import Answer, Prediction, ask, cells, mean_depths
 from agent.vision.evaluation.comparison import compare
 from agent.vision.evaluation.known_answers.cases import (
@@ -28,7 +29,7 @@ IGNORED_CLASS = 255  # in class maps, by custom
 
 def record(sources: Sequence[Path], folder: Path, model: Model | None, poses: bool = False) -> None:
     """With no model, from label files, whose lines hold keypoints if `poses`."""
-    originals = [file for source in sources for file in list_pictures(source)]
+    originals = [file for source in sources for file in _pictures(source)]
     if len(originals) > MAX_PICTURES:
         raise SettingsError(
             f"--canary names {len(originals)} pictures; give {MAX_PICTURES} at most"
@@ -51,6 +52,14 @@ def record(sources: Sequence[Path], folder: Path, model: Model | None, poses: bo
             "use pictures that plainly show what it is for"
         )
     (folder / FILE).write_text(Cases(cases=cases).model_dump_json(by_alias=True, exclude_none=True))
+
+
+def _pictures(source: Path) -> list[Path]:
+    """From a folder of samples, as many as a bundle holds, and those with objects if any have."""
+    if not (data := sampled_set(source)):
+        return list_pictures(source)
+    labels = read_yolo(data, "val").pictures
+    return spread([file for file in labels if labels[file]] or list(labels), MAX_PICTURES)
 
 
 def _store(original: Path, stem: Path) -> Path:
