@@ -135,6 +135,8 @@ class Status(TypedDict):
     host: NotRequired[str]  # tells apart two boards with one device id
     backends: NotRequired[list[str]]  # those that this board has
     last_disconnect: NotRequired[Disconnect]  # from the broker, in this boot
+    remote_settings: NotRequired[bool]  # whether it takes settings from afar
+    settings_fingerprint: NotRequired[str]  # as on `settings/state`
 
 
 class Frame(TypedDict):
@@ -352,6 +354,14 @@ class SettingsState(TypedDict):
     refused: NotRequired[Refusal]
 
 
+class Setting(TypedDict):
+    """An item of the answer to `config`."""
+
+    key: list[str]
+    value: Any  # a URL is cut down to its scheme, host and port
+    remote: bool
+
+
 class Command(TypedDict):
     """To `cmd/<name>`."""
 
@@ -362,7 +372,7 @@ class Command(TypedDict):
     seconds: NotRequired[float]  # of `watch`
     annotate: NotRequired[bool]  # of `snapshot`
     picture: NotRequired[str]  # of `sample`: send this one, in pages
-    own: NotRequired[bool]  # of `config`: add the settings as they would be with none from afar
+    own: NotRequired[bool]  # of `config`: the settings as they would be with none from afar
     since: NotRequired[float]  # seconds since 1970
     periods: NotRequired[list[tuple[int, int]]]  # of `summaries`: seconds, and how many such
     now: NotRequired[float]  # of `summaries`: the asker's time, for a device that has none
@@ -406,6 +416,7 @@ class Reply(TypedDict):
     items: NotRequired[list[Any]]  # one page of a long answer
     next: NotRequired[int | str]  # if there are more pages
     undated: NotRequired[int]  # of `summaries`: how many have no true date
+    revision: NotRequired[str]  # of `config`: pages of different revisions do not fit together
     seconds: NotRequired[float]  # of `watch`
     watching: NotRequired[dict[str, Shapes]]
     sample: NotRequired[Sample]  # absent while the source has no frame

@@ -57,6 +57,10 @@ def _build_app(words: list[str]) -> typer.Typer:
     every: dict[tuple[str, ...], typer.Typer] = {(name,): app for name in COMMANDS}
     every |= {("model", name): model for name in MODEL_COMMANDS}
     chosen = {path: group for path, group in every.items() if list(path) == words[: len(path)]}
+    if not chosen:
+        app.add_typer(importlib.import_module("agent.cli.config").commands, name="config")
+    if words[:1] == ["config"]:
+        return app
     for path, group in (chosen or every).items():
         group.command()(getattr(importlib.import_module(f"agent.cli.{path[-1]}"), path[-1]))
     return app

@@ -1,14 +1,10 @@
 """`edge-agent deploy`"""
 
 import asyncio
-import contextlib
 import math
-import re
 import tempfile
-from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -16,30 +12,24 @@ from agent.cli import options, pack
 from agent.cli.keygen import existing_password
 from agent.errors import AgentError, SettingsError
 
-T = TypeVar("T")
-
-
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
 
 def deploy(
     model: Annotated[
         Path | None, typer.Argument(metavar="MODEL", help="A model directory, file or bundle.")
     ] = None,
     more: pack.MorePictures = None,
-    device: Annotated[list[str] | None, _option("ID", "A device. Repeatable, or a,b,c.")] = None,
-    devices: Annotated[Path | None, _option("FILE", "Devices, one id a line.")] = None,
-    group: Annotated[str | None, _option("NAME", "Every device of this group.")] = None,
-    key: Annotated[Path | None, _option("FILE", "The secret key that signs the orders.")] = None,
+    device: options.Device = None,
+    devices: options.Devices = None,
+    group: options.Group = None,
+    key: options.Key = None,
     broker: options.Broker = None,
     config: options.Config = None,
     url: Annotated[str | None, typer.Option("--url", help="Devices fetch it from here.")] = None,
-    timeout: Annotated[float, _option("SECONDS", "The longest wait, for each stage.")] = 900,
-    expires: Annotated[str | None, _option("WHEN", "Such as 12h, 7d or 2030-01-31T18:00Z.")] = None,
-    min_fps: Annotated[float | None, _option("N", "Roll back if it runs slower.")] = None,
-    stages: Annotated[str | None, _option("LIST", "Running totals, such as 1,10%,100%.")] = None,
-    max_failures: Annotated[str | None, _option("N", "Past this, or N%, all roll back.")] = None,
+    timeout: options.Timeout = 900,
+    expires: options.Expires = None,
+    min_fps: Annotated[float | None, options.option("N", "Roll back if it runs slower.")] = None,
+    stages: options.Stages = None,
+    max_failures: options.MaxFailures = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan only.")] = False,
     revert: Annotated[bool, typer.Option("--revert", help="Back to the previous model.")] = False,
     from_version: Annotated[
@@ -55,10 +45,7 @@ def deploy(
     no_compare: Annotated[
         bool, typer.Option("--no-compare", help="Take it even if it misses what the old one finds.")
     ] = False,
-    ignore_clock: Annotated[
-        bool,
-        typer.Option("--ignore-clock", help="Go on if the devices' clocks are far behind."),
-    ] = False,
+    ignore_clock: options.IgnoreClock = False,
     as_json: options.Json = False,
 ) -> None:
     """Send a model to devices, and follow each to its verdict."""
@@ -67,14 +54,12 @@ def deploy(
     from agent.fleet.deploy import run
     from agent.fleet.deploy.packing import Recipe, prepare
     from agent.fleet.deploy.request import Request
-    from agent.fleet.deploy.rollout import Share, parse_stages
-    from agent.fleet.devices import named_devices
     from agent.signing.minisign import SecretKey
     from agent.signing.orders import MAX_FPS, check_url
 
+    names = options.chosen_names(device, devices, group)
     staged = stages is not None or max_failures is not None
     mistakes = {
-        "name the devices, with --device, --devices or --group": not (device or devices or group),
         "give the key that signs the orders, with --key": not (key or dry_run),
         "name a model, or give --revert or --reset": not (model or revert or reset),
         "--reset takes neither a model nor --revert": reset and (model or revert),
@@ -92,10 +77,11 @@ def deploy(
     if mistake := next((text for text, made in mistakes.items() if made), None):
         raise SettingsError(mistake)
     recipe = Recipe(version, pack.pictures(canary, more), reference, not (no_check or revert))
-    url, lapse = _parse("--url", check_url, url), _parse("--expires", _parse_expiry, expires)
+    url, lapse = options.parse("--url", check_url, url), options.read_expiry(expires)
+    totals, most_failures = options.read_stages(stages, max_failures)
     job = run.Job(
         mqtt=load_settings(config, {"mqtt.url": broker}).mqtt,
-        names=named_devices(device or [], devices),
+        names=names,
         group=group,
         request=Request(
             "revert" if revert else "reset" if reset else "install",
@@ -103,8 +89,8 @@ def deploy(
             min_fps=min_fps,
             compare=not no_compare or revert or reset,
         ),
-        stages=_parse("--stages", parse_stages, "100%" if stages is None and staged else stages),
-        max_failures=_parse("--max-failures", Share.parse, max_failures),
+        stages=totals,
+        max_failures=most_failures,
         timeout=timeout,
         from_version=from_version,
         check_clock=not ignore_clock,
@@ -135,22 +121,3 @@ def deploy(
                 deploy_output.print_plan(asyncio.run(run.dry_run(job)), job, as_json)
         except KeyboardInterrupt:
             raise AgentError("interrupted; orders already sent stand. Run again to go on") from None
-
-
-def _parse(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:
-    try:
-        return None if text is None else parser(text)
-    except ValueError as error:
-        raise SettingsError(f"{flag}: {error}") from None
-
-
-def _parse_expiry(text: str) -> datetime | timedelta:
-    """A span, or a time, which is local unless it says otherwise."""
-    now = datetime.now(timezone.utc)
-    if seconds := options.span_seconds(text):
-        return timedelta(seconds=seconds)
-    with contextlib.suppress(ValueError, OverflowError):
-        moment = datetime.fromisoformat(re.sub("[Zz]$", "+00:00", text)).astimezone(timezone.utc)
-        if moment > now:
-            return moment
-    raise ValueError("give a span such as 30m, 12h or 7d, or a future time as 2030-01-31T18:00Z")

@@ -20,7 +20,7 @@ MAX_REASON = 1000
 class Printer:
     """Progress goes to standard error, and the verdicts to standard output."""
 
-    def __init__(self, as_json: bool, target_flags: Sequence[str]) -> None:
+    def __init__(self, as_json: bool, target_flags: Sequence[str] = ()) -> None:
         self._as_json, self._target_flags, self._few = as_json, target_flags, True
         self._outcomes: dict[str, Outcome] = {}
         self._printed: dict[str, tuple[str, float]] = {}
@@ -85,23 +85,23 @@ def print_plan(dry_run: DryRun, job: Job, as_json: bool) -> None:
         what += f" ({dry_run.bundles[0].size / 1e6:,.1f} MB)"
     _print(f"Would {action}{what}." if what or action == "reset" else "Would revert nothing.")
     for number, names in enumerate(stages, 1):
-        _list(f"Stage {number}" if staged else "At once", names)
-    _list("Running it already", plan.current)
-    _list("Beyond the last stage", left_out)
-    _list("Left alone", dry_run.left_alone)
+        print_names(f"Stage {number}" if staged else "At once", names)
+    print_names("Running it already", plan.current)
+    print_names("Beyond the last stage", left_out)
+    print_names("Left alone", dry_run.left_alone)
     offline = sorted(set(plan.offline) - set(dry_run.unknown))
-    _list(f"Offline, {'to take it on return' if plan.everyone else 'left out'}", offline)
-    _list("The broker has never heard of", dry_run.unknown)
-    _list(
+    print_names(f"Offline, {'to take it on return' if plan.everyone else 'left out'}", offline)
+    print_names("The broker has never heard of", dry_run.unknown)
+    print_names(
         f"No file suits their backends, so {'skipped' if staged else 'will reject'}", plan.unsuited
     )
     for release, names in dry_run.running.items():
-        _list(f"Now on {release}", names)
+        print_names(f"Now on {release}", names)
     if staged:
         print(f"Past {plan.max_failures:,} failed, it stops and rolls back.")
 
 
-def _list(heading: str, names: Sequence[str]) -> None:
+def print_names(heading: str, names: Sequence[str]) -> None:
     if names:
         _print(f"{heading} ({len(names):,}): {' '.join(names)}")
 

@@ -1,10 +1,26 @@
 """Flags that several commands share."""
 
+import contextlib
 import re
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+
+from agent.errors import SettingsError
+
+if TYPE_CHECKING:
+    from agent.fleet.deploy.rollout import Share
+
+T = TypeVar("T")
+UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
 
 Config = Annotated[
     Path | None, typer.Option(metavar="FILE", envvar="EDGE_AGENT_CONFIG", help="A settings file.")
@@ -17,10 +33,67 @@ Backend = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
+Device = Annotated[list[str] | None, option("ID", "A device. Repeatable, or a,b,c.")]
+Devices = Annotated[Path | None, option("FILE", "Devices, one id a line.")]
+Group = Annotated[str | None, option("NAME", "Every device of this group.")]
+Key = Annotated[Path | None, option("FILE", "The secret key that signs the orders.")]
+Timeout = Annotated[float, option("SECONDS", "The longest wait, for each stage.")]
+Expires = Annotated[str | None, option("WHEN", "Such as 12h, 7d or 2030-01-31T18:00Z.")]
+Stages = Annotated[str | None, option("LIST", "Running totals, such as 1,10%,100%.")]
+MaxFailures = Annotated[str | None, option("N", "Past this, or N%, all roll back.")]
+IgnoreClock = Annotated[
+    bool, typer.Option("--ignore-clock", help="Go on if the devices' clocks are far behind.")
+]
+
+
+def chosen_names(
+    device: list[str] | None, devices: Path | None, group: str | None
+) -> list[str] | None:
+    """None if only a group is given."""
+    from agent.fleet.devices import named_devices
+
+    if not (device or devices or group):
+        raise SettingsError("name the devices, with --device, --devices or --group")
+    return named_devices(device or [], devices)
+
+
+def parse(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:
+    try:
+        return None if text is None else parser(text)
+    except ValueError as error:
+        raise SettingsError(f"{flag}: {error}") from None
+
+
+def read_stages(
+    stages: str | None, max_failures: str | None
+) -> "tuple[list[Share] | None, Share | None]":
+    """A limit on failures alone makes one stage of all."""
+    from agent.fleet.deploy.rollout import Share, parse_stages
+
+    stages = "100%" if stages is None and max_failures is not None else stages
+    totals = parse("--stages", parse_stages, stages)
+    return totals, parse("--max-failures", Share.parse, max_failures)
+
+
+def read_expiry(text: str | None) -> datetime | timedelta | None:
+    when = None if text is None else span_or_time(text)
+    if text is None or isinstance(when, timedelta) or (when and when > datetime.now(timezone.utc)):
+        return when
+    raise SettingsError(
+        "--expires: give a span such as 30m, 12h or 7d, or a future time as 2030-01-31T18:00Z"
+    )
 
 
 def span_seconds(text: str) -> float | None:
     """Of a span such as 90s or 1.5h. None if the text is not one."""
     span = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd]?)", text.strip())
     return float(span[1]) * UNITS[span[2]] if span else None
+
+
+def span_or_time(text: str) -> datetime | timedelta | None:
+    """A time is local unless it says otherwise."""
+    if seconds := span_seconds(text):
+        return timedelta(seconds=seconds)
+    with contextlib.suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(re.sub("[Zz]$", "+00:00", text)).astimezone(timezone.utc)
+    return None

@@ -4,8 +4,7 @@ import asyncio
 import io
 import sys
 import time
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,17 +12,13 @@ from agent.cli import options
 from agent.errors import SettingsError
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 def report(
-    device: Annotated[list[str] | None, _option("ID", "A device. Repeatable, or a,b,c.")] = None,
-    devices: Annotated[Path | None, _option("FILE", "Devices, one id a line.")] = None,
-    group: Annotated[str | None, _option("NAME", "Every device of this group.")] = None,
-    since: Annotated[str, _option("WHEN", "Such as 12h, 7d or 2030-01-31.")] = "1d",
-    until: Annotated[str | None, _option("WHEN", "Not included. Default: now.")] = None,
-    every: Annotated[str, _option("PERIOD", "Such as 15m, 1h, 1d or 1w.")] = "1h",
+    device: options.Device = None,
+    devices: options.Devices = None,
+    group: options.Group = None,
+    since: Annotated[str, options.option("WHEN", "Such as 12h, 7d or 2030-01-31.")] = "1d",
+    until: Annotated[str | None, options.option("WHEN", "Not included. Default: now.")] = None,
+    every: Annotated[str, options.option("PERIOD", "Such as 15m, 1h, 1d or 1w.")] = "1h",
     timezone: Annotated[
         str | None,
         typer.Option("--timezone", "--tz", metavar="ZONE", help="Such as Europe/Berlin."),

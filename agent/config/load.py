@@ -1,14 +1,18 @@
-"""Reading settings. Flags win over the environment, which wins over the file."""
+"""Reading settings. In rising order of rank: the file, settings from afar, variables and flags."""
 
+import contextlib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
-from agent.config.fields import FileText
+from agent.config import overlay as overlays
+from agent.config.fields import FileText, unknown
+from agent.config.overlay import KeyPath, Overlay
 from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.config.textfiles import TextFileError, read_yaml
@@ -32,14 +36,81 @@ class LocalSettings:
         given = {key: value for key, value in flags.items() if value is not None}
         return cls(_from_file(file) if file else {}, _from_environment(), given)
 
-    def resolve(self) -> Settings:
-        given = _merge(self.file, self.environment)
+    def without(self, key: str) -> "LocalSettings":
+        return replace(self, flags={**self.flags, key: None})
+
+    def resolve(self, overlay: Overlay | None = None) -> Settings:
+        """With these settings from afar over the file. Raises SettingsError."""
+        own = self._under_flags(self.file)
+        if not overlay:
+            return _validate(own)
+        overlay, file = overlays.expanded(overlay), overlays.expanded(self.file)
+        overlays.check_allowed(overlay)
+        locked = _validate({"updates": own.get("updates")}).updates.locked
+        overlays.check_unlocked(overlay, file, locked)
+        given = self._under_flags(overlays.laid_over(file, overlay))
+        sources = given["sources"] if isinstance(given.get("sources"), dict) else {}
+        for name, source in sources.items():
+            if isinstance(source, dict):
+                before = overlays.look_up(own, ["sources", name]) or {}
+                if not before and "url" not in source:
+                    mistake = unknown("source", name, [n for n in sources if n != name])
+                    raise SettingsError(f"sources: a new source needs a `url`; else {mistake}")
+                sources[name] = overlays.without_local_login(source, before)
+        return _validate(given)
+
+    def resolve_what_fits(self, overlay: Overlay) -> tuple[Settings, list[str]]:
+        """For an overlay that the file may have outgrown. Also says what was left out, and why."""
+        with contextlib.suppress(SettingsError):
+            return self.resolve(overlay), []
+        settings, left_out = self.resolve(), []
+        kept: Overlay = {}
+        for part in overlays.parts(overlay):
+            try:
+                settings = self.resolve(overlays.merged(kept, part))
+                kept = overlays.merged(kept, part)
+            except SettingsError as error:
+                left_out.append(str(error))
+        return settings, left_out
+
+    def overrides(self, overlay: Overlay) -> list[KeyPath]:
+        """The overlay's keys that have no effect, since a flag or a variable sets them."""
+        variables = overlays.expanded(self.environment)
+        return [
+            path
+            for path, _ in overlays.leaves(overlays.expanded(overlay))
+            if self.flags.get(path[0]) is not None or overlays.look_up(variables, path) is not None
+        ]
+
+    def _under_flags(self, file: Mapping[str, Any]) -> dict[str, Any]:
+        given = overlays.merged(overlays.expanded(file), overlays.expanded(self.environment))
         for key, value in self.flags.items():
             given = _assign(given, key.split("."), value)
-        try:
-            return Settings.model_validate(given)
-        except ValidationError as error:
-            raise SettingsError(_explain(error)) from None
+        return overlays.expanded(given)
+
+
+def check_overlay(overlay: Overlay) -> None:
+    """Raises SettingsError for what is wrong whatever the device's own file holds."""
+    overlays.check_allowed(overlay)
+    try:
+        Settings.model_validate(overlay)
+    except ValidationError as error:
+        if wrong := [mistake for mistake in error.errors() if not _file_may_mend(mistake)]:
+            raise SettingsError(_explain(wrong)) from None
+
+
+def _file_may_mend(mistake: ErrorDetails) -> bool:
+    """As when a key is left to it, one of its own is removed, or one of its models is named."""
+    if not mistake["loc"] or mistake["input"] is None:
+        return True
+    return mistake["type"] == "missing" and isinstance(mistake["loc"][-1], str)
+
+
+def _validate(given: Mapping[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(given)
+    except ValidationError as error:
+        raise SettingsError(_explain(error.errors())) from None
 
 
 def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
@@ -50,7 +121,7 @@ def read_source(url: str) -> Source:
     try:
         return Source(url=url)
     except ValidationError as error:
-        raise SettingsError(f"a source's {_explain(error)}") from None
+        raise SettingsError(f"a source's {_explain(error.errors())}") from None
 
 
 def _from_file(file: Path) -> dict[str, Any]:
@@ -90,12 +161,6 @@ def _from_environment() -> dict[str, Any]:
         raise SettingsError(f"{ENVIRONMENT_PREFIX}* variables: {error}; {hint}") from None
 
 
-def _merge(base: Any, over: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(over, dict)):
-        return over
-    return base | {key: _merge(base.get(key), value) for key, value in over.items()}
-
-
 def _assign(section: Any, path: list[str], value: Any) -> Any:
     if not path:
         return value
@@ -103,10 +168,10 @@ def _assign(section: Any, path: list[str], value: Any) -> Any:
     return section | {path[0]: _assign(section.get(path[0]), path[1:], value)}
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(mistakes: Sequence[ErrorDetails]) -> str:
     """One line for each mistake. Values are never quoted, as one may be a password."""
     lines = []
-    for mistake in error.errors()[:MAX_REPORTED]:
+    for mistake in mistakes[:MAX_REPORTED]:
         key = ".".join(str(part)[:64] for part in mistake["loc"] if part != "[key]")
         if mistake["type"] in ("model_type", "dict_type"):
             problem = "should be a group of `key: value` lines"

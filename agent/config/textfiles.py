@@ -36,25 +36,30 @@ def read_text(file: Path) -> str:
 
 
 def read_yaml(file: Path) -> dict[str, Any]:
-    """Read a YAML mapping. Every scalar but null stays text, for the reader's schema to convert.
-
-    YAML's own guesses would turn the id 007 into 7, and the label `no` into False.
-    """
-    try:
-        content = yaml.load(_with_plain_spaces(read_text(file)), _Loader)
-    except yaml.MarkedYAMLError as error:
-        # Only the position is given: the line itself may hold a password.
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise TextFileError(f"{file}{line}: {_explain(error.problem or '')}") from None
-    except yaml.YAMLError:
-        raise TextFileError(f"{file} holds a control character; save it as plain text") from None
-    except RecursionError:
-        raise TextFileError(f"{file} is nested over {MAX_YAML_DEPTH} levels deep") from None
+    content = parse_yaml(read_text(file), str(file))
     if content is None:
         return {}
     if not isinstance(content, dict):
         raise TextFileError(f"{file} must hold `key: value` lines, with a space after the colon")
-    _check_size(file, content)
+    return content
+
+
+def parse_yaml(text: str, name: str) -> Any:
+    """Every scalar but null stays text, for the reader's schema to convert.
+
+    YAML's own guesses would turn the id 007 into 7, and the label `no` into False.
+    """
+    try:
+        content = yaml.load(_with_plain_spaces(text), _Loader)
+    except yaml.MarkedYAMLError as error:
+        # Only the position is given: the line itself may hold a password.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise TextFileError(f"{name}{line}: {_explain(error.problem or '')}") from None
+    except yaml.YAMLError:
+        raise TextFileError(f"{name} holds a control character; save it as plain text") from None
+    except RecursionError:
+        raise TextFileError(f"{name} is nested over {MAX_YAML_DEPTH} levels deep") from None
+    _check_size(name, content)
     return content
 
 
@@ -107,7 +112,7 @@ def _explain(problem: str) -> str:
     return problem
 
 
-def _check_size(file: Path, content: object) -> None:
+def _check_size(file: str, content: object) -> None:
     level, total = [content], 0
     for _ in range(MAX_YAML_DEPTH):
         groups = [

@@ -96,3 +96,29 @@ class Url:
     def _authority(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{host}:{self.port}" if self.port else host
+
+
+def reads_two_ways(text: str) -> bool:
+    """Whether parsers could disagree on which part is the host."""
+    login, at, _ = text.partition("://")[2].rpartition("@")
+    return bool(re.search(r"[\s\\#\0-\x1f]", text) or (at and re.search("[@/?]", login)))
+
+
+def may_hold_secret(text: str) -> bool:
+    """Whether it has a password or a query, or a path that speaks of a password."""
+    url = Url.parse(text)
+    return url.password is not None or bool(re.search(r"(?i)\?|pass|pwd|token|=", url.path))
+
+
+def hide_secrets(text: str) -> str:
+    """The text, with each URL in it cut down to scheme, host and port."""
+    return re.sub(r"[A-Za-z][A-Za-z0-9+.-]{0,15}://\S+", lambda found: shown(found[0]), text)
+
+
+def shown(text: str) -> str:
+    """A URL's scheme, host and port, or less where a part of a password may pass for the host."""
+    with contextlib.suppress(ValueError):
+        url = Url.parse(text)
+        if "@" not in url.path and not re.search(r"\?.*@", text):
+            return str(url)
+    return f"{text.partition(':')[0]}://..."

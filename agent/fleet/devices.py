@@ -4,16 +4,17 @@ import contextlib
 import hashlib
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
 from agent.fleet import parse
-from agent.messages import ModelState, Status, Telemetry
+from agent.messages import ModelState, SettingsState, Status, Telemetry
 from agent.signing.orders import Order, OrderError, claimed, claimed_failure
 
 MAX_DEVICES = 20_000
+SETTINGS_ORDERS = ("settings/in_force", "settings/desired")
 STATES = ("online", "degraded", "offline")
 HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")
 
@@ -30,6 +31,8 @@ class Device:
     order_digest: str = ""
     order_failure: str | None = None  # of the rollout that the order takes back
     heard_at: float | None = None  # when it last spoke; what the broker kept does not count
+    settings_state: SettingsState | None = None
+    settings_orders: dict[str, bytes] = field(default_factory=dict)  # unverified, by topic
     lost: bool = False  # the broker has no status for it any more, as after a restart
     left_at: float | None = None  # by the monotonic clock, if it was seen to go offline
     revision: int = 0  # the watcher's, when this device last changed
@@ -72,6 +75,13 @@ class Device:
             self.order, self.order_digest = None, hashlib.sha256(payload).hexdigest()
             with contextlib.suppress(OrderError):
                 self.order, self.order_failure = claimed(payload), claimed_failure(payload)
+        elif kind == "settings/state":
+            report = parse.read(SettingsState, payload)
+            if payload and not report:
+                return False
+            self.settings_state = report
+        elif kind in SETTINGS_ORDERS:
+            self.settings_orders[kind] = payload
         elif kind == "telemetry":
             telemetry = parse.read(Telemetry, payload)
             if not (telemetry and any(telemetry.values())):

@@ -7,8 +7,8 @@ from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.errors import AgentError, SettingsError
 from agent.fleet import pings, retained
-from agent.fleet.devices import Device, is_device_id
-from agent.fleet.watcher import ORDER, follow
+from agent.fleet.devices import SETTINGS_ORDERS, Device, is_device_id
+from agent.fleet.watcher import ORDER, SETTINGS, follow
 
 BY_SOURCE = ("counts", "presence")
 
@@ -41,4 +41,11 @@ def _kinds(device: Device) -> list[str]:
     """The status comes last, so that a device half forgotten is still listed."""
     sources = filter(is_device_id, device.status["sources"] if device.status else ())
     by_source = [f"{kind}/{source}" for source in sources for kind in BY_SOURCE]
-    return [*by_source, ORDER, "model/state", "status"]
+    settings = [*SETTINGS_ORDERS, SETTINGS]
+    return [
+        *by_source,
+        *(settings if device.settings_state else ()),
+        ORDER,
+        "model/state",
+        "status",
+    ]

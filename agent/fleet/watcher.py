@@ -17,13 +17,14 @@ from agent.tasks import backoff
 
 RETAINED = ("status", "model/state")
 ORDER = "model/desired"  # retained too, but many devices have none
+SETTINGS = "settings/state"  # likewise
 MAX_NAME = 128
 QUIET_SECONDS = 0.3  # with no retained message, after which the broker has sent them all
 MAX_SETTLE_SECONDS = 30
 RETURN_SECONDS = 20  # twice a device's longest wait between attempts to connect
 # AWS IoT Core allows a client 50 subscriptions.
 FEW_DEVICES = 4  # so many are followed by exact topics alone
-DEVICES_A_FETCH = 12
+FILTERS_A_FETCH = 36
 
 
 Listener = Callable[[str, str, bytes], None]  # a message's device, rest of the topic, and payload
@@ -32,7 +33,13 @@ Listener = Callable[[str, str, bytes], None]  # a message's device, rest of the 
 class FleetWatcher:
     """Open it with `follow`."""
 
-    def __init__(self, settings: Mqtt, names: Sequence[str] | None, also: Sequence[str]) -> None:
+    def __init__(
+        self,
+        settings: Mqtt,
+        names: Sequence[str] | None,
+        also: Sequence[str],
+        retained: Sequence[str] = (),
+    ) -> None:
         self.settings = settings
         self.listed = names is not None
         self.devices = {name: Device(name) for name in names or ()}
@@ -44,8 +51,11 @@ class FleetWatcher:
         self.listeners: list[Listener] = []
         self._id = f"fleet-{secrets.token_hex(6)}"  # of every command
         self.replies = f"reply/{self._id}"
-        self._kinds = [*RETAINED, ORDER, "telemetry", self.replies, *also]
+        # Those that a device may lack come first, as only the others can be waited for.
+        self._retained_kinds = [*retained, ORDER, SETTINGS, *RETAINED]
+        self._kinds = [*self._retained_kinds, "telemetry", self.replies, *also]
         self._heard: set[tuple[str, str]] = set()  # devices' RETAINED topics, on this connection
+        self._unannounced: dict[str, Device] = {}  # whose status has yet to come
         self._retained = 0  # how many such messages came
         self._settled_at = 0.0
         self._change = asyncio.Event()
@@ -144,9 +154,10 @@ class FleetWatcher:
     async def _fetch_retained(self, client: mqtt.Client) -> None:
         """Subscribe to exact topics in passing, as some brokers give wildcards nothing retained."""
         unheard = [name for name in self.devices if (name, "status") not in self._heard]
-        for start in range(0, len(unheard), DEVICES_A_FETCH):
-            names = unheard[start : start + DEVICES_A_FETCH]
-            filters = [self.topics(name)(kind) for kind in (ORDER, *RETAINED) for name in names]
+        at_once = FILTERS_A_FETCH // len(self._retained_kinds)
+        for start in range(0, len(unheard), at_once):
+            names = unheard[start : start + at_once]
+            filters = [self.topics(name)(kind) for kind in self._retained_kinds for name in names]
             await subscribe(client, filters)
             await self._await_retained(client, names)
             await unsubscribe(client, filters)
@@ -180,20 +191,23 @@ class FleetWatcher:
 
     def _take(self, name: str, kind: str, payload: bytes) -> None:
         device = self.devices.get(name)
-        if not device and (self.listed or kind not in RETAINED):
+        if not device and (self.listed or kind not in self._retained_kinds):
             return
         if not device and len(self.devices) >= MAX_DEVICES:
             self.overflowed = True
             return
-        device = device or Device(name)
+        device = device or self._unannounced.get(name) or Device(name)
         if not device.take("telemetry" if kind == self.replies else kind, payload):
             return
         if self.listed or device.known:
             self.devices[name] = device
+            self._unannounced.pop(name, None)
             if kind in RETAINED:
                 self._heard.add((name, kind))
         else:
             self.devices.pop(name, None)
+            if kind not in RETAINED and len(self._unannounced) < MAX_DEVICES:
+                self._unannounced[name] = device
             self._heard -= {(name, kind) for kind in RETAINED}
         self._announce(device)
 
@@ -211,14 +225,16 @@ async def follow(
     names: Sequence[str] | None = None,
     *,
     also: Sequence[str] = (),
+    retained: Sequence[str] = (),
     patient: bool = False,
 ) -> AsyncIterator[FleetWatcher]:
     """Watch every device, or `names`, from when the retained messages are in. It reconnects.
 
     `also` names further topics of each device, for its `listeners`, which hear every message.
+    `retained` names further retained ones, which the devices keep.
     Raises BrokerError if the first connection fails. If `patient`, it waits for nothing.
     """
-    watcher = FleetWatcher(settings, names, also)
+    watcher = FleetWatcher(settings, names, also, retained)
     task = asyncio.create_task(watcher._stay_connected(patient), name="watcher")
     try:
         await watcher.until(lambda: patient or watcher.connections)

@@ -17,10 +17,10 @@ class SettingsOrder(orders.Addressed):
 
     MAX_BYTES: ClassVar[int] = 60_000
 
-    action: Literal["set_settings", "reset_settings"]
+    action: Literal["set_settings", "revert_settings", "reset_settings"]
     overlay: dict[str, Any] = Field(default_factory=dict, repr=False)
     base: Digest | None = None  # of the order in force, which this one was built on
-    replaces: Digest | None = None  # of one that it overrides, whether or not the device took it
+    replaces: int | None = None  # the serial up to which it overrides an order that is under way
     expires: orders.Expiry = None
 
     @model_validator(mode="after")
@@ -29,8 +29,10 @@ class SettingsOrder(orders.Addressed):
             raise ValueError("a reset holds no settings")
         return self
 
-    def overrides(self, other: str) -> bool:
-        return self.action == "reset_settings" or self.replaces == other
+    def takes_back(self, other: "SettingsOrder") -> bool:
+        """The device checked the other's base, so it is known to have been in force."""
+        undone = self.action, self.replaces, self.base, other.action
+        return undone == ("revert_settings", other.serial, other.base, "set_settings")
 
 
 def digest(payload: bytes) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from agent.config.load import LocalSettings
+from agent.config.overlay import Overlay
 from agent.config.settings import Settings
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import BrokerConnection
@@ -16,7 +17,7 @@ from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.serving.driver import ServingDriver
-from agent.supervisor.serving.events import Reloaded
+from agent.supervisor.serving.events import Reloaded, SettingsOnTrial
 from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.machine import ServingMachine
 from agent.supervisor.settings.live import LiveSettings
@@ -35,6 +36,14 @@ class Daemon:
     def __init__(self, local_settings: LocalSettings, start_worker: StartWorker) -> None:
         settings = local_settings.resolve()
         verifier = self._verifier = OrderVerifier(settings)  # may refuse, before anything is logged
+        in_force = None
+        overlay: Overlay = {}
+        left_out: list[str] = []
+        if settings.updates.settings:
+            from agent.supervisor.settings.remote import overlay_of, stored_order
+
+            overlay = overlay_of(in_force := stored_order(settings))
+            settings, left_out = local_settings.resolve_what_fits(overlay)
         self.state_dir, self.device_id = settings.state_dir, settings.device_id
         self._group = settings.group
         connection = self._connection = BrokerConnection(
@@ -62,7 +71,8 @@ class Daemon:
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
         MonitoringCommands(commands, watchdog, telemetry)
 
-        self._live = LiveSettings(watchdog)
+        self._live = LiveSettings(local_settings, overlay, watchdog, status)
+        self._live.warn_of(left_out)
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)
 
@@ -78,6 +88,10 @@ class Daemon:
             telemetry.run,
             commands.run,
         ]
+        if settings.updates.settings:
+            self._take_settings_from_afar(in_force, commands)
+        else:
+            commands.decline("config", "remote settings are off; set updates.settings in its file")
         if settings.home_assistant.enabled:
             from agent.supervisor.home_assistant.discovery import HomeAssistant
 
@@ -107,6 +121,21 @@ class Daemon:
         self._connection.new_boot()
         self._serving.tell(Reloaded())
         return []
+
+    def _take_settings_from_afar(self, in_force: str | None, commands: Commands) -> None:
+        from agent.supervisor.settings import listing
+        from agent.supervisor.settings.remote import RemoteSettings
+
+        live, serving, watchdog = self._live, self._serving, self.watchdog
+        remote = RemoteSettings(
+            in_force, live, self._verifier, self._connection, self.status, watchdog
+        )
+        remote.on_trial.append(lambda now: serving.tell(SettingsOnTrial(now)))
+        remote.on_applied.append(lambda: serving.tell(Reloaded()))
+        remote.model_is_on_trial = lambda: serving.shown.on_trial
+        serving.on_show.append(remote.look_again)
+        commands.register("config", partial(listing.answer, live, watchdog))
+        self._jobs.append(remote.run)
 
     def _use(self, settings: Settings) -> None:
         if settings.group != self._group:  # or an offline device would be in its old group

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 SPARE_BYTES = 16_000_000  # left free, for the outbox and the device's records
@@ -38,10 +39,11 @@ def move_into_place(draft: Path, target: Path) -> None:
     sync(target.parent)
 
 
-def write_whole(file: Path, content: bytes) -> None:
+def write_whole(file: Path, content: bytes, mode: int = 0o666) -> None:
     make_folder(file.parent)
     draft = file.with_name(f".{file.name}.draft")
-    draft.write_bytes(content)
+    with open(draft, "wb", opener=partial(os.open, mode=mode)) as stream:
+        stream.write(content)
     move_into_place(draft, file)
 
 

@@ -46,6 +46,7 @@ class OrderSender:
     ) -> None:
         self.watcher, self.timeout = watcher, timeout
         self.outcomes: dict[str, Outcome] = {}
+        self.obstructed = False  # whether an order had to be held back
         self._key, self._chunk_topics, self._report = key, chunk_topics, report
         self._pending_orders: dict[str, _PendingOrder] = {}
         self._serial = 0
@@ -69,6 +70,7 @@ class OrderSender:
             self.outcomes.pop(name, None)
             if obstacle := request.obstacle(self.device(name)):
                 self.note(name, Outcome("skipped", obstacle))
+                self.obstructed = True
             else:
                 self._pending_orders[name] = self._sign(
                     name, request, standing.get(name, b""), failure

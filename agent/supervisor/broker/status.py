@@ -7,6 +7,7 @@ from typing import Any
 
 from agent import __version__, messages
 from agent.config import defaults, urls
+from agent.config.public import fingerprint
 from agent.config.settings import Settings
 from agent.ipc import SourceState
 from agent.logs import log
@@ -34,13 +35,15 @@ class Status:
         self._connection = connection
         self._topic = connection.topics("status")
         host = f"{socket.gethostname()} ({defaults.hardware_mark()})"
-        self._fixed = {"group": settings.group, "version": __version__, "host": host}
+        self._fixed: dict[str, Any] = {"group": None, "version": __version__, "host": host}
+        if settings.updates.settings:
+            self._fixed["remote_settings"] = True
         self.use(settings)
 
     def use(self, settings: Settings) -> None:
         before = self.sources
         self.sources = {name: before.get(name, SourceState("down")) for name in settings.sources}
-        self._fixed["group"] = settings.group
+        self._fixed["group"], self.fingerprint = settings.group, fingerprint(settings)
         self.forget_sources(before)
         for name, source in settings.sources.items():
             texts = [source.certificate_warning] if source.certificate_warning else []
@@ -142,6 +145,7 @@ class Status:
             **self._fixed,
             "model": self.model,
             "sources": {name: {"state": now.state} for name, now in self.sources.items()},
+            "settings_fingerprint": self.fingerprint,
             **({} if self._backends is None else {"backends": self._backends}),
             **({"last_disconnect": last} if (last := self._connection.last_disconnect) else {}),
         }

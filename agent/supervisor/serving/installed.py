@@ -26,7 +26,7 @@ class InstalledModels:
     def __init__(self, settings: Settings) -> None:
         self.store = Store(settings.state_dir)
         self._backend = settings.backend
-        self._disk = _disk_thread(settings.state_dir)
+        self._disk = disk_thread(settings.state_dir)
 
     def submit(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         return asyncio.get_running_loop().run_in_executor(self._disk, work, *arguments)
@@ -83,6 +83,6 @@ class InstalledModels:
 
 
 @functools.cache
-def _disk_thread(state_dir: Path) -> ThreadPoolExecutor:
+def disk_thread(state_dir: Path) -> ThreadPoolExecutor:
     """One thread keeps writes in order, even those that a reload leaves unfinished."""
     return ThreadPoolExecutor(1, "store")

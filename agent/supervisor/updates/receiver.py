@@ -1,5 +1,8 @@
 """Passing `model/desired` to the serving machine, and its answer to `model/state`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from agent import messages
 from agent.logs import log
 from agent.supervisor.broker.connection import BrokerConnection
@@ -25,14 +28,14 @@ class OrderReceiver:
     def _publish(self, again: bool = False) -> None:
         if (state := self._serving.shown.state) is None:
             return
-        _log_changes(self._published, state)
+        log_changes("update", self._published, state)
         self._published = state
         self._connection.retain(self._connection.topics("model", "state"), state, again)
 
 
-def _log_changes(before: messages.ModelState | None, state: messages.ModelState) -> None:
+def log_changes(subject: str, before: Mapping[str, Any] | None, state: Mapping[str, Any]) -> None:
     refused = state.get("refused")
     if refused and refused != (before.get("refused") if before else None):
         log.warning("refused an order", cause=refused["reason"])
     if before and (state["serial"], state["state"]) != (before["serial"], before["state"]):
-        log.info("update", serial=state["serial"], state=state["state"], reason=state["reason"])
+        log.info(subject, serial=state["serial"], state=state["state"], reason=state["reason"])

@@ -1,0 +1,146 @@
+"""Settings from afar: an overlay on the device's own file, and what one may hold.
+
+An overlay has the shape of a settings file. Groups merge key by key, and None removes a key.
+"""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from agent.config.fields import unknown
+from agent.config.settings import LIVE_KEYS, Settings
+from agent.config.urls import Url, is_url, may_hold_secret, reads_two_ways
+from agent.errors import SettingsError
+
+Overlay = Mapping[str, Any]
+KeyPath = tuple[str, ...]
+
+
+def dotted(path: Sequence[str]) -> str:
+    return ".".join(str(key)[:64] for key in path)
+
+
+def leaves(tree: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    if isinstance(tree, Mapping) and (tree or not path):
+        for key, value in tree.items():
+            yield from leaves(value, (*path, key))
+    else:
+        yield path, tree
+
+
+def nested(path: Sequence[str], value: Any) -> Any:
+    return {path[0]: nested(path[1:], value)} if path else value
+
+
+def look_up(tree: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        tree = tree.get(key) if isinstance(tree, Mapping) else None
+    return tree
+
+
+def expanded(settings: Overlay) -> dict[str, Any]:
+    """With each `door: URL` written out as `door: {url: URL}`, so that the two forms merge."""
+    if not isinstance(sources := settings.get("sources"), Mapping):
+        return dict(settings)
+    short = {name: {"url": url} for name, url in sources.items() if isinstance(url, str | int)}
+    return {**settings, "sources": {**sources, **short}}
+
+
+def merged(base: Any, over: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(over, Mapping)):
+        return over
+    return {**base, **{key: merged(base.get(key), value) for key, value in over.items()}}
+
+
+def laid_over(base: Any, overlay: Any) -> Any:
+    """Like `merged`, but what the overlay removes is gone."""
+    if not isinstance(overlay, Mapping):
+        return overlay
+    base = base if isinstance(base, Mapping) else {}
+    whole = {**base, **{key: laid_over(base.get(key), value) for key, value in overlay.items()}}
+    return {key: value for key, value in whole.items() if overlay.get(key, ...) is not None}
+
+
+def without(overlay: Overlay, path: Sequence[str]) -> dict[str, Any]:
+    """With that key taken out, along with the groups that this leaves empty."""
+    key, rest = path[0], dict(overlay)
+    if len(path) == 1:
+        rest.pop(key, None)
+    elif isinstance(rest.get(key), Mapping) and rest[key]:
+        rest[key] = without(rest[key], path[1:])
+        if not rest[key]:
+            del rest[key]
+    return rest
+
+
+def parts(overlay: Overlay) -> Iterator[dict[str, Any]]:
+    """Pieces that stand or fall alone: each source, and each other key."""
+    for key, value in overlay.items():
+        if key == "sources" and isinstance(value, Mapping):
+            yield from ({key: {name: source}} for name, source in value.items())
+        else:
+            yield {key: value}
+
+
+def urls(overlay: Overlay) -> Iterator[tuple[KeyPath, Any]]:
+    sources = expanded(overlay).get("sources")
+    for name, source in sources.items() if isinstance(sources, Mapping) else ():
+        if isinstance(source, Mapping) and source.get("url") is not None:
+            yield ("sources", name, "url"), source["url"]
+
+
+def check_allowed(overlay: Overlay) -> None:
+    """Raises SettingsError for whatever no device takes from afar."""
+    for key in overlay:
+        if key not in LIVE_KEYS and key in Settings.model_fields:
+            raise SettingsError(f"`{key}` cannot be set from afar; only {', '.join(LIVE_KEYS)} can")
+        if key not in LIVE_KEYS:
+            raise SettingsError(unknown("key", key[:64], LIVE_KEYS))
+    for path, _ in leaves(overlay):
+        if path[0] == "sources" and len(path) > 2 and path[2].endswith("_file"):
+            raise SettingsError(f"{dotted(path[:3])}: a file cannot be named from afar")
+    for path, url in urls(overlay):
+        if not (isinstance(url, str) and is_url(url)) or url.lower().startswith("file:"):
+            raise SettingsError(f"{dotted(path)}: a local path or camera cannot be set from afar")
+        if reads_two_ways(url):
+            raise SettingsError(
+                f"{dotted(path)}: the URL can be read in two ways; in a password, path or query, "
+                "write @ as %40, # as %23 and a space as %20, and in a password / as %2F, ? as %3F"
+            )
+
+
+def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> None:
+    """Raises SettingsError if it changes a locked key, even by removing the group that holds it."""
+    names = {*locked, *(["snapshots_full"] if "snapshots" in locked else [])}
+    for path, value in leaves(overlay):
+        keys = list(path)
+        removes_sources = path[0] == "sources" and len(path) <= 2
+        if not (isinstance(value, Mapping) or removes_sources):
+            keys += [key for inner, _ in leaves(look_up(own, path)) for key in inner]
+        if name := next((key for key in keys if key in names), None):
+            raise SettingsError(f"{dotted(path)}: the device's `updates.locked` covers `{name}`")
+
+
+def without_local_login(source: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Else whoever holds the key could have a camera's password sent to a server of their own."""
+    url, verifies, verified = source.get("url"), _tls_verify(source), _tls_verify(own)
+    weakened = verifies != verified and verifies is not True and verified is not False
+    if not (isinstance(url, str) and is_url(url) and (url != own.get("url") or weakened)):
+        return source
+    source = {key: value for key, value in source.items() if key != "password_file"}
+    if verifies is False or not re.match("(?i)rtsps:|https?:", url):
+        source.pop("ca_file", None)  # it no longer applies, and could not be removed from afar
+    if url == own.get("url"):
+        source["url"] = Url.parse(url).without_login()
+        if may_hold_secret(source["url"]):
+            raise SettingsError("`tls_verify` guards a secret in the URL; set a new URL with it")
+    return source
+
+
+def _tls_verify(source: Mapping[str, Any]) -> bool | None:
+    with contextlib.suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(source.get("tls_verify"))
+    return None

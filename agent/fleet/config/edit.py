@@ -1,0 +1,77 @@
+"""What an operator wants changed, and what that makes of a device's settings from afar."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agent.config import overlay as overlays
+from agent.config.load import check_overlay
+from agent.config.overlay import KeyPath, Overlay
+from agent.config.textfiles import TextFileError, parse_yaml, read_yaml
+from agent.config.urls import is_url, may_hold_secret
+from agent.errors import SettingsError
+
+
+@dataclass(frozen=True)
+class Edit:
+    patch: Overlay = field(default_factory=dict, repr=False)  # shaped as a settings file
+    unset: Sequence[KeyPath] = ()  # these go back to the device's own file
+    reset: bool = False  # all do
+
+    @classmethod
+    def setting(cls, assignments: Sequence[str], file: Path | None = None) -> "Edit":
+        """From a YAML file, and then each `dotted.key=YAML`."""
+        try:
+            patch = overlays.expanded(read_yaml(file)) if file else {}
+            for assignment in assignments:
+                patch = overlays.merged(patch, overlays.expanded(_read_assignment(assignment)))
+        except TextFileError as error:
+            raise SettingsError(str(error)) from None
+        if not patch:
+            raise SettingsError("say what to set, as KEY=VALUE or with --file")
+        return cls(patch)
+
+    @classmethod
+    def unsetting(cls, keys: Sequence[str]) -> "Edit":
+        if any("=" in key for key in keys):
+            raise SettingsError("`unset` takes keys alone, with no value")
+        return cls(unset=[_read_key(key) for key in keys])
+
+    def check(self, send_password: bool = False) -> None:
+        """Raises SettingsError for what no device would take, or should not be on a broker."""
+        check_overlay(self.patch)
+        for path in self.unset:
+            check_overlay(overlays.nested(path, None))
+        for path, url in overlays.urls(self.patch):
+            if may_hold_secret(url) and not send_password:
+                raise SettingsError(
+                    f"{overlays.dotted(path)}: the URL may hold a password, and everyone who may "
+                    "read the device's topics could read it; add --send-password to send it anyway"
+                )
+
+    def applied_to(self, overlay: Overlay) -> dict[str, Any]:
+        if self.reset:
+            return {}
+        for path in self.unset:
+            overlay = overlays.without(overlay, path)
+        return dict(overlays.merged(overlay, overlays.expanded(self.patch)))
+
+
+def _read_assignment(text: str) -> Any:
+    key, equals, value = text.partition("=")
+    if not equals or ":" in key:  # the text is not quoted, as it may hold a password
+        raise SettingsError("write each setting as KEY=VALUE, such as detect.conf=0.4")
+    path = _read_key(key)
+    if not value.strip():
+        raise SettingsError(f"{overlays.dotted(path)}: give a value, or `null` to remove it")
+    if is_url(value):  # as typed, or YAML would cut it at a ` #`
+        return overlays.nested(path, value)
+    return overlays.nested(path, parse_yaml(value, overlays.dotted(path)))
+
+
+def _read_key(text: str) -> KeyPath:
+    path = tuple(text.strip().split("."))
+    if not all(path) or len(path) > 16:
+        raise SettingsError("a key is names joined by dots, such as sources.door.max_fps")
+    return path

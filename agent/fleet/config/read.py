@@ -1,0 +1,40 @@
+"""Asking devices for the settings that they have in force."""
+
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+
+from agent.config.broker import Mqtt
+from agent.fleet import parse
+from agent.fleet.deploy.run import choose
+from agent.fleet.requests import RequestError, Requests, from_each
+from agent.fleet.watcher import follow
+from agent.messages import Setting
+
+ATTEMPTS = 3
+
+
+async def read(
+    mqtt: Mqtt, names: Sequence[str] | None, group: str | None
+) -> dict[str, list[Setting] | RequestError]:
+    async with follow(mqtt, names) as watcher:
+        requests, chosen = Requests(watcher), sorted(d.name for d in choose(watcher, group))
+        return await from_each(chosen, lambda name: settings_of(requests, name))
+
+
+async def settings_of(requests: Requests, name: str, own: bool = False) -> list[Setting]:
+    """With `own`, as they would be with none from afar. Raises RequestError."""
+    for _ in range(ATTEMPTS):
+        pages = [page async for page in requests.pages(name, "config", own=own)]
+        if all(page.get("revision") == pages[0].get("revision") for page in pages):
+            items = (parse.read(Setting, to_json(item)) for page in pages for item in page["items"])
+            return [
+                {
+                    "key": item["key"],
+                    "value": item.get("value"),
+                    "remote": item.get("remote", False),
+                }
+                for item in items
+                if item and item["key"]
+            ]
+    raise RequestError("its settings kept changing while they were read")
