@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from agent.messages import EventType, ExitReason
+from agent.messages import DEFAULT_MODEL, EventType, ExitReason
 
 if TYPE_CHECKING:
     from agent.config.sources import Source
@@ -105,11 +105,20 @@ class Load(Numbered):
     known_answers: Path | None = None
     update: bool = False  # it is new to the device, so it must suit the zones and lines
     compare: bool = False  # it must find again what the serving model was sure of
+    name: str = DEFAULT_MODEL  # only the model of this name makes way for it
+    turn_seconds: float = 0  # for so long, it works only while other suspects do not
+
+
+@dataclass(frozen=True)
+class Unload:
+    """No source uses this model any more."""
+
+    name: str
 
 
 @dataclass(frozen=True)
 class CheckSources(Numbered):
-    """Whether the serving model suits these settings. Answered by SourcesChecked."""
+    """Whether the serving models suit these settings. Answered by SourcesChecked."""
 
     sources: Mapping[str, "Source"]
 
@@ -124,6 +133,8 @@ class Configure(Numbered):
 @dataclass(frozen=True)
 class Exercise(Numbered):
     """Infer once on the warm-up picture. Answered by Exercised."""
+
+    name: str = DEFAULT_MODEL
 
 
 @dataclass(frozen=True)
@@ -157,6 +168,7 @@ class ReadHealth(Numbered):
 Request = (
     Setup
     | Load
+    | Unload
     | CheckSources
     | Configure
     | Exercise
@@ -184,16 +196,26 @@ class Failed:
 
     reason: str
     model: int | None = None  # the one that hung or failed
+    suspects: frozenset[str] = frozenset()  # by name, as one that hangs can hold up the others
+
+
+@dataclass(frozen=True)
+class AtWork:
+    """Until the next of these, only the models of these names can bring the worker down."""
+
+    names: frozenset[str]
 
 
 @dataclass(frozen=True)
 class Unloaded:
-    """The serving model was closed, to make room for the one being loaded."""
+    """A serving model was closed, as when it had to make room for its successor."""
+
+    model: int
 
 
 @dataclass(frozen=True)
 class Loaded(Numbered):
-    """Every later result is this model's."""
+    """Every later result of its sources is this model's."""
 
     model: ModelInfo
     labels: Sequence[str]
@@ -288,4 +310,4 @@ class Processed:
 
 
 Answer = Loaded | Refused | SourcesChecked | Configured | Exercised | Health | Snapshot | Sample
-Report = Alive | Failed | Unloaded | SourceChanged | Observed | Processed | Answer
+Report = Alive | Failed | AtWork | Unloaded | SourceChanged | Observed | Processed | Answer

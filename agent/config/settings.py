@@ -163,6 +163,11 @@ class Settings(Section):
         used = {name for source in self.sources.values() for name in source.models()}
         return [name for name in self.model_paths if name in used] or [DEFAULT_MODEL]
 
+    def narrowed_to(self, name: str) -> "Settings":
+        """With this one as `model`, and only the sources whose frames it takes."""
+        sources = {key: source for key, source in self.sources.items() if source.model == name}
+        return self.model_copy(update={"model": self.model_paths[name], "sources": sources})
+
     def effective_sources(self) -> dict[str, Source]:
         """Each source, with `detect` and `timezone` filled in wherever it has none of its own."""
         return {name: self.with_detect(source) for name, source in self.sources.items()}

@@ -110,7 +110,9 @@ def loads(candidates: Sequence[Candidate], settings: Settings) -> Iterator[Findi
     with closing(model):
         yield Finding(backend, True, describe(model))
         used = {label for s in settings.effective_sources().values() for label in s.labels()}
-        if missing := sorted((used | {*(settings.detect.classes or ())}) - {*model.labels}):
+        if not settings.sources and not settings.models:
+            used |= {*(settings.detect.classes or ())}
+        if missing := sorted(used - {*model.labels}):
             fix = "correct the settings; `edge-agent model inspect` lists the model's labels"
             yield Finding("labels", False, f"the model has no {', '.join(missing)}", fix)
     yield True

@@ -7,6 +7,7 @@ from typing import Any
 from agent.config.load import LocalSettings
 from agent.config.overlay import Overlay
 from agent.config.settings import Settings
+from agent.messages import model_levels
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.duplicate_id import DuplicateIdWatch
@@ -18,8 +19,9 @@ from agent.supervisor.publishing.events import Events
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.serving.driver import ServingDriver
 from agent.supervisor.serving.events import Reloaded, SettingsOnTrial
-from agent.supervisor.serving.installed import InstalledModels
+from agent.supervisor.serving.installed import InstalledModels, retired_names
 from agent.supervisor.serving.machine import ServingMachine
+from agent.supervisor.serving.models import ServedModels
 from agent.supervisor.settings.live import LiveSettings
 from agent.supervisor.summaries.switch import SummarySwitch
 from agent.supervisor.updates.install import Installer
@@ -35,7 +37,7 @@ class Daemon:
 
     def __init__(self, local_settings: LocalSettings, start_worker: StartWorker) -> None:
         settings = local_settings.resolve()
-        verifier = self._verifier = OrderVerifier(settings)  # may refuse, before anything is logged
+        self._verifier = OrderVerifier(settings)  # may refuse, before anything is logged
         in_force = None
         overlay: Overlay = {}
         left_out: list[str] = []
@@ -54,13 +56,11 @@ class Daemon:
         commands = Commands(connection)
         DuplicateIdWatch(connection, status)
 
-        installed = InstalledModels(settings)
-        local = LocalFiles(settings, installed)
-        prepare = Installer(settings, connection, installed, local).prepare
-        machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
-        serving = ServingDriver(settings, machine, watchdog, installed, prepare, status)
-        self._serving = serving
-        OrderReceiver(connection, serving)
+        self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
+        drivers = {name: self._serve(name, settings) for name in settings.model_paths}
+        serving = self._serving = ServedModels(drivers, watchdog, status)
+        for name in retired_names(settings):
+            connection.retain(connection.topics(model_levels(name), "state"), b"")
 
         results = DetectionPublisher(settings.sources, connection, status)
         sender = OutboxSender(settings, connection, status)
@@ -76,12 +76,11 @@ class Daemon:
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)
 
-        self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = [
+        self._jobs[:0] = [
             watchdog.run,
             partial(connection.run, status.offline),
             status.follow_connection,
             serving.run,
-            partial(local.watch, serving),
             sender.run,
             events.publish_counts,
             summaries.run,
@@ -122,6 +121,17 @@ class Daemon:
         self._serving.tell(Reloaded())
         return []
 
+    def _serve(self, name: str, settings: Settings) -> ServingDriver:
+        installed = InstalledModels(settings, name)
+        local = LocalFiles(settings, installed, name)
+        prepare = Installer(settings, self._connection, installed, local, name).prepare
+        verifier, watchdog = OrderVerifier(settings, name), self.watchdog
+        machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
+        driver = ServingDriver(name, settings, machine, watchdog, installed, prepare, self.status)
+        OrderReceiver(self._connection, driver)
+        self._jobs.append(partial(local.watch, driver))
+        return driver
+
     def _take_settings_from_afar(self, in_force: str | None, commands: Commands) -> None:
         from agent.supervisor.settings import listing
         from agent.supervisor.settings.remote import RemoteSettings
@@ -132,7 +142,7 @@ class Daemon:
         )
         remote.on_trial.append(lambda now: serving.tell(SettingsOnTrial(now)))
         remote.on_applied.append(lambda: serving.tell(Reloaded()))
-        remote.model_is_on_trial = lambda: serving.shown.on_trial
+        remote.model_is_on_trial = lambda: serving.on_trial
         serving.on_show.append(remote.look_again)
         commands.register("config", partial(listing.answer, live, watchdog))
         self._jobs.append(remote.run)

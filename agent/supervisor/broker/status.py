@@ -25,7 +25,7 @@ class Status:
 
     def __init__(self, settings: Settings, connection: BrokerConnection) -> None:
         self.changed = Signal()
-        self.model: messages.Model | None = None
+        self.models: dict[str, messages.Model | None] = dict.fromkeys(settings.models_in_use())
         self.sources = dict.fromkeys(settings.sources, SourceState("down"))
         self.on_source_gone: list[Callable[[str], None]] = []  # to clear its retained topics
         self._backends: Sequence[str] | None = None
@@ -44,6 +44,7 @@ class Status:
         before = self.sources
         self.sources = {name: before.get(name, SourceState("down")) for name in settings.sources}
         self._fixed["group"], self.fingerprint = settings.group, fingerprint(settings)
+        self._settings = settings
         self.forget_sources(before)
         for name, source in settings.sources.items():
             texts = [source.certificate_warning] if source.certificate_warning else []
@@ -66,12 +67,30 @@ class Status:
                 listener(name)
 
     @property
+    def model(self) -> messages.Model | None:
+        """The default one."""
+        return self.models.get(messages.DEFAULT_MODEL)
+
+    @property
+    def models_serve(self) -> bool:
+        """Whether all those in use do."""
+        return all(self.models.values())
+
+    def model_of(self, source: str) -> messages.Model | None:
+        return self.models.get(self._settings.sources[source].model)
+
+    @property
     def problems(self) -> list[messages.Problem]:
         problems = list(self._problems.values())
         waiting = [name for name, now in self.sources.items() if now == SourceState("down")]
-        if self.model is None and not self._problems.keys() & {"model", "worker"}:
-            problems.append({"code": "starting", "message": "loading the model"})
-        elif waiting and "worker" not in self._problems:
+        unloaded = [name for name, model in self.models.items() if model is None]
+        loading = [name for name in unloaded if f"model {name}" not in self._problems]
+        if "worker" in self._problems:
+            return problems
+        if loading:
+            which = ", ".join(loading) if self._settings.models else "the model"
+            problems.append({"code": "starting", "message": f"loading {which}"})
+        elif waiting:
             problems.append({"code": "starting", "message": f"opening {', '.join(waiting)}"})
         return problems
 
@@ -108,9 +127,10 @@ class Status:
         if warnings != before:
             self.publish()
 
-    def set_model(self, model: messages.Model | None) -> None:
-        self.model = model
-        self.publish()
+    def set_models(self, models: dict[str, messages.Model | None]) -> None:
+        if models != self.models:
+            self.models = dict(sorted(models.items()))
+            self.publish()
 
     def set_backends(self, names: Sequence[str]) -> None:
         self._backends = names
@@ -132,6 +152,7 @@ class Status:
             "warnings": [],
             **self._fixed,
             "model": None,
+            **({"models": {}} if self._settings.models else {}),
             "sources": sources,
         }
 
@@ -144,6 +165,7 @@ class Status:
             "warnings": warnings,
             **self._fixed,
             "model": self.model,
+            **({"models": self.models} if self._settings.models else {}),
             "sources": {name: {"state": now.state} for name, now in self.sources.items()},
             "settings_fingerprint": self.fingerprint,
             **({} if self._backends is None else {"backends": self._backends}),

@@ -14,7 +14,7 @@ from agent.config.settings import Settings
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.home_assistant import entities
-from agent.supervisor.serving.driver import ServingDriver
+from agent.supervisor.serving.models import ServedModels
 
 FEW_LABELS = 12  # of a model with more, a label gets its sensor when it is first seen
 LOOK_SECONDS = 1
@@ -28,7 +28,7 @@ class HomeAssistant:
         settings: Settings,
         connection: BrokerConnection,
         status: Status,
-        serving: ServingDriver,
+        serving: ServedModels,
     ) -> None:
         self._connection, self._status, self._serving = connection, status, serving
         self._sources = settings.effective_sources()
@@ -78,8 +78,16 @@ class HomeAssistant:
     def _announce(self) -> None:
         seen = sum(map(len, self._on_until.values()))
         limit = min(messages.MAX_RETAINED_BYTES, self._connection.sender.payload_limit(self._topic))
-        inputs = self._serving.shown.labels, seen, len(self._platforms), limit
-        if inputs == self._announced_for or self._serving.shown.model is None:
+        shown = self._serving.shown
+        inputs = (
+            {name: each.labels for name, each in shown.items()},
+            seen,
+            len(self._platforms),
+            limit,
+        )
+        # Announcing too early would remove the entities of a model that is still loading.
+        loading = any(s.wanted and not (s.model or "model" in s.problems) for s in shown.values())
+        if inputs == self._announced_for or loading or not any(s.model for s in shown.values()):
             return
         self._announced_for, wanted = inputs, self._fitting(limit)
         self._platforms |= {key: entity["platform"] for key, entity in wanted.items()}
@@ -108,16 +116,16 @@ class HomeAssistant:
         yield from entities.of_device(topics).items()
         for name, source in self._sources.items():
             yield from entities.of_source(topics, name, source).items()
-        for name in self._sources:
+        for name, source in self._sources.items():
             for label in self._labels(name):
-                yield from entities.of_label(topics, name, label).items()
+                yield from entities.of_label(topics, name, source, label).items()
 
     def _component(self, key: str, entity: dict[str, Any]) -> dict[str, Any]:
         return entity | {"unique_id": f"{self._id}-{key}"}
 
     def _labels(self, source: str) -> list[str]:
         settings = self._sources[source]
-        labels = settings.detect.classes or list(self._serving.shown.labels)
+        labels = settings.detect.classes or list(self._serving.shown[settings.model].labels)
         if settings.detect.classes or len(labels) <= FEW_LABELS:
             return labels
         expected = {"person", *settings.labels(), *self._on_until[source]}

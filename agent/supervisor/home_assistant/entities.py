@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from agent.config.sources import Source
-from agent.messages import Topics
+from agent.messages import DEFAULT_MODEL, Topics
 
 Entities = dict[str, dict[str, Any]]
 
@@ -59,7 +59,7 @@ def of_device(topics: Topics) -> Entities:
 
 def of_source(topics: Topics, name: str, source: Source) -> Entities:
     def entity(title: str, topic: str, value: str) -> dict[str, Any]:
-        return _entity(f"{name} {title}", topic, value, topics, _is_watching(name))
+        return _entity(f"{name} {title}", topic, value, topics, _is_watching(name, source))
 
     counts, fps = topics("counts", name), f"value_json.sources['{name}'].fps"
     entities = {
@@ -83,13 +83,13 @@ def of_source(topics: Topics, name: str, source: Source) -> Entities:
     return entities
 
 
-def of_label(topics: Topics, source: str, label: str) -> Entities:
+def of_label(topics: Topics, name: str, source: Source, label: str) -> Entities:
     quoted = json.dumps(label, ensure_ascii=False)  # which a template reads as plain text
     value = f"'ON' if {quoted} in value_json.labels else 'OFF'"
-    topic = topics("presence", source)
-    entity = _entity(f"{source} {label}", topic, value, topics, _is_watching(source))
+    topic = topics("presence", name)
+    entity = _entity(f"{name} {label}", topic, value, topics, _is_watching(name, source))
     kind = {"platform": "binary_sensor", "device_class": "occupancy"}
-    return {presence_id(source, label): entity | kind}
+    return {presence_id(name, label): entity | kind}
 
 
 def presence_id(source: str, label: str) -> str:
@@ -107,8 +107,10 @@ def _entity(name: str, topic: str, value: str, topics: Topics, available: str) -
     }
 
 
-def _is_watching(source: str) -> str:
-    return f"value_json.model and value_json.sources['{source}'].state != 'down'"
+def _is_watching(name: str, source: Source) -> str:
+    named = f"get('models', {{}}).get('{source.model}')"
+    model = "model" if source.model == DEFAULT_MODEL else named
+    return f"value_json.{model} and value_json.sources['{name}'].state != 'down'"
 
 
 def _id(*parts: str) -> str:

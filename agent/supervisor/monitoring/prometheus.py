@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 
 from agent import __version__, messages
 from agent.config.settings import Metrics as MetricsSettings
+from agent.messages import DEFAULT_MODEL
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring.telemetry import Telemetry
@@ -78,6 +79,11 @@ class Metrics:
         )
         serving = [(*model.values(), 1)] if model else []
         yield _family("model_info", "The serving model.", serving, *(model or ()))
+        named = {n: m for n, m in status.models.items() if m and n != DEFAULT_MODEL}
+        if named:
+            rows = [(name, *each.values(), 1) for name, each in named.items()]
+            labels = "model", *next(iter(named.values()))
+            yield _family("named_model_info", "Each named model that serves.", rows, *labels)
         up = [(name, now.state != "down") for name, now in status.sources.items()]
         yield _family("source_up", "0 for a source that is down.", up, "source")
 
@@ -90,8 +96,8 @@ class Metrics:
         ]:
             counts = [(source, getattr(tally, field)) for source, tally in results.tallies.items()]
             yield _family(name, text, counts, "source")
-        yield _family("stage_seconds_total", "Time spent.", results.stage_seconds.items(), "stage")
-        yield _family("stage_runs_total", "Frames timed.", results.stage_counts.items(), "stage")
+        yield _family("stage_seconds_total", "Time spent.", results.stages.seconds.items(), "stage")
+        yield _family("stage_runs_total", "Frames timed.", results.stages.counts.items(), "stage")
         present = [
             (s, *counted) for s, seen in events.seen.items() for counted in seen.present.items()
         ]

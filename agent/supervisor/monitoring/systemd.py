@@ -40,6 +40,7 @@ async def feed_watchdog(watchdog: WorkerWatchdog) -> None:
 
 
 def _summary(status: Status) -> str:
-    if status.problems or not status.model:
+    if status.problems:
         return f"degraded: {'; '.join(problem['message'] for problem in status.problems)}"[:300]
-    return f"online: {status.model['name']} on {status.model['backend']}"
+    serving = [f"{m['name']} on {m['backend']}" for m in status.models.values() if m]
+    return f"online: {', '.join(serving)}"

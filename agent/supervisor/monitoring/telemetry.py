@@ -15,7 +15,8 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring import sensors
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.outbox_sender import OutboxSender
-from agent.supervisor.serving.driver import ServingDriver
+from agent.supervisor.serving.models import ServedModels
+from agent.supervisor.worker.timings import Timings
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 from agent.system import memory
 from backends import host
@@ -28,8 +29,8 @@ class Totals(NamedTuple):
     at: float
     cpu_seconds: dict[int, float]  # by process
     frames: dict[str, int]
-    stage_seconds: dict[str, float]
-    stage_counts: dict[str, int]
+    stages: Timings
+    models: Timings
 
 
 class Telemetry:
@@ -41,7 +42,7 @@ class Telemetry:
         connection: BrokerConnection,
         status: Status,
         watchdog: WorkerWatchdog,
-        serving: ServingDriver,
+        serving: ServedModels,
         results: DetectionPublisher,
         sender: OutboxSender,
     ) -> None:
@@ -57,7 +58,7 @@ class Telemetry:
 
     async def run(self) -> None:
         interval = self._interval
-        await self._status.changed.until(lambda: self._status.model, min(5, interval))
+        await self._status.changed.until(lambda: self._status.models_serve, min(5, interval))
         self._before = self._totals()
         await asyncio.sleep(min(1, interval))
         while await self._connection.changed.until(lambda: self._connection.client):
@@ -91,6 +92,7 @@ class Telemetry:
         seconds = max(now.at - before.at, 1e-3)
         used = sum(total - before.cpu_seconds.get(pid, 0) for pid, total in now.cpu_seconds.items())
         optional = {
+            "models": self._settings.models and self._model_rates(before, now, seconds),
             "temperature": temperature,
             "disk": disk,
             "accelerator": health and health.accelerator,
@@ -113,11 +115,23 @@ class Telemetry:
                 }
                 for name, tally in self._results.tallies.items()
             },
-            "latency_ms": _mean_milliseconds(before, now),
+            "latency_ms": now.stages.mean_milliseconds(before.stages),
             "results_dropped": self._connection.sender.results_dropped,
             **{name: value for name, value in optional.items() if value},
         }
         return report  # type: ignore[no-any-return]
+
+    def _model_rates(self, before: Totals, now: Totals, seconds: float) -> dict[str, Any]:
+        latencies = now.models.mean_milliseconds(before.models)
+        return {
+            name: {
+                "fps": round((now.models.counts[name] - before.models.counts[name]) / seconds, 2),
+                "buffer_bytes": shown.buffer_bytes,
+                **({"latency_ms": latencies[name]} if name in latencies else {}),
+            }
+            for name, shown in self._serving.shown.items()
+            if shown.model
+        }
 
     def _memory(self) -> messages.Memory:
         memory.give_back()  # so that a past peak does not read as growth
@@ -127,13 +141,13 @@ class Telemetry:
             "pss_bytes": sum(usage.pss for usage in usages),
             "supervisor_pss_bytes": usages[0].pss,
             "available_bytes": psutil.virtual_memory().available,
-            "buffer_bytes": self._serving.shown.buffer_bytes,
+            "buffer_bytes": sum(shown.buffer_bytes for shown in self._serving.shown.values()),
             "budget_bytes": self._watchdog.budget,
         }
         now, pss, life = time.monotonic(), report["pss_bytes"], self._watchdog.restarts
         if self._trend and self._trend[-1][2] != life:
             self._trend.clear()
-        if self._serving.shown.model and (
+        if any(self._status.models.values()) and (
             not self._trend or now - self._trend[-1][0] >= TREND_STEP
         ):
             self._trend.append((now, pss, life))
@@ -151,8 +165,8 @@ class Telemetry:
             time.monotonic(),
             {pid: _cpu_seconds(pid) for pid in self._pids()},
             {name: tally.frames for name, tally in results.tallies.items()},
-            dict(results.stage_seconds),
-            dict(results.stage_counts),
+            results.stages.copy(),
+            self._serving.work.copy(),
         )
 
 
@@ -161,11 +175,3 @@ def _cpu_seconds(pid: int) -> float:
         return sum(psutil.Process(pid).cpu_times()[:2])
     except psutil.Error:
         return 0
-
-
-def _mean_milliseconds(before: Totals, now: Totals) -> dict[str, float]:
-    return {
-        stage: round(1000 * (seconds - before.stage_seconds.get(stage, 0)) / count, 3)
-        for stage, seconds in now.stage_seconds.items()
-        if (count := now.stage_counts[stage] - before.stage_counts.get(stage, 0))
-    }

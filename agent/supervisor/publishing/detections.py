@@ -1,7 +1,6 @@
 """Publishing what the worker saw, and counting it."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from agent import ipc, messages
 from agent.config.settings import Settings
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
+from agent.supervisor.worker.timings import Timings
 
 
 @dataclass
@@ -25,8 +25,7 @@ class DetectionPublisher:
         self, sources: Iterable[str], connection: BrokerConnection, status: Status
     ) -> None:
         self.tallies = {name: Tally() for name in sources}
-        self.stage_seconds: dict[str, float] = {}
-        self.stage_counts: Counter[str] = Counter()
+        self.stages = Timings()
         self._connection = connection
         self._status = status
 
@@ -54,11 +53,11 @@ class DetectionPublisher:
             return
         tally.frames += 1
         for stage, seconds in (*frame.stages.items(), ("total", time.monotonic() - frame.started)):
-            self.stage_seconds[stage] = self.stage_seconds.get(stage, 0) + seconds
-            self.stage_counts[stage] += 1
+            self.stages.add(stage, seconds)
 
     def _publish(self, frame: ipc.Processed, result: bytes) -> None:
         width, height = frame.size
-        heading = messages.heading(frame.source, frame.index, width, height, self._status.model)
+        model = self._status.model_of(frame.source)
+        heading = messages.heading(frame.source, frame.index, width, height, model)
         topic = self._connection.topics("detections", frame.source)
         self._connection.send_result(topic, heading, result, at=frame.captured)

@@ -31,7 +31,7 @@ class Events:
         self._sources = settings.sources
         self._connection, self._status, self._sender = connection, status, sender
         self._numbers = itertools.count(1)
-        self._model: messages.Model | None = None  # the last that served
+        self._models: dict[str, messages.Model] = {}  # the last that served each source
         self._stale = set(settings.sources)
         self._changed = Signal()
         sender.keep("totals", self.totals.saved, self._take_over)
@@ -60,7 +60,8 @@ class Events:
     def report(self, report: ipc.Report) -> None:
         observed = report.observed if isinstance(report, ipc.Processed) else report
         if isinstance(observed, ipc.Observed):
-            self._model = self._status.model or self._model
+            if model := self._status.model_of(observed.source):
+                self._models[observed.source] = model
             for event in observed.events:
                 self._raise(observed.source, event, observed.at, observed.snapshot)
             self._see(observed)
@@ -100,7 +101,12 @@ class Events:
 
     def _raise(self, source: str, event: ipc.Event, at: float, snapshot: bytes | None) -> None:
         identity = f"{self._connection.boot}-{next(self._numbers)}"
-        fields = {"id": identity, "source": source, **event.fields(), "model": self._model}
+        fields = {
+            "id": identity,
+            "source": source,
+            **event.fields(),
+            "model": self._models.get(source),
+        }
         if snapshot:
             fields["snapshot"] = base64.b64encode(snapshot).decode()
         self.totals.enter(source, event, time.monotonic())

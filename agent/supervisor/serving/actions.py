@@ -18,6 +18,12 @@ class Load:
     known_answers: Path | None = None
     update: bool = False
     compare: bool = False
+    turn_seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Unload:
+    pass
 
 
 @dataclass(frozen=True)
@@ -95,8 +101,9 @@ class Show:
     buffer_bytes: int = 0
     problems: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # subject: code, message
     state: messages.ModelState | None = None  # None until the record has been looked for
+    wanted: bool = True  # a source uses it
     on_trial: bool = False  # a new model has yet to get its verdict
 
 
-WorkerAction = Load | ipc.Exercise | RestartWorker | Build
+WorkerAction = Load | Unload | ipc.Exercise | RestartWorker | Build
 Action = WorkerAction | ReadRecord | Save | Prune | Prepare | Cancel | WakeAt | Show

@@ -1,4 +1,4 @@
-"""Carrying out the serving machine's actions, and telling it what happens. It decides nothing."""
+"""Carrying out one serving machine's actions, and telling it what happens. It decides nothing."""
 
 import asyncio
 import math
@@ -9,11 +9,11 @@ from typing import Any
 from agent import ipc
 from agent.config.settings import Settings
 from agent.logs import log
+from agent.messages import DEFAULT_MODEL
 from agent.supervisor.broker.status import Status
 from agent.supervisor.serving import actions, engine_build, events
 from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.machine import ServingMachine
-from agent.supervisor.worker.process import WorkerLostError
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 from agent.tasks import Signal
 
@@ -24,6 +24,7 @@ Preparer = Callable[[actions.Prepare, Tell], Coroutine[Any, Any, events.Event]]
 class ServingDriver:
     def __init__(
         self,
+        name: str,
         settings: Settings,
         machine: ServingMachine,
         watchdog: WorkerWatchdog,
@@ -31,7 +32,8 @@ class ServingDriver:
         prepare: Preparer,
         status: Status,
     ) -> None:
-        self.shown = actions.Show()
+        self.name = name
+        self.shown = actions.Show(wanted=name in settings.models_in_use())
         self.changed = Signal()
         self.on_show: list[Callable[[], None]] = []
         self._settings, self._machine, self._watchdog = settings, machine, watchdog
@@ -40,8 +42,6 @@ class ServingDriver:
         self._timer: asyncio.TimerHandle | None = None
         self._failure: BaseException | None = None
         self._stopped = False
-        watchdog.listeners.append(self)
-        watchdog.on_start.append(lambda: self.tell(events.WorkerStarted()))
 
     async def run(self) -> None:
         try:
@@ -59,21 +59,12 @@ class ServingDriver:
         if self._stopped:
             return
         if isinstance(event, events.RecordRead) and event.damage:
-            self._status.report_for_a_while("record", "state_damaged", event.damage)
+            self._status.report_for_a_while(f"record {self.name}", "state_damaged", event.damage)
         try:
             for action in self._machine.handle(event, time.monotonic()):
                 self._carry_out(action)
         except Exception as error:  # most callers are callbacks, which would swallow it
             self._fail(error)
-
-    def report(self, report: ipc.Report) -> None:
-        if isinstance(report, ipc.Health):
-            self._status.set_backends(report.backends)
-        elif not isinstance(report, ipc.Alive | ipc.Observed):
-            self.tell(report)
-
-    def worker_lost(self, lost: WorkerLostError) -> None:
-        self.tell(events.WorkerLost(str(lost), lost.model))
 
     def _carry_out(self, action: actions.Action) -> None:
         installed = self._installed
@@ -81,7 +72,9 @@ class ServingDriver:
             case actions.Load():
                 self._watchdog.send(self._request(action))
             case ipc.Exercise():
-                self._watchdog.send(action)
+                self._watchdog.send(ipc.Exercise(self.name, id=action.id))
+            case actions.Unload():
+                self._watchdog.send(ipc.Unload(self.name))
             case actions.RestartWorker(reason):
                 self._watchdog.replace(reason)
             case actions.Build(candidate):
@@ -111,6 +104,8 @@ class ServingDriver:
             known_answers=load.known_answers,
             update=load.update,
             compare=load.compare,
+            name=self.name,
+            turn_seconds=load.turn_seconds,
             id=load.id,
         )
 
@@ -147,14 +142,8 @@ class ServingDriver:
     def _show(self, shown: actions.Show) -> None:
         before, self.shown = self.shown, shown
         if shown.model and shown.model != before.model:
-            log.info("serving", **shown.model)
-        # In this order, the status never passes through `online` on its way to a problem.
-        for subject, (code, message) in shown.problems.items():
-            self._status.report(subject, code, message)
-        if shown.model != before.model:
-            self._status.set_model(shown.model)
-        for subject in before.problems.keys() - shown.problems.keys():
-            self._status.clear(subject)
+            named = {} if self.name == DEFAULT_MODEL else {"as": self.name}
+            log.info("serving", **shown.model, **named)
         for listener in self.on_show:
             listener()
         self.changed.fire()

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from agent import ipc
 from agent.models.record import Record
 from agent.supervisor.serving.release import Release
+
+# For a lost worker: this model alone, this or another that was at work too, or another.
+Blame = Literal["sole", "shared", "none"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,14 @@ class Stopping:
 @dataclass(frozen=True)
 class Reloaded:
     """The settings were read again, and may now suit a model that was refused."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the settings in force ask of this model. Until it is told, it is the only one."""
+
+    wanted: bool = True  # if not, it is loaded only for an order's trial
+    shared: bool = False  # other models serve from the same worker
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,7 @@ class WorkerStarted:
 class WorkerLost:
     reason: str
     model: int | None = None  # the one that the worker named, if it had the time
+    blame: Blame = "sole"
 
 
 @dataclass(frozen=True)
@@ -118,5 +131,5 @@ WorkerEvent = WorkerStarted | WorkerLost | Built | ipc.Report
 DiskEvent = RecordRead | ReadFailed | Saved | SaveFailed | Pruned
 PrepareEvent = Downloading | Prepared | PrepareFailed
 LocalEvent = LocalFilesSeen | LocalFilesMissing
-DaemonEvent = Tick | Stopping | Reloaded | SettingsOnTrial
+DaemonEvent = Tick | Stopping | Reloaded | Usage | SettingsOnTrial
 Event = DaemonEvent | OrderOffered | LocalEvent | WorkerEvent | DiskEvent | PrepareEvent

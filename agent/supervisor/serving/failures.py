@@ -22,10 +22,11 @@ class Failure:
     at: float = 0
     count: int = 1
 
-    def retry_at(self, blind: bool) -> float:
+    def retry_at(self, blind: bool, shared: bool = False) -> float:
+        """Where the worker is shared, a real try costs the other models time, or the worker."""
         if self.kind == "building":
             return math.inf
-        if blind:
+        if blind and (self.kind == "absent" or not shared):
             return self.at + RETRY_WHEN_BLIND
         return self.at + min(FIRST_RETRY << min(self.count - 1, 10), LAST_RETRY)
 
@@ -35,6 +36,7 @@ class History:
     failure: Failure | None = None  # why it is set aside now
     last_failure: Failure | None = None  # also if it has loaded since
     strikes: Sequence[float] = ()
+    suspected_until: float = -math.inf  # it takes turns with other models, to show who crashes
     built: bool = False  # its engine was built since it last failed
     restarted_for: bool = False  # it has had a new worker to make room
 

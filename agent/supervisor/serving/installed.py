@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from agent.config.settings import Settings
 from agent.errors import ModelError
+from agent.messages import DEFAULT_MODEL
 from agent.models.bundle import KNOWN_ANSWERS
 from agent.models.discovery import combined_digest, find_candidates, sha256
 from agent.models.record import Record, Stored
@@ -18,13 +19,15 @@ from agent.supervisor.serving import events
 from agent.supervisor.serving.release import Release
 
 T = TypeVar("T")
+NAMED = "named"  # in the state directory: a folder for each name, with a record and a store
 
 
 class InstalledModels:
     """Every method but `submit` blocks, and is meant to be given to it."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.store = Store(settings.state_dir)
+    def __init__(self, settings: Settings, name: str = DEFAULT_MODEL) -> None:
+        own = settings.state_dir / NAMED / name
+        self.store = Store(settings.state_dir if name == DEFAULT_MODEL else own)
         self._backend = settings.backend
         self._disk = disk_thread(settings.state_dir)
 
@@ -80,6 +83,13 @@ class InstalledModels:
         # From the listing that was verified, so that a failing card cannot hide them.
         has_answers = model.deployed and any(n.startswith(f"{KNOWN_ANSWERS}/") for n in known)
         return Release(model, candidates, folder, shown_as, answers if has_answers else None)
+
+
+def retired_names(settings: Settings) -> set[str]:
+    """Of the models that the device once served. Their files stay, in case they return."""
+    return {
+        record.parent.name for record in settings.state_dir.glob(f"{NAMED}/*/models.json")
+    } - set(settings.models)
 
 
 @functools.cache

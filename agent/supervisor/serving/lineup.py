@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from agent import ipc
 from agent.models.record import Stored
 from agent.supervisor.serving import actions, events
-from agent.supervisor.serving.failures import Failure, Histories, Kind, explain
+from agent.supervisor.serving.failures import STRIKE_SECONDS, Failure, Histories, Kind, explain
 from agent.supervisor.serving.release import Choice, Release
 from agent.supervisor.serving.trial import Terms, Trial
 from backends.table import BACKENDS
@@ -32,6 +32,7 @@ class Lineup:
 
     def __init__(self, ids: Iterator[int]) -> None:
         self.releases: Sequence[Release] = []
+        self.usage = events.Usage()
         self.trial: Trial | None = None
         self.serving: Instance | None = None
         self.loading: Instance | None = None
@@ -57,8 +58,8 @@ class Lineup:
 
     @property
     def is_settled(self) -> bool:
-        """Whether a release that is not on trial serves, or none can."""
-        return self.is_back or not any(map(self.is_usable, self.releases))
+        """Whether a release that is not on trial serves, or none can, or none is to."""
+        return self.is_back or not (self.usage.wanted and any(map(self.is_usable, self.releases)))
 
     def begin_trial(self, release: Release, terms: Terms, now: float) -> Trial:
         backend = self.serving.candidate.backend if self.serving else None
@@ -69,6 +70,11 @@ class Lineup:
         elif self.serves(release):
             trial.begin_probation(now)
         return trial
+
+    def use(self, usage: events.Usage) -> None:
+        self.usage = usage
+        if not self.serving:  # the new settings may suit it
+            self.forgive_refusals()
 
     def forgive(self, release: Release) -> None:
         for candidate in release.candidates:
@@ -92,7 +98,7 @@ class Lineup:
                 self._on_loaded(loading, event, now)
             case ipc.Refused() if loading and event.id == loading.id:
                 self._on_refused(loading, event, now)
-            case ipc.Unloaded():
+            case ipc.Unloaded() if serving and event.model == serving.id:
                 self._on_unloaded()
             case events.WorkerStarted():
                 self._worker_up = True
@@ -109,6 +115,9 @@ class Lineup:
         if self._restart:
             yield actions.RestartWorker(self._restart)
             self._restart = None
+        if self.serving and not (self.usage.wanted or self.trial or self.loading):
+            self.serving = None
+            yield actions.Unload()
         for _, candidate in ranked:
             failure = self._histories[candidate].failure
             if failure and failure.kind == "building" and self._building is None:
@@ -116,7 +125,7 @@ class Lineup:
                 yield actions.Build(candidate)
         due = [choice for choice, at in self._better_choices() if at <= now]
         if due:
-            yield self._load(*due[0])
+            yield self._load(*due[0], now)
         elif self.serving and self._exercise_at() <= now:
             self.serving.exercising = True
             yield ipc.Exercise(id=self.serving.id)
@@ -142,7 +151,8 @@ class Lineup:
 
     def _ranked(self) -> list[Choice]:
         on_trial = [self.trial.release] if self.trial else []
-        return [(r, candidate) for r in [*on_trial, *self.releases] for candidate in r.candidates]
+        held = self.releases if self.usage.wanted else []
+        return [(r, candidate) for r in [*on_trial, *held] for candidate in r.candidates]
 
     def _trial_of(self, candidate: ipc.Candidate) -> Trial | None:
         return self.trial if self.trial and candidate in self.trial.release.candidates else None
@@ -158,7 +168,7 @@ class Lineup:
             if (failure := self._histories[candidate].failure) is None:
                 yield (release, candidate), -math.inf
             elif not self._trial_of(candidate):
-                yield (release, candidate), failure.retry_at(blind)
+                yield (release, candidate), failure.retry_at(blind, self.usage.shared)
 
     def _exercise_at(self) -> float:
         """Once probation is over, a slow camera or a still scene is not waited for."""
@@ -168,14 +178,14 @@ class Lineup:
             return math.inf
         return trial.ends
 
-    def _load(self, release: Release, candidate: ipc.Candidate) -> actions.Load:
+    def _load(self, release: Release, candidate: ipc.Candidate, now: float) -> actions.Load:
         """Known answers are checked at every load: each file and each engine can be wrong alone."""
         self.loading = Instance(next(self._ids), release, candidate)
         trial = self._trial_of(candidate)
         terms = trial.terms if trial and trial.ends is None else Terms(0)
-        return actions.Load(
-            self.loading.id, candidate, release.known_answers, terms.update, terms.compare
-        )
+        turns = max(self._histories[candidate].suspected_until - now, 0)
+        answers = release.known_answers
+        return actions.Load(self.loading.id, candidate, answers, terms.update, terms.compare, turns)
 
     def _on_inference(self, serving: Instance, started: float, seconds: float) -> None:
         serving.has_inferred = True
@@ -228,18 +238,28 @@ class Lineup:
     def _on_lost(self, lost: events.WorkerLost, now: float) -> None:
         serving, loading, reason = self.serving, self.loading, lost.reason
         self.serving, self.loading, self._worker_up, self.lost = None, None, False, reason
+        if lost.blame == "shared":
+            self._suspect([each.candidate for each in (serving, loading) if each], now)
+        if lost.blame != "sole":
+            return
         if loading and not (serving and lost.model == serving.id):
             file, backend = loading.candidate.file, loading.candidate.backend
             doing = "" if str(file) in reason else f" while loading {file} on {backend}"
             self._fail((loading.release, loading.candidate), "crashed", reason + doing, now)
         elif serving:
             choice, backend = (serving.release, serving.candidate), serving.candidate.backend
-            # A CPU model that has handled a frame is not what makes workers crash.
-            suspect = BACKENDS[backend].accelerator or not serving.has_inferred
+            # Setting aside a CPU model that has handled a frame can only help other models.
+            suspect = BACKENDS[backend].accelerator or not serving.has_inferred or self.usage.shared
             if self._trial_of(serving.candidate):
                 self._fail(choice, "crashed", reason, now)
             elif suspect and self._histories[serving.candidate].strike(now):
                 self._fail(choice, "crashed", f"{backend} keeps failing: {reason}", now)
+
+    def _suspect(self, candidates: Sequence[ipc.Candidate], now: float) -> None:
+        for candidate in candidates:
+            self._histories[candidate].suspected_until = now + STRIKE_SECONDS
+            if trial := self._trial_of(candidate):
+                trial.in_doubt = True
 
     def _fail(self, choice: Choice, kind: Kind, reason: str, now: float) -> None:
         release, candidate = choice

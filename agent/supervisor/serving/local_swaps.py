@@ -73,7 +73,7 @@ class LocalSwaps:
 
     def act(self, now: float, may_try: bool) -> Iterator[actions.Action]:
         inventory = self._inventory
-        if inventory.record.bundle:  # a deployed model wins
+        if inventory.record.bundle or not self._lineup.usage.wanted:  # a deployed model wins
             yield from self._abandon()
             self._files = self.unproven = self.missing = None
             self._expected = False

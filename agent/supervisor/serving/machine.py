@@ -35,9 +35,11 @@ class ServingMachine:
 
     def handle(self, event: events.Event, now: float) -> list[actions.Action]:
         serving, inventory = self._lineup.serving, self._inventory
-        routine = serving is not None and serving.has_inferred and not self._lineup.trial
-        if routine and isinstance(event, ipc.Processed):
-            return []  # nearly every event is such a frame
+        if isinstance(event, ipc.Processed):  # nearly every event is a frame that changes nothing
+            if not (serving and event.model == serving.id):
+                return []
+            if serving.has_inferred and not self._lineup.trial:
+                return []
         if isinstance(event, events.Stopping):
             self._orders.stop()
             self._local.stop()
@@ -58,6 +60,8 @@ class ServingMachine:
         match event:
             case events.Tick():
                 self._wake_at = math.inf
+            case events.Usage():
+                self._lineup.use(event)
             case events.SettingsOnTrial():
                 self._settings_on_trial = event.now
             case events.Reloaded():
@@ -126,6 +130,7 @@ class ServingMachine:
             loaded.buffer_bytes if loaded else 0,
             dict(self._problems()),
             self._orders.state(model) if inventory.is_read or inventory.is_unreadable else None,
+            wanted=lineup.usage.wanted,
             on_trial=lineup.trial is not None,
         )
         if shown != self._shown:
@@ -137,6 +142,15 @@ class ServingMachine:
             yield actions.WakeAt(wake_at)
 
     def _problems(self) -> Iterator[tuple[str, tuple[str, str]]]:
+        inventory = self._inventory
+        if self._lineup.usage.wanted:
+            yield from self._shortfalls()
+        if inventory.error and inventory.is_read:
+            yield "store", ("state_unwritable", inventory.error)
+        elif inventory.error and inventory.is_unreadable:
+            yield "store", ("state_unreadable", inventory.error)
+
+    def _shortfalls(self) -> Iterator[tuple[str, tuple[str, str]]]:
         lineup, inventory, local = self._lineup, self._inventory, self._local
         failure = lineup.shortfall(local.missing)
         if lineup.lost and not (failure and lineup.is_settled):
@@ -148,10 +162,6 @@ class ServingMachine:
             yield "model", ("no_model", "no model is set; set `model`, or deploy one")
         if local.rejected:
             yield "local model", ("model_rejected", local.rejected)
-        if inventory.error and inventory.is_read:
-            yield "store", ("state_unwritable", inventory.error)
-        elif inventory.error and inventory.is_unreadable:
-            yield "store", ("state_unreadable", inventory.error)
 
 
 def _describe(instance: Instance, loaded: ipc.Loaded) -> messages.Model:

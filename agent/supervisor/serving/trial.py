@@ -32,6 +32,7 @@ class Trial:
     notes: dict[str, None] = field(default_factory=dict)  # for the operator, in order
     ends: float | None = None  # of probation, once that has begun
     verdict: Verdict | None = None
+    in_doubt: bool = False  # it may have lost a worker, so its probation starts again
     _inferences: int = 0
     _busy: float = 0  # seconds in which at least one frame was being worked on
     _last_finish: float = 0
@@ -41,8 +42,8 @@ class Trial:
         return "; ".join(self.notes) or None
 
     def begin_probation(self, now: float) -> None:
-        if self.ends is None:
-            self.ends = now + self.terms.probation
+        if self.ends is None or self.in_doubt:
+            self.ends, self.in_doubt = now + self.terms.probation, False
 
     def fail(self, reason: str, crashed: bool = False) -> None:
         if self.verdict is None:

@@ -9,7 +9,7 @@ from agent.errors import SettingsError
 from agent.supervisor.broker.status import Status
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
-MODEL_KEYS = ("model", "backend", "backend_options", "state_dir")
+MODEL_KEYS = ("model", "models", "backend", "backend_options", "state_dir")
 
 
 class LiveSettings:

@@ -136,10 +136,10 @@ class RemoteSettings:
             sources,
             dict(status.sources),
             stopped,
-            serving=status.model is not None,
+            serving=any(status.models.values()),
             losses=self._watchdog.restarts,
             last_loss=self._last_loss,
-            starting="starting" in codes or opening or not (status.model or stopped),
+            starting="starting" in codes or opening or not (status.models_serve or stopped),
             busy="building" in codes or self.model_is_on_trial(),
         )
 

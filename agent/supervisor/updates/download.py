@@ -19,7 +19,10 @@ BATCH_SECONDS = 1  # for which chunks may fill the link, as acknowledgements wai
 
 
 class BundleDownload:
-    def __init__(self, bundle: BundleRef, file: Path, connection: BrokerConnection) -> None:
+    def __init__(
+        self, bundle: BundleRef, file: Path, connection: BrokerConnection, named: bool = False
+    ) -> None:
+        self._named = named
         self._bundle, self._file, self._connection = bundle, file, connection
         self._done = self._resumed_at = file.stat().st_size
         self._hitch = "the server is too slow"
@@ -33,7 +36,7 @@ class BundleDownload:
         if not self._resumed_at:
             raise DownloadError("the download has the wrong SHA-256; upload or deploy it again")
         os.truncate(self._file, 0)  # what a power cut left may be anything
-        await BundleDownload(self._bundle, self._file, self._connection).run(
+        await BundleDownload(self._bundle, self._file, self._connection, self._named).run(
             stall_seconds, on_progress
         )
 
@@ -77,7 +80,7 @@ class BundleDownload:
     async def _chunks(self, starts: range) -> list[bytes]:
         prefix, bundle = self._connection.topics.prefix, self._bundle
         sizes = {
-            chunk_topic(prefix, bundle.sha256, at // CHUNK_BYTES): min(
+            chunk_topic(prefix, bundle.sha256, at // CHUNK_BYTES, self._named): min(
                 CHUNK_BYTES, bundle.size - at
             )
             for at in starts

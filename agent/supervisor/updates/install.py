@@ -5,6 +5,7 @@ from pathlib import Path
 from agent.config.settings import Settings
 from agent.errors import AgentError
 from agent.logs import log
+from agent.messages import DEFAULT_MODEL
 from agent.models.discovery import combined_digest
 from agent.models.record import Stored
 from agent.signing.orders import BundleRef
@@ -27,7 +28,9 @@ class Installer:
         connection: BrokerConnection,
         installed: InstalledModels,
         local: LocalFiles,
+        name: str,
     ) -> None:
+        self._named = name != DEFAULT_MODEL
         self._stall_timeout = settings.updates.stall_timeout
         self._connection, self._installed, self._local = connection, installed, local
 
@@ -62,7 +65,8 @@ class Installer:
             if not (release := await installed.submit(installed.examine, model)).error:
                 return release
         file = await installed.submit(installed.store.download_file, bundle.sha256, bundle.size)
-        await BundleDownload(bundle, file, self._connection).run(self._stall_timeout, show_progress)
+        download = BundleDownload(bundle, file, self._connection, self._named)
+        await download.run(self._stall_timeout, show_progress)
         tell(events.Downloading(action.id, None))
         return await installed.submit(self._unpack, file, bundle)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from agent.config.settings import Settings
 from agent.errors import AgentError, ModelError
 from agent.logs import log
+from agent.messages import DEFAULT_MODEL
 from agent.models import pull
 from agent.models.discovery import (
     combined_digest,
@@ -29,10 +30,12 @@ SETTLED_LOOKS = 2
 
 
 class LocalFiles:
-    def __init__(self, settings: Settings, installed: InstalledModels) -> None:
+    def __init__(
+        self, settings: Settings, installed: InstalledModels, name: str = DEFAULT_MODEL
+    ) -> None:
         self._settings, self._installed = settings, installed
-        on_hailo = settings.backend in ("auto", "hailo")
-        self._given = settings.model or str((on_hailo and default_model()) or "")
+        on_hailo = name == DEFAULT_MODEL and settings.backend in ("auto", "hailo")
+        self._given = settings.model_paths[name] or str((on_hailo and default_model()) or "")
 
     @property
     def source(self) -> str | None:
@@ -40,11 +43,11 @@ class LocalFiles:
         return str(pull.find(self._given, self._settings.state_dir) or "") if self._given else None
 
     async def watch(self, serving: ServingDriver) -> None:
-        """While no deployed model wins over them."""
+        """While the model is in use, and no deployed one wins over them."""
 
         def are_wanted() -> bool:
             state = serving.shown.state
-            return bool(self._given and state and not state["bundle"])
+            return bool(self._given and serving.shown.wanted and state and not state["bundle"])
 
         while await serving.changed.until(are_wanted):
             await first_of(

@@ -1,4 +1,4 @@
-"""Passing `model/desired` to the serving machine, and its answer to `model/state`."""
+"""Passing a model's `desired` topic to its serving machine, and the answer to its `state`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,8 +14,9 @@ class OrderReceiver:
     def __init__(self, connection: BrokerConnection, serving: ServingDriver) -> None:
         self._connection, self._serving = connection, serving
         self._published: messages.ModelState | None = None
+        self._levels = messages.model_levels(serving.name)
         serving.on_show.append(self._publish)
-        connection.listen(connection.topics("model", "desired"), self._receive)
+        connection.listen(connection.topics(self._levels, "desired"), self._receive)
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if not payload:  # the topic was cleared
@@ -28,9 +29,14 @@ class OrderReceiver:
     def _publish(self, again: bool = False) -> None:
         if (state := self._serving.shown.state) is None:
             return
-        log_changes("update", self._published, state)
+        name = self._serving.name
+        log_changes(
+            "update" if name == messages.DEFAULT_MODEL else f"update of {name}",
+            self._published,
+            state,
+        )
         self._published = state
-        self._connection.retain(self._connection.topics("model", "state"), state, again)
+        self._connection.retain(self._connection.topics(self._levels, "state"), state, again)
 
 
 def log_changes(subject: str, before: Mapping[str, Any] | None, state: Mapping[str, Any]) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from agent.config.settings import Settings
 from agent.errors import AgentError, SettingsError
+from agent.messages import DEFAULT_MODEL
 from agent.signing.minisign import PublicKey
 from agent.signing.orders import Order, OrderError, OrderT, verify_as
 from agent.system import clock
@@ -28,7 +29,8 @@ class Serials(Protocol):
 
 
 class OrderVerifier:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, model: str = DEFAULT_MODEL) -> None:
+        self._model = model
         self._address = settings.mqtt.prefix, settings.device_id
         try:
             self._keys = [PublicKey.read(file) for file in settings.updates.trusted_keys]
@@ -37,7 +39,10 @@ class OrderVerifier:
         self.key_ids = [key.id for key in self._keys]
 
     def open(self, payload: bytes) -> tuple[Order, str]:
-        return self.open_as(Order, payload)
+        order, key = self.open_as(Order, payload)
+        if (model := order.model or DEFAULT_MODEL) != self._model:
+            raise OrderError(f"the order is for another model, {model}", order.serial)
+        return order, key
 
     def open_as(self, kind: type[OrderT], payload: bytes) -> tuple[OrderT, str]:
         """An order that a trusted key signed for this device, and that key's id."""

@@ -5,6 +5,7 @@ import contextlib
 import pickle
 import signal
 import subprocess
+from collections.abc import Collection
 from typing import Protocol
 
 from agent import ipc
@@ -16,9 +17,12 @@ EXIT_SECONDS = 1.0  # to leave by itself, and again to die once killed
 class WorkerLostError(Exception):
     """The worker crashed, hung or must be replaced. The text says why."""
 
-    def __init__(self, reason: str, model: int | None = None) -> None:
+    def __init__(
+        self, reason: str, model: int | None = None, suspects: Collection[str] | None = None
+    ) -> None:
         super().__init__(reason)
         self.model = model  # the one that the worker named, if it had the time
+        self.suspects = suspects  # the names of the models that were at work; None if no clue
 
 
 class Worker(Protocol):

@@ -49,6 +49,7 @@ class WorkerWatchdog:
         self._next_track_id = 1
         self._promise = ipc.Alive(0, "")
         self._silent_seconds = 0
+        self._at_work: frozenset[str] = frozenset()
         self._asked: dict[int, asyncio.Future[object]] = {}
         self._loads: set[int] = set()  # two models may then be in memory; the worker minds that
         self._replace: asyncio.Future[str] | None = None
@@ -91,7 +92,7 @@ class WorkerWatchdog:
         return answer.result() if answer.done() and isinstance(answer.result(), kind) else None
 
     async def check(self, settings: Settings) -> str | None:
-        """Why the serving model does not suit these settings. With no model, they pass."""
+        """Why a serving model does not suit these settings. With no model, they pass."""
         request = ipc.CheckSources(settings.effective_sources())
         checked = await self.ask(request, ipc.SourcesChecked, None)
         return checked.mistake if checked else None
@@ -121,6 +122,7 @@ class WorkerWatchdog:
     async def _run_worker(self, worker: Worker) -> None:
         limits = self.settings.worker
         self._promise, self._silent_seconds = ipc.Alive(limits.load_timeout, "starting"), 0
+        self._at_work = frozenset()
         self.worker, self._replace = worker, asyncio.get_running_loop().create_future()
         sources, next_id = self.settings.effective_sources(), self._next_track_id
         worker.send(
@@ -161,11 +163,17 @@ class WorkerWatchdog:
 
     async def _read(self, worker: Worker) -> None:
         while True:
-            match report := await worker.receive():
+            try:
+                report = await worker.receive()
+            except WorkerLostError as lost:
+                raise WorkerLostError(str(lost), lost.model, self._at_work) from None
+            match report:
                 case ipc.Alive():
                     self._promise, self._silent_seconds = report, 0
-                case ipc.Failed(reason, model):
-                    raise WorkerLostError(reason, model)
+                case ipc.AtWork(names):
+                    self._at_work = names
+                case ipc.Failed(reason, model, suspects):
+                    raise WorkerLostError(reason, model, suspects or self._at_work)
                 case ipc.Processed():
                     self._resume[report.source] = (report.index, report.time)
                     self._next_track_id = max(self._next_track_id, report.next_track_id)
@@ -185,7 +193,7 @@ class WorkerWatchdog:
             self._silent_seconds += 1
             self.attended = time.monotonic()
         reason = f"{self._promise.doing} hung for {self._silent_seconds} s"
-        raise WorkerLostError(reason, self._promise.model)
+        raise WorkerLostError(reason, self._promise.model, self._at_work)
 
     async def _watch_memory(self, worker: Worker) -> None:
         while True:

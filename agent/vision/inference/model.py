@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from agent.errors import ModelError
-from agent.ipc import Candidate, ModelInfo
+from agent.ipc import Candidate, Load, ModelInfo
 from agent.logs import log
 from agent.models.discovery import VERSION_DIGITS, check_content
 from agent.models.metadata.labels import Labels
@@ -62,7 +62,7 @@ class Lane:
 
 
 class Model:
-    number = 0  # by which the worker names it to the supervisor
+    request: Load | None = None  # by which the worker names it to the supervisor
 
     def __init__(
         self, candidate: Candidate, options: Options, guard: Guard = contextlib.nullcontext

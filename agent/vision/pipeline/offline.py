@@ -64,7 +64,7 @@ def outcomes(
     sink = _QueueSink()
     pipeline = Pipeline({name: source}, sink, TrackIds(), retry=False, on_outputs=on_outputs)
     try:
-        pipeline.serve(model)
+        pipeline.serve(model, name=source.model)
         while True:
             match item := sink.items.get():
                 case Outcome():
@@ -82,7 +82,7 @@ def outcomes(
     finally:
         sink.open = False
         pipeline.close()
-        pipeline.pause()
+        pipeline.pause_all()
 
 
 def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, Source]]:

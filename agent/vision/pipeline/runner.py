@@ -1,17 +1,18 @@
-"""Frames in, results out: one thread for each slot of the model, and capture order per source."""
+"""Frames in, results out: one thread for each slot of a model, and capture order per source."""
 
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from agent.config.sources import Source
 from agent.ipc import Event, SourceState
-from agent.vision.inference.model import Lane, Model
+from agent.messages import DEFAULT_MODEL
+from agent.vision.inference.model import Guard, Lane, Model
 from agent.vision.pipeline.per_source import SourceContext, TrackIds
 from agent.vision.pipeline.scanner import Scan
 from agent.vision.sources.frames import Frame, Picture
@@ -52,6 +53,17 @@ class Sink(Protocol):
         """The pipeline is broken, and must not be used again."""
 
 
+@dataclass
+class _Serving:
+    """A model, and the threads that take its sources' frames through it."""
+
+    model: Model
+    guard: Guard
+    sources: frozenset[str]
+    stop: threading.Event = field(default_factory=threading.Event)
+    lanes: list[tuple[threading.Thread, threading.Lock]] = field(default_factory=list)
+
+
 class Pipeline:
     """Opens the sources at once, and keeps them open while models come and go."""
 
@@ -65,49 +77,63 @@ class Pipeline:
         retry: bool = True,
         on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
     ) -> None:
-        self.model: Model | None = None
+        self.used_backends: set[str] = set()  # whose chips may hold what only a restart frees
+        self._serving: dict[str, _Serving] = {}  # by the name that sources know it by
         self._sink, self._track_ids = sink, track_ids
         self._on_outputs = on_outputs
-        self._guard: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._contexts = {
             name: SourceContext(source, track_ids) for name, source in sources.items()
         }
-        self._stop = threading.Event()
-        self._lanes: list[tuple[threading.Thread, threading.Lock]] = []
         self._changes = ThreadPoolExecutor(1, "source states")
         self._opened = threading.Event()
         self._sources = SourceManager(sources, self._on_state, resume=resume or {}, retry=retry)
         self._opened.set()
 
-    def serve(
-        self, model: Model, guard: Callable[[], AbstractContextManager[Any]] = nullcontext
-    ) -> None:
-        """Start on a model, with none serving. `guard` goes around the work on each frame."""
-        self.model, self._guard = model, guard
-        self._stop.clear()
-        for name, context in self._contexts.items():
+    def model(self, name: str) -> Model | None:
+        serving = self._serving.get(name)
+        return serving.model if serving else None
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return {name: serving.model for name, serving in self._serving.items()}
+
+    def serve(self, model: Model, guard: Guard = nullcontext, name: str = DEFAULT_MODEL) -> None:
+        """Start on a model, with none of that name serving. `guard` goes around each frame."""
+        contexts = {n: each for n, each in self._contexts.items() if each.source.model == name}
+        serving = self._serving[name] = _Serving(model, guard, frozenset(contexts))
+        self.used_backends.add(model.info.backend)
+        for source, context in contexts.items():
             with context.exit.after(0):
                 context.use(model)
                 if model.info.task not in TASKS:
-                    self._sink.detections_stopped(name, context.analyser.finish("settings"))
+                    self._sink.detections_stopped(source, context.analyser.finish("settings"))
         for lane in model.lanes:
             in_use = threading.Lock()
-            thread = threading.Thread(target=self._run, args=(model, lane, in_use), daemon=True)
-            self._lanes.append((thread, in_use))
+            thread = threading.Thread(target=self._run, args=(serving, lane, in_use), daemon=True)
+            serving.lanes.append((thread, in_use))
             thread.start()
 
-    def pause(self) -> Model | None:
-        """Finish the frames in flight, and hand back the model."""
-        self._stop.set()
+    def pause(self, name: str = DEFAULT_MODEL) -> Model | None:
+        """Finish the model's frames in flight, and hand it back. The others carry on."""
+        if (serving := self._serving.get(name)) is None:
+            return None
+        serving.stop.set()
         self._sources.wake()
-        while self._lanes:
-            self._lanes.pop()[0].join()
-        model, self.model = self.model, None
-        return model
+        for thread, _ in serving.lanes:
+            thread.join()
+        return self._serving.pop(name).model
+
+    def pause_all(self) -> None:
+        for serving in self._serving.values():
+            serving.stop.set()
+        for name in list(self._serving):
+            self.pause(name)
 
     def reconfigure(self, sources: Mapping[str, Source], switched: Callable[[], None]) -> None:
         """Apply the difference. `switched` is called between the old reports and the new."""
-        model, before = self.pause(), {name: each.source for name, each in self._contexts.items()}
+        paused = dict(self._serving)
+        self.pause_all()
+        before = {name: each.source for name, each in self._contexts.items()}
         kept = {
             n for n, source in before.items() if n in sources and source.captures_like(sources[n])
         }
@@ -126,35 +152,36 @@ class Pipeline:
             elif source != before[name]:
                 with self._contexts[name].exit.after(0):
                     self._contexts[name].change(source, self._sources.taken(name))
-        if model:
-            self.serve(model, self._guard)
+        for name, serving in paused.items():
+            self.serve(serving.model, serving.guard, name)
 
-    def exercise(self) -> Result | None:
+    def exercise(self, name: str = DEFAULT_MODEL) -> Result | None:
         """Infer once on the warm-up picture, between two frames."""
-        if self.model is None:
+        if (serving := self._serving.get(name)) is None:
             return None
-        with self._lanes[0][1], self._guard():
-            return self.model.lanes[0].infer(self.model.warm_up_picture, Thresholds())
+        with serving.lanes[0][1], serving.guard():
+            return serving.model.lanes[0].infer(serving.model.warm_up_picture, Thresholds())
 
     def close(self) -> None:
         self._sources.close()
         self._changes.shutdown(wait=False)
 
-    def _run(self, model: Model, lane: Lane, in_use: threading.Lock) -> None:
+    def _run(self, serving: _Serving, lane: Lane, in_use: threading.Lock) -> None:
         try:
-            while frame := self._sources.take(self._stop):
-                self._process(Outcome(frame, model), lane, in_use)
+            while frame := self._sources.take(serving.stop, serving.sources):
+                self._process(Outcome(frame, serving.model), lane, in_use, serving.guard)
                 del frame  # or each waiting lane would hold megabytes of pixels
         except Exception as error:
-            self._sink.failure(error, model)
+            self._sink.failure(error, serving.model)
             for context in self._contexts.values():
                 context.abandon()
 
-    def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock) -> None:
+    def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock, guard: Guard) -> None:
         frame, context = outcome.frame, self._contexts[outcome.frame.source]
         with context.entry.in_order(frame.sequence) if context.source.motion else nullcontext():
             scan = outcome.scan = context.scanner.plan(frame, context.analyser)
-        scan.run(frame.picture, partial(self._infer, lane, in_use, outcome, context.thresholds))
+        infer = partial(self._infer, lane, in_use, guard, outcome, context.thresholds)
+        scan.run(frame.picture, infer)
         with context.exit.in_order(frame.sequence):
             merging = time.monotonic()
             outcome.result = context.scanner.result(scan)
@@ -167,12 +194,13 @@ class Pipeline:
         self,
         lane: Lane,
         in_use: threading.Lock,
+        guard: Guard,
         outcome: Outcome,
         thresholds: Thresholds,
         picture: Picture,
     ) -> Result:
         """One window of a frame. Each has the guard's whole time."""
-        with in_use, self._guard():
+        with in_use, guard():
             placement = lane.prepare(picture)
             outcome.lap("prepare")
             outputs = lane.run()

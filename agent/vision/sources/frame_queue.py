@@ -1,6 +1,7 @@
 """The queue from reader threads to model threads. Each source has one place, so none starves."""
 
 import threading
+from collections.abc import Container
 from dataclasses import dataclass
 
 from agent.vision.sources.raw_frame import RawFrame
@@ -29,12 +30,12 @@ class FrameQueue:
     def finished(self) -> bool:
         return not self.unfinished
 
-    def claim(self, stop: threading.Event | None) -> Offer | None:
+    def claim(self, stop: threading.Event | None, sources: Container[str]) -> Offer | None:
         with self.lock:
             while not (self.finished or (stop and stop.is_set())):
-                if self.waiting:
-                    place = next(iter(self.waiting))
-                    return place.hand_over(self.waiting.pop(place))
+                for place, offer in self.waiting.items():
+                    if offer.source in sources:
+                        return place.hand_over(self.waiting.pop(place))
                 self.on_offer.wait()
         return None
 

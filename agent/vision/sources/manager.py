@@ -1,7 +1,7 @@
 """Where reader threads leave frames and model threads take them."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from types import MappingProxyType
 
@@ -61,9 +61,11 @@ class SourceManager:
         del self._readers[name]
         return last
 
-    def take(self, stop: threading.Event | None = None) -> Frame | None:
+    def take(
+        self, stop: threading.Event | None = None, sources: Container[str] | None = None
+    ) -> Frame | None:
         """Wait for a frame. None means `stop` is set (call `wake`), all is finished, or closed."""
-        while offer := self._queue.claim(stop):
+        while offer := self._queue.claim(stop, self._readers if sources is None else sources):
             if frame := self._readers[offer.source].decode_offer(offer):
                 return frame
         return None

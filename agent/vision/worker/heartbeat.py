@@ -16,6 +16,7 @@ class _Task:
     doing: str
     limit: float
     model: int | None
+    name: str | None  # of that model
     spent: float = 0
 
 
@@ -26,18 +27,27 @@ class Heartbeat:
     """
 
     def __init__(self, send: Callable[[ipc.Report], None], usual_limit: float) -> None:
-        self.usual_limit = usual_limit  # covers the tasks that begin between two beats
+        self._usual_limit = usual_limit  # covers the tasks that begin between two beats
+        self._frame_limits: dict[str, float] = {}
         self._send = send
         self._tasks: dict[int, _Task] = {}  # the innermost of each thread
         self._announcing = threading.Lock()
         threading.Thread(target=self._run, name="heartbeat", daemon=True).start()
 
+    def expect(self, name: str, limit: float) -> None:
+        """This model's frames will come with this limit, and need not each be announced."""
+        self._frame_limits[name] = limit
+        self._usual_limit = max(self._frame_limits.values())
+
     @contextlib.contextmanager
-    def within(self, limit: float, doing: str, model: int | None = None) -> Iterator[None]:
+    def within(self, limit: float, doing: str, load: ipc.Load | None = None) -> Iterator[None]:
+        """`load` brought the model that the task works on."""
         thread = threading.get_ident()
         outer = self._tasks.get(thread)
-        unusual = outer is not None or limit > self.usual_limit
-        self._tasks[thread] = _Task(doing, limit, model)
+        unusual = outer is not None or limit > self._usual_limit
+        self._tasks[thread] = _Task(
+            doing, limit, load.id if load else None, load.name if load else None
+        )
         if unusual:
             self._announce()
         try:
@@ -54,15 +64,18 @@ class Heartbeat:
         while True:
             self._announce()
             time.sleep(BEAT)
-            for task in list(self._tasks.values()):
+            tasks = list(self._tasks.values())
+            for task in tasks:
                 task.spent += BEAT
-                if task.spent > task.limit + BEAT / 2:
-                    reason = f"{task.doing} hung for over {task.limit:.0f} s"
-                    self._send(ipc.Failed(reason, task.model))
+            if hung := next((t for t in tasks if t.spent > t.limit + BEAT / 2), None):
+                # On a shared chip, a frame waits for ever behind another model's.
+                stuck = frozenset(t.name for t in tasks if t.name and t.spent > t.limit / 2 + BEAT)
+                reason = f"{hung.doing} hung for over {hung.limit:.0f} s"
+                self._send(ipc.Failed(reason, hung.model, stuck | set(filter(None, [hung.name]))))
 
     def _announce(self) -> None:
         with self._announcing:
-            idle = _Task("the worker", 0, None)
+            idle = _Task("the worker", 0, None, None)
             task = max(list(self._tasks.values()), key=lambda t: t.limit - t.spent, default=idle)
-            seconds = max(task.limit - task.spent, self.usual_limit) + BEAT
+            seconds = max(task.limit - task.spent, self._usual_limit) + BEAT
             self._send(ipc.Alive(seconds, task.doing, task.model))

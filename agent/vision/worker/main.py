@@ -16,10 +16,11 @@ from agent import ipc
 from agent.logs import log
 from agent.system import memory
 from agent.vision.pipeline.per_source import TrackIds
-from agent.vision.pipeline.runner import Pipeline
+from agent.vision.pipeline.runner import Outcome, Pipeline
 from agent.vision.worker.heartbeat import Heartbeat
 from agent.vision.worker.model_swap import ModelSwapper
 from agent.vision.worker.reporter import Reporter
+from agent.vision.worker.turns import Turns
 from backends.contract import Accelerator
 from backends.table import BACKENDS, import_backend
 
@@ -51,14 +52,10 @@ class Worker:
         self._setup = setup
         self._heartbeat = Heartbeat(send, setup.hang_timeout)
         track_ids = TrackIds(setup.next_track_id)
-        recent = None
-        if setup.keep_frames:
-            from agent.vision.evaluation.recent_frames import RecentFrames
-
-            recent = RecentFrames(setup.sources)
-        self._reporter = Reporter(setup.sources, track_ids, send, recent)
+        self._turns = Turns(send)
+        self._swappers: dict[str, ModelSwapper] = {}  # by the model's name
+        self._reporter = Reporter(setup.sources, track_ids, send, self._remember)
         self._pipeline = Pipeline(setup.sources, self._reporter, track_ids, resume=setup.resume)
-        self._swapper = ModelSwapper(setup, self._pipeline, self._heartbeat, send, recent)
         # Models are touched by one thread at a time, while the main one stays free to listen.
         self._model_thread = ThreadPoolExecutor(1, "models")
         self._backends: list[str] | None = None
@@ -78,43 +75,70 @@ class Worker:
     def close(self) -> None:
         """Hand the device back tidily. If that hangs, the supervisor kills us."""
         self._pipeline.close()
-        self._model_thread.submit(self._swapper.unload).result()
+        self._model_thread.submit(self._unload_all).result()
+
+    def _unload_all(self) -> None:
+        for swapper in self._swappers.values():
+            swapper.unload()
+
+    def _swapper(self, name: str) -> ModelSwapper:
+        if name not in self._swappers:
+            parts = self._pipeline, self._heartbeat, self._turns, self._send
+            self._swappers[name] = ModelSwapper(name, self._setup, *parts)
+        return self._swappers[name]
+
+    def _remember(self, outcome: Outcome) -> None:
+        if (request := outcome.model.request) and (recent := self._swappers[request.name].recent):
+            recent.add(outcome)
 
     def _handle_on_model_thread(self, request: ipc.Request) -> None:
         try:
             match request:
                 case ipc.Load():
-                    self._swapper.swap(request)
+                    self._swapper(request.name).swap(request)
+                case ipc.Unload(name):
+                    self._swapper(name).unload()
+                    self._turns.leave(name)
                 case ipc.CheckSources(sources):
-                    self._send(ipc.SourcesChecked(self._swapper.mistake(sources), id=request.id))
+                    mistakes = (swapper.mistake(sources) for swapper in self._swappers.values())
+                    mistake = next(filter(None, mistakes), None)
+                    self._send(ipc.SourcesChecked(mistake, id=request.id))
                 case ipc.Configure():
                     self._configure(request)
-                case ipc.Exercise():
+                case ipc.Exercise(name):
                     started = time.monotonic()
-                    self._pipeline.exercise()
+                    self._pipeline.exercise(name)
                     self._send(ipc.Exercised(started, time.monotonic(), id=request.id))
                 case ipc.ReadHealth():
                     with self._heartbeat.within(self._setup.load_timeout, "reading sensors"):
                         self._send(replace(self._health(), id=request.id))
         except Exception as error:
-            self._reporter.failure(error, self._pipeline.model)
+            about = (
+                self._pipeline.model(request.name) if isinstance(request, ipc.Exercise) else None
+            )
+            self._reporter.failure(error, about)
 
     def _configure(self, request: ipc.Configure) -> None:
         def switched() -> None:
             self._reporter.use(request.sources)
+            for swapper in self._swappers.values():
+                swapper.use(request.sources)
             self._send(ipc.Configured(id=request.id))
 
+        self._setup = replace(self._setup, sources=request.sources)
         self._pipeline.reconfigure(request.sources, switched)
-        self._swapper.use(request.sources)
+        for swapper in self._swappers.values():
+            swapper.follow_thresholds()
 
     def _health(self) -> ipc.Health:
         memory.give_back()  # so that a past peak does not read as growth
         if self._backends is None:
             self._backends = [name for name in BACKENDS if import_backend(name).probe() is None]
-        readings, model = {}, self._pipeline.model
-        if model and BACKENDS[model.info.backend].accelerator:
+        readings: dict[str, float] = {}
+        in_use = {model.info.backend for model in self._pipeline.models.values()}
+        for name in (name for name in BACKENDS if name in in_use and BACKENDS[name].accelerator):
             try:
-                readings = dict(cast(Accelerator, import_backend(model.info.backend)).health())
+                readings |= cast(Accelerator, import_backend(name)).health()
             except Exception as error:  # a sensor is not worth a restart
                 log.warning("cannot read the accelerator's sensors", cause=str(error))
         return ipc.Health(self._backends, readings)

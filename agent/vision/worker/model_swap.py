@@ -1,8 +1,9 @@
 """Checking a candidate beside the serving model, and switching to it between two frames."""
 
+import contextlib
 import gc
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ from agent.vision.inference.model import Guard, Model
 from agent.vision.inference.requirements import check_labels, check_task, loosest_thresholds
 from agent.vision.pipeline.runner import Pipeline
 from agent.vision.worker.heartbeat import Heartbeat
+from agent.vision.worker.turns import Turns
 from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
 from backends.table import BACKENDS
 
@@ -27,32 +29,41 @@ SLOWEST_FRAME = 20  # times the warm-up run, before a slow model counts as hung
 
 
 class ModelSwapper:
+    """There is one for each name. It never touches a model of another name."""
+
     def __init__(
         self,
+        name: str,
         setup: ipc.Setup,
         pipeline: Pipeline,
         heartbeat: Heartbeat,
+        turns: Turns,
         send: Callable[[ipc.Report], None],
-        recent: "RecentFrames | None",
     ) -> None:
-        self._setup = setup
-        self._pipeline = pipeline
-        self._heartbeat = heartbeat
+        self._name, self._setup = name, setup
+        self._pipeline, self._heartbeat, self._turns = pipeline, heartbeat, turns
         self._send = send
-        self._recent = recent
-        self._used_backends: set[str] = set()  # whose chips may hold what only a restart frees
+        self._sources = self._own(setup.sources)
+        self.recent: RecentFrames | None = None
+        if setup.keep_frames:
+            from agent.vision.evaluation import recent_frames
+
+            self.recent = recent_frames.RecentFrames(self._sources)
         self._too_large: set[ipc.Candidate] = set()  # even alone, so nothing makes way again
-        self._serving: ipc.Load | None = None
+        self._thresholds = loosest_thresholds(())  # those that the serving model was loaded with
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
     def swap(self, request: ipc.Load) -> None:
+        self._turns.enter(self._name, request.turn_seconds)
         if refusal := self._swap(request):
+            if self._model is None:
+                self._turns.leave(self._name)
             self._send(replace(refusal, id=request.id))
 
     def mistake(self, sources: Mapping[str, Source]) -> str | None:
         """Why the serving model does not suit these settings, if it does not."""
-        changed = {n: each for n, each in sources.items() if each != self._setup.sources.get(n)}
-        if model := self._pipeline.model:
+        changed = {n: s for n, s in self._own(sources).items() if s != self._sources.get(n)}
+        if model := self._model:
             try:
                 check_task(model, changed)
                 check_labels(model, changed.values())
@@ -61,18 +72,49 @@ class ModelSwapper:
         return None
 
     def use(self, sources: Mapping[str, Source]) -> None:
+        """Take new settings, with no frame in flight."""
+        self._sources = self._own(sources)
+        if self.recent:
+            self.recent.use(self._sources)
+
+    def follow_thresholds(self) -> None:
         """A runtime that does NMS itself got its thresholds at load, so it is loaded again."""
-        before = loosest_thresholds(self._setup.sources.values())
-        self._setup, model = replace(self._setup, sources=sources), self._pipeline.model
-        if not (model and self._serving and model.metadata.values.get("head") == "rows"):
+        model = self._model
+        if not (model and model.request and model.metadata.values.get("head") == "rows"):
             return
-        again = replace(self._serving, update=False, compare=False)
-        if loosest_thresholds(sources.values()) != before and (refusal := self._swap(again)):
-            self._send(ipc.Failed(f"cannot take the new thresholds: {refusal.reason}", again.id))
+        if not self._sources or loosest_thresholds(self._sources.values()) == self._thresholds:
+            return
+        again = replace(model.request, update=False, compare=False)
+        del model  # it may have to make room
+        if refusal := self._swap(again):
+            reason = f"cannot take the new thresholds: {refusal.reason}"
+            self._send(ipc.Failed(reason, again.id, frozenset([self._name])))
+
+    def unload(self) -> None:
+        if model := self._pipeline.pause(self._name):
+            self._send(ipc.Unloaded(model.request.id if model.request else 0))
+            self._close(model)
+            _release_memory()
+
+    @property
+    def _model(self) -> Model | None:
+        return self._pipeline.model(self._name)
+
+    def _own(self, sources: Mapping[str, Source]) -> dict[str, Source]:
+        return {name: source for name, source in sources.items() if source.model == self._name}
+
+    @contextlib.contextmanager
+    def _guard(self, limit: float, doing: str, request: ipc.Load) -> Iterator[None]:
+        with self._turns.take(self._name), self._heartbeat.within(limit, doing, request):
+            yield
+
+    def _close(self, model: Model) -> None:
+        with self._turns.take(self._name):
+            model.close()
 
     def _swap(self, request: ipc.Load) -> ipc.Refused | None:
         name = f"{request.candidate.file} on {request.candidate.backend}"
-        with self._heartbeat.within(self._setup.load_timeout, f"loading {name}", request.id):
+        with self._heartbeat.within(self._setup.load_timeout, f"loading {name}", request):
             try:
                 self._switch(request, *self._check(request))
                 return None
@@ -82,8 +124,7 @@ class ModelSwapper:
                 refusal = ipc.Refused("not_built", f"{name}: {error}")
             except NoRoomError as error:
                 self._too_large.add(request.candidate)
-                fresh = request.candidate.backend not in self._used_backends
-                refusal = ipc.Refused("failed" if fresh else "needs_restart", f"{name}: {error}")
+                refusal = self._no_room(request, f"{name}: {error}")
             except BlindModelError as error:
                 refusal = ipc.Refused("blind", str(error))
             except (ModelError, BackendError) as error:
@@ -95,11 +136,11 @@ class ModelSwapper:
                 _release_memory()
         return refusal
 
-    def unload(self) -> None:
-        if model := self._pipeline.pause():
-            self._send(ipc.Unloaded())
-            model.close()
-            _release_memory()
+    def _no_room(self, request: ipc.Load, reason: str) -> ipc.Refused:
+        if others := [name for name in self._pipeline.models if name != self._name]:
+            return ipc.Refused("failed", f"it does not fit beside {', '.join(others)}: {reason}")
+        fresh = request.candidate.backend not in self._pipeline.used_backends
+        return ipc.Refused("failed" if fresh else "needs_restart", reason)
 
     def _check(self, request: ipc.Load) -> tuple[Model, str | None]:
         """The loaded candidate and, if it was to be compared and was not, the reason."""
@@ -108,8 +149,8 @@ class ModelSwapper:
         if BACKENDS[backend].accelerator:
             limit = self._setup.hang_timeout
         doing = f"the first run of {file} on {backend}"
-        guard = partial(self._heartbeat.within, limit, doing, request.id)
-        conf, iou = loosest_thresholds(self._setup.sources.values())
+        guard = partial(self._guard, limit, doing, request)
+        conf, iou = loosest_thresholds(self._sources.values())
         options = Options(
             # A chip that does NMS itself would hide known answers under a high `conf`.
             min(conf, loading.DEFAULT_CONF) if request.known_answers else conf,
@@ -117,14 +158,18 @@ class ModelSwapper:
             settings=request.settings,
             cache_dir=request.cache_dir,
         )
-        load = partial(loading.load, request.candidate, options, request.pinned, guard)
-        if request.compare and self._recent:  # now, as it may have to make room
-            self._recent.check_serving(self._pipeline.exercise())
+
+        def load() -> Model:
+            with self._turns.take(self._name):
+                return loading.load(request.candidate, options, request.pinned, guard)
+
+        if request.compare and self.recent:  # now, as it may have to make room
+            self.recent.check_serving(self._pipeline.exercise(self._name))
         model = self._load_within(request, load)
         try:
             if request.update:
-                check_task(model, self._setup.sources)
-            check_labels(model, self._setup.sources.values())
+                check_task(model, self._sources)
+            check_labels(model, self._sources.values())
             if request.known_answers:
                 from agent.vision.evaluation import known_answers
 
@@ -135,14 +180,14 @@ class ModelSwapper:
             if (excess := _used() - request.room) > 0:
                 raise _over_budget(request, excess)
         except BaseException:
-            model.close()
+            self._close(model)
             raise
         return model, note
 
     def _compare(self, model: Model, guard: Guard) -> str | None:
-        if self._recent is None:
+        if self.recent is None:
             return "not compared: this device keeps no frames"
-        return self._recent.compare(model, guard)
+        return self.recent.compare(model, guard)
 
     def _load_within(self, request: ipc.Load, load: Callable[[], Model]) -> Model:
         """Load beside the serving model if both are likely to fit, else in its place."""
@@ -157,7 +202,7 @@ class ModelSwapper:
         try:
             model = load()
         except NoRoomError:
-            if self._pipeline.model is None or request.candidate in self._too_large:
+            if self._model is None or request.candidate in self._too_large:
                 raise
             self.unload()
             model = load()
@@ -165,21 +210,20 @@ class ModelSwapper:
         return model
 
     def _switch(self, request: ipc.Load, model: Model, note: str | None) -> None:
-        old = self._pipeline.pause()
-        model.number = number = request.id
-        self._serving = request
-        if self._recent:
-            self._recent.switch(request.candidate, passed=request.compare and not note)
+        old = self._pipeline.pause(self._name)
+        model.request, number = request, request.id
+        self._thresholds = loosest_thresholds(self._sources.values())
+        if self.recent:
+            self.recent.switch(request.candidate, passed=request.compare and not note)
         self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes, note, id=number))
         limit = max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
         if BACKENDS[model.info.backend].accelerator:
             limit = self._setup.hang_timeout
-        self._heartbeat.usual_limit = limit
+        self._heartbeat.expect(self._name, limit)
         doing = f"inference on {model.info.backend}"
-        self._pipeline.serve(model, partial(self._heartbeat.within, limit, doing, number))
-        self._used_backends.add(model.info.backend)
+        self._pipeline.serve(model, partial(self._guard, limit, doing, request), self._name)
         if old:
-            old.close()
+            self._close(old)
         del old
         _release_memory()
 

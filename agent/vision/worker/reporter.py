@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from agent import ipc
 from agent.config.sources import Source
@@ -16,9 +15,6 @@ from agent.vision.pipeline.result_json import count_labels, render
 from agent.vision.pipeline.runner import Outcome
 from backends.contract import BackendError
 from decoders.results import Detections, Result
-
-if TYPE_CHECKING:
-    from agent.vision.evaluation.recent_frames import RecentFrames
 
 
 @dataclass
@@ -37,12 +33,12 @@ class Reporter:
         sources: Mapping[str, Source],
         track_ids: TrackIds,
         send: Callable[[ipc.Report], None],
-        recent: "RecentFrames | None",
+        on_frame: Callable[[Outcome], None],
     ) -> None:
         self._last = {name: _LastReport(source) for name, source in sources.items()}
         self._track_ids = track_ids
         self._send = send
-        self._recent = recent
+        self._on_frame = on_frame
 
     def use(self, sources: Mapping[str, Source]) -> None:
         """Take new settings, with no frame in flight."""
@@ -50,8 +46,6 @@ class Reporter:
         for name, last in self._last.items():
             if last.source != sources[name]:
                 last.source, last.latest, last.present = sources[name], None, None
-        if self._recent:
-            self._recent.use(sources)
 
     def watch(self, sources: Sequence[str], seconds: float) -> None:
         for last in filter(None, map(self._last.get, sources)):
@@ -97,11 +91,10 @@ class Reporter:
                 self._track_ids.upcoming,
                 body,
                 observed,
-                outcome.model.number,
+                outcome.model.request.id if outcome.model.request else 0,
             )
         )
-        if self._recent:
-            self._recent.add(outcome)
+        self._on_frame(outcome)
 
     def state(self, source: str, state: ipc.SourceState) -> None:
         if state.state == "down":
@@ -116,7 +109,10 @@ class Reporter:
     def failure(self, error: Exception, model: Model | None = None) -> None:
         if not isinstance(error, BackendError):
             log.error("the pipeline failed", exc_info=error)
-        self._send(ipc.Failed(f"inference failed: {error}", model.number if model else None))
+        reason, load = f"inference failed: {error}", model.request if model else None
+        self._send(
+            ipc.Failed(reason, load.id, frozenset([load.name])) if load else ipc.Failed(reason)
+        )
 
     def _observe(self, last: _LastReport, outcome: Outcome, result: Result) -> ipc.Observed | None:
         if now := outcome.observation:

@@ -26,7 +26,8 @@ def published():
 @pytest.fixture
 def status(published):
     status = Status(Settings.model_validate({"sources": {"door": "0"}}), published)
-    status.set_model({"name": "m", "version": "1", "task": "detect", "backend": "onnxruntime"})
+    model = {"name": "m", "version": "1", "task": "detect", "backend": "onnxruntime"}
+    status.set_models({"default": model})
     status.set_source("door", SourceState("up"))
     return status
 

@@ -161,7 +161,7 @@ def test_a_serving_model_that_is_sure_of_nonsense_is_no_measure(device):
 def test_frames_outlast_their_model_being_unloaded_for_room(device):
     board = device([RED] * 2).serve()
     refusal = board.load(board.model(**BLIND), room=1 << 20, update=True, compare=True)
-    assert "misses" in refusal.reason and ipc.Unloaded() in board.reports
+    assert "misses" in refusal.reason and any(isinstance(r, ipc.Unloaded) for r in board.reports)
     assert "misses" in board.update(**BLIND)
     assert board.load(board.serving).note is None
     assert "misses" in board.update(**BLIND)
@@ -207,4 +207,4 @@ def test_a_model_too_large_for_an_unused_chip_unloads_the_cpus_only_once(device,
     for _ in range(3):
         assert board.load(large, pinned=True).kind == "failed"
         assert isinstance(board.load(board.serving), ipc.Loaded)
-    assert board.reports.count(ipc.Unloaded()) == 1
+    assert sum(isinstance(report, ipc.Unloaded) for report in board.reports) == 1
