@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from agent.messages import DEFAULT_MODEL, EventType, ExitReason
+from agent.messages import DEFAULT_MODEL, Attributes, EventType, ExitReason
 
 if TYPE_CHECKING:
     from agent.config.sources import Source
@@ -64,6 +64,7 @@ class Event:
     count: int | None = None
     box: Sequence[float] | None = None  # in pixels, if the track is in sight
     score: float | None = None
+    attributes: Attributes | None = None
 
     def fields(self) -> dict[str, Any]:
         """As they are published."""
@@ -307,7 +308,24 @@ class Processed:
     result: bytes | None  # the task's fields, as a JSON object, if they are to be published
     observed: Observed | None
     model: int = 0
+    work: Mapping[str, int] = field(default_factory=dict)  # counts of tiles and crops
+
+    @property
+    def seconds(self) -> float:
+        """That the source's own model took, or 0 if it did not run."""
+        ran = "infer" in self.stages
+        return sum(self.stages.values()) - self.stages.get("classify", 0) if ran else 0
+
+
+@dataclass(frozen=True)
+class Looked:
+    """A second stage has classified one crop."""
+
+    name: str
+    model: int
+    started: float
+    seconds: float
 
 
 Answer = Loaded | Refused | SourcesChecked | Configured | Exercised | Health | Snapshot | Sample
-Report = Alive | Failed | AtWork | Unloaded | SourceChanged | Observed | Processed | Answer
+Report = Alive | Failed | AtWork | Unloaded | SourceChanged | Observed | Processed | Looked | Answer

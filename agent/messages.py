@@ -159,12 +159,21 @@ class Class(TypedDict):
     score: float
 
 
+class Attribute(TypedDict):
+    label: str
+    score: float
+
+
+Attributes = dict[str, Attribute]  # by their names in `classify`
+
+
 class Detection(Class):
     box: tuple[float, float, float, float]
     track_id: NotRequired[int]
     mask: NotRequired[Mask]
     keypoints: NotRequired[list[list[float]]]
     obb: NotRequired[tuple[float, float, float, float, float]]
+    attributes: NotRequired[Attributes]
 
 
 class Region(TypedDict):
@@ -194,7 +203,7 @@ class Result(TypedDict):
 
 
 EventType = Literal["zone_enter", "zone_exit", "line_cross", "zone_dwell", "zone_crowded"]
-ExitReason = Literal["left", "lost", "source_down", "restart", "settings", "inactive"]
+ExitReason = Literal["left", "lost", "source_down", "restart", "settings", "inactive", "when"]
 
 
 class Event(TypedDict):
@@ -213,6 +222,7 @@ class Event(TypedDict):
     count: NotRequired[int]  # of `zone_crowded`
     box: NotRequired[tuple[float, float, float, float]]  # where the track is in sight
     score: NotRequired[float]
+    attributes: NotRequired[Attributes]
     time: NotRequired[float]  # from `predict`: seconds into the recording
     snapshot: NotRequired[str]  # a JPEG, in base64
 
@@ -297,6 +307,11 @@ class SourceRate(TypedDict):
     frames: int
     dropped: int  # because the model was busy
     skipped: int  # by the motion gate
+    tiles_run: NotRequired[int]
+    tiles_skipped: NotRequired[int]  # as nothing moved in them
+    crops_classified: NotRequired[int]
+    crops_unfit: NotRequired[int]  # too small, or cut off
+    crops_skipped: NotRequired[int]  # over `max_per_frame`, or while the classifier was away
 
 
 class ModelRate(TypedDict):

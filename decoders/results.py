@@ -36,6 +36,7 @@ class Detections:
     masks: Array | None = None  # (n,) of Mask
     keypoints: Array | None = None  # (n, points, 3): x, y, visibility
     obb: Array | None = None  # (n, 5): cx, cy, w, h, radians
+    attributes: Array | None = None  # (n,) of dict, from a second stage
 
     def __len__(self) -> int:
         return len(self.scores)

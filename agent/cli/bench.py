@@ -1,6 +1,5 @@
 """`edge-agent bench`"""
 
-import contextlib
 import json
 import tempfile
 from dataclasses import asdict
@@ -21,6 +20,8 @@ ADVICE = {
     "prepare": "scaling frames for the model; try a smaller stream",
     "infer": "inference; try a smaller model or input size, or an accelerator",
     "decode": "decoding the model's output; try a higher `conf`, or fewer `classes`",
+    "merge": "merging the tiles; try a higher `conf`, or fewer `classes`",
+    "classify": "the second stage; try a smaller classifier, or a longer `interval`",
     "track": "tracking; try a higher `conf`, or fewer `classes`",
     "render": "writing results; try `publish: changes`",
 }
@@ -39,14 +40,18 @@ def bench(
     """Measure the time of each stage, and the memory, on this board."""
     from agent.config.load import load_settings
     from agent.vision.evaluation.benchmark import measure
-    from agent.vision.pipeline.offline import choose_sources, load_for
+    from agent.vision.pipeline.offline import choose_sources, loaded_for
 
     memory.tune_allocator()
     settings = load_settings(config, {"model": model, "backend": backend})
     with tempfile.TemporaryDirectory() as scratch, chatter_to_stderr():
-        ((_, chosen),) = choose_sources(settings, [source or _film(Path(scratch, "street.mp4"))])
-        with contextlib.closing(load_for(settings, [chosen])) as loaded:
-            timing = measure(loaded, chosen.model_copy(update={"loop": True}), seconds)
+        # What tiles and a second stage cost depends on the frames, so made-up ones will not do.
+        first = [name for name, each in settings.sources.items() if each.tiles or each.classify][:1]
+        given = [source] if source else first or [_film(Path(scratch, "street.mp4"))]
+        ((_, chosen),) = choose_sources(settings, given)
+        with loaded_for(settings, [chosen]) as models:
+            timing = measure(models, chosen.model_copy(update={"loop": True}), seconds)
+    loaded = models[chosen.model]
     if as_json:
         facts = {"schema": 1, "model": asdict(loaded.info), **asdict(timing)}
         print(json.dumps(facts | {"bottleneck": timing.bottleneck}))
@@ -69,6 +74,13 @@ def _print(title: str, timing: "Timing") -> None:
     print(f"\nrate      {timing.fps:9.1f} frames a second, in {timing.slots} slot(s)")
     print(f"CPU       {timing.cpu_percent:9.0f} % of {timing.cores * 100} %")
     print(f"memory    {timing.pss_bytes / memory.MB:9.0f} MB (PSS); the daemon adds its supervisor")
+    if tiles := timing.tiles:
+        grid, (width, height) = f"{tiles.columns}x{tiles.rows}", tiles.size
+        print(f"tiles     {grid:>9} of {width}x{height} px")
+        each = f"of {tiles.ms_per_run:.1f} ms each; with no tiles, 1"
+        print(f"runs      {tiles.runs_per_frame:9.1f} a frame, {each}")
+    if timing.crops_per_frame is not None:
+        print(f"crops     {timing.crops_per_frame:9.2f} classified a frame")
     print(f"\nThe bottleneck is {ADVICE[timing.bottleneck]}.")
     if timing.fitting_imgsz:
         imgsz = "{},{}".format(*timing.fitting_imgsz)

@@ -42,22 +42,24 @@ def predict(
     from agent.config.load import load_settings
     from agent.vision.drawing.save import ResultSaver
     from agent.vision.evaluation.prediction import EventPrediction, Prediction
-    from agent.vision.pipeline.offline import choose_sources, load_for
+    from agent.vision.pipeline.offline import choose_sources, loaded_for
 
     flags = {"model": model, "backend": backend, "detect.conf": conf, "detect.iou": iou}
     settings = load_settings(config, flags)
     chosen = choose_sources(settings, sources or [])
     if events and not any(source.zones or source.lines for _, source in chosen):
         raise SettingsError("--events needs a zone or a line; give --config with one")
-    with os.fdopen(os.dup(1), "wb") as results, chatter_to_stderr():
-        loaded = load_for(settings, (source for _, source in chosen))
-        with contextlib.closing(loaded):
-            saver = ResultSaver(save, (source for _, source in chosen)) if save else None
-            prediction = (EventPrediction if events else Prediction)(
-                loaded, settings.device_id, results, saver, dump, _print_problem
-            )
-            with _progress([source for _, source in chosen], results) as show:
-                prediction.run(chosen, show)
+    with (
+        os.fdopen(os.dup(1), "wb") as results,
+        chatter_to_stderr(),
+        loaded_for(settings, [source for _, source in chosen]) as models,
+    ):
+        saver = ResultSaver(save, (source for _, source in chosen)) if save else None
+        prediction = (EventPrediction if events else Prediction)(
+            models, settings.device_id, results, saver, dump, _print_problem
+        )
+        with _progress([source for _, source in chosen], results) as show:
+            prediction.run(chosen, show)
     if prediction.failed:
         raise typer.Exit(1)
 

@@ -1,6 +1,7 @@
 """`edge-agent val`"""
 
 import json
+import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,8 @@ from agent.errors import SettingsError
 from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
+    from agent.config.settings import Settings
+    from agent.config.sources import Source
     from agent.vision.evaluation.accuracy.report import Measured, Report
 
 # By whether there are labels, and whether it passed. With none, either model may be the right one.
@@ -43,6 +46,10 @@ def val(
         str | None, typer.Option(metavar="NAME", help="The backend of the reference.")
     ] = None,
     config: options.Config = None,
+    source: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Take this source's crop and tiles. Default: the first."),
+    ] = None,
     conf: Annotated[float, _share("The lowest score kept.")] = 0.001,
     iou: Annotated[float, _share("The overlap at which NMS drops a box.")] = 0.7,
     split: Annotated[str, typer.Option(help="Which pictures of a data.yaml.")] = "val",
@@ -64,17 +71,29 @@ def val(
     if save and not against:
         raise SettingsError("--save draws where two models differ; name the other with --against")
     settings = load_settings(config, {"backend": backend})
-    classes = settings.detect.classes
-    subject = Subject(model, settings.backend, settings.backend_options, classes)
+    classes, view = settings.detect.classes, _cropped_or_tiled(settings, source)
+    subject = Subject(model, settings.backend, settings.backend_options, classes, view)
     # The reference takes no `backend_options`, so that what one of them costs can be measured.
     reference_backend = load_settings(flags={"backend": against_backend or "auto"}).backend
-    reference = Subject(against, reference_backend, None, classes) if against else None
+    reference = Subject(against, reference_backend, None, classes, view) if against else None
     with tempfile.TemporaryDirectory() as scratch, chatter_to_stderr():
         dataset = read_dataset(data, split, images, limit, Path(scratch))
         report = validate(subject, dataset, reference, conf, iou, tolerance, save)
     print(json.dumps(_as_json(report)) if as_json else "\n".join(_as_text(report)))
     if not report.passed:
         raise typer.Exit(1)
+
+
+def _cropped_or_tiled(settings: "Settings", name: str | None) -> "Source | None":
+    from agent.config.fields import unknown
+
+    if name and name not in settings.sources:
+        raise SettingsError(unknown("source", name, settings.sources))
+    name = name or next(iter(settings.sources), "")
+    if (source := settings.sources.get(name)) and (source.crop or source.tiles):
+        print(f"edge-agent: taking the crop and tiles of the source {name}", file=sys.stderr)
+        return source
+    return None
 
 
 def _as_json(report: "Report") -> dict[str, Any]:

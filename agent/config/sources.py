@@ -27,8 +27,9 @@ STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
 OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
 # Keys that say what is done with a source's frames. A change to any other reopens the source.
 ANALYSIS_KEYS = {"detect", "track", "zones", "lines", "ignore", "motion", "timezone"}
-ANALYSIS_KEYS |= {"model", "publish", "snapshots", "snapshots_full", "crop", "tiles"}
+ANALYSIS_KEYS |= {"model", "publish", "snapshots", "snapshots_full", "crop", "tiles", "classify"}
 MAX_TILES = 64
+MAX_ATTRIBUTES = 8
 ON, OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
@@ -62,7 +63,13 @@ class Area(Rule):
     polygon: Polygon
 
 
-class Zone(Area):
+class Conditional(Rule):
+    """It sees only objects that have, for each attribute in `when`, one of its labels."""
+
+    when: dict[Name, Labels] = Field(default_factory=dict, max_length=MAX_ATTRIBUTES)
+
+
+class Zone(Area, Conditional):
     alert_after: Seconds | None = None
     alert_count: Annotated[int, Field(ge=1, le=500)] | None = None
     moving_only: bool = False  # leave out whatever has never been seen to move
@@ -73,7 +80,7 @@ class Zone(Area):
         return [kind for kind, limit in limits.items() if limit]
 
 
-class Line(Rule):
+class Line(Conditional):
     points: tuple[Point, Point]
 
     @model_validator(mode="after")
@@ -88,6 +95,17 @@ class Motion(Section):
 
     threshold: Fraction = 0.002  # the share of the picture that must change
     interval: Seconds = 2  # between looks at a still scene
+
+
+class Classify(Section):
+    """An attribute of objects, which a classifier reads from their crops."""
+
+    model: Name
+    classes: Labels | None = None  # of the objects to look at; None: all
+    interval: Seconds = 3  # between looks at a track that has its answer
+    min_size: Side = 16  # pixels, each way
+    cut_off: bool = False  # look even at an object on the frame's edge
+    max_per_frame: Annotated[int, Field(ge=1, le=1000)] = 16
 
 
 class Source(Section):
@@ -119,6 +137,7 @@ class Source(Section):
     motion: Motion | None = None
     crop: tuple[Fraction, Fraction, Fraction, Fraction] | None = None  # left, top, right, bottom
     tiles: Literal["auto"] | tuple[int, int] | None = None  # columns, rows
+    classify: dict[Name, Classify] = Field(default_factory=dict, max_length=MAX_ATTRIBUTES)
     snapshots: Literal["never", "request", "events"] = "never"  # `events` also allows requests
     snapshots_full: bool = False  # `sample` is given whole-size frames
 
@@ -193,6 +212,16 @@ class Source(Section):
         return self
 
     @model_validator(mode="after")
+    def _attributes_can_be_had(self) -> "Source":
+        for name in (name for rule in self.conditionals() for name in rule.when):
+            if name not in self.classify:
+                mistake = unknown("attribute", name, self.classify)
+                raise ValueError(f"`when` has the {mistake}; name each one in `classify`")
+        if self.model in (each.model for each in self.classify.values()):
+            raise ValueError(f"`{self.model}` finds the objects, so `classify` needs another model")
+        return self
+
+    @model_validator(mode="after")
     def _keys_suit_its_kind(self) -> "Source":
         secure = self.scheme in ("rtsps", "https", "http")  # which may redirect
         if not secure and (self.ca_file or self.tls_verify):
@@ -236,8 +265,11 @@ class Source(Section):
         return replace(url, password=read_secret(self.password_file)) if self.password_file else url
 
     def models(self) -> list[str]:
-        """The names of all the models that it needs."""
-        return [self.model]
+        """The names of all the models that it needs, its own first."""
+        return list(dict.fromkeys([self.model, *(each.model for each in self.classify.values())]))
+
+    def conditionals(self) -> list[Conditional]:
+        return [*self.zones.values(), *self.lines.values()]
 
     def rules(self) -> list[Rule]:
         return [*self.zones.values(), *self.lines.values(), *self.ignore.values()]
@@ -246,4 +278,5 @@ class Source(Section):
         """Every label that these settings name, and so that a model must have."""
         rules = self.rules()
         lists = [self.detect.classes, list(self.detect.class_conf), *(r.classes for r in rules)]
+        lists += [each.classes for each in self.classify.values()]
         return {label for labels in lists for label in labels or ()}

@@ -44,6 +44,7 @@ VENVS = {
     "pydantic<2.12 imx500-converter[pt] onnxruntime-extensions faster-coco-eval",
     "triton": "nvidia-pytriton==0.7.0 numpy<2 onnxruntime",
     "peer": f"{EXPORTER} {TORCH} openvino nncf paho-mqtt",  # for `make bench`
+    "sahi": f"sahi==0.12.8 ultralytics onnx onnxruntime {TORCH}",
     "board": "",
     "simulator": "",
 }
@@ -90,11 +91,10 @@ EXPORTS = {  # the quick ones first
 
 
 def venv(name):
-    """The `bin` folder of a scratch venv. All but two hold this project too."""
-    folder = CACHE / "venvs" / name
-    project = (
-        [] if name in ("triton", "peer") else ["-e", f"{PROJECT}{EXTRAS.get(name, '')}", "pytest"]
-    )
+    """The `bin` folder of a scratch venv. All but other people's tools hold this project too."""
+    folder, project = CACHE / "venvs" / name, []
+    if name not in ("triton", "peer", "sahi"):
+        project = ["-e", f"{PROJECT}{EXTRAS.get(name, '')}", "pytest"]
     with _step(folder, VENVS[name]) as run:
         if run:
             uv = [sys.executable, "-m", "uv"]

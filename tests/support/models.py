@@ -51,6 +51,29 @@ def colour_detector(path, labels=COLOURS, size=64, batch=1, dtype=np.float32, **
     return path
 
 
+def colour_classifier(path, labels=COLOURS, size=32, **metadata):
+    """Write a classifier whose three labels stand for a mostly red, green or blue picture."""
+    nodes = [
+        helper.make_node("GlobalAveragePool", ["images"], ["means"]),
+        helper.make_node("Flatten", ["means"], ["flat"]),
+        helper.make_node("Mul", ["flat", "gain"], ["logits"]),
+        helper.make_node("Softmax", ["logits"], ["output0"]),
+    ]
+    graph = helper.make_graph(
+        nodes,
+        "colour",
+        [helper.make_tensor_value_info("images", TensorProto.FLOAT, [1, 3, size, size])],
+        [helper.make_tensor_value_info("output0", TensorProto.FLOAT, [1, 3])],
+        [numpy_helper.from_array(np.array(4, np.float32), "gain")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    metadata = {"task": "classify", "names": dict(enumerate(labels)), **metadata}
+    helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, path)
+    return path
+
+
 def colour_picture(*cells, size=64):
     """A grey BGR picture, with each (colour, row, column) cell filled."""
     picture = np.full((size, size, 3), 114, np.uint8)

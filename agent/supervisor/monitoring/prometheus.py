@@ -96,6 +96,9 @@ class Metrics:
         ]:
             counts = [(source, getattr(tally, field)) for source, tally in results.tallies.items()]
             yield _family(name, text, counts, "source")
+        work = [(s, *each) for s, tally in results.tallies.items() for each in tally.work.items()]
+        if work:
+            yield _family("work_total", "Tiles and crops, run or not.", work, "source", "kind")
         yield _family("stage_seconds_total", "Time spent.", results.stages.seconds.items(), "stage")
         yield _family("stage_runs_total", "Frames timed.", results.stages.counts.items(), "stage")
         present = [

@@ -111,7 +111,7 @@ class Telemetry:
             "sources": {
                 name: {
                     "fps": round(max(tally.frames - before.frames.get(name, 0), 0) / seconds, 2),
-                    **vars(tally),
+                    **tally.fields(),
                 }
                 for name, tally in self._results.tallies.items()
             },

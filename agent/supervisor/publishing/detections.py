@@ -1,8 +1,9 @@
 """Publishing what the worker saw, and counting it."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from agent import ipc, messages
 from agent.config.settings import Settings
@@ -16,6 +17,11 @@ class Tally:
     frames: int = 0
     dropped: int = 0
     skipped: int = 0
+    work: Counter[str] = field(default_factory=Counter)  # on tiles and crops
+
+    def fields(self) -> dict[str, int]:
+        frames = {"frames": self.frames, "dropped": self.dropped, "skipped": self.skipped}
+        return {**frames, **self.work}
 
 
 class DetectionPublisher:
@@ -52,6 +58,7 @@ class DetectionPublisher:
             tally.skipped += 1
             return
         tally.frames += 1
+        tally.work.update(frame.work)
         for stage, seconds in (*frame.stages.items(), ("total", time.monotonic() - frame.started)):
             self.stages.add(stage, seconds)
 

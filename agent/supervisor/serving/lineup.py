@@ -89,8 +89,9 @@ class Lineup:
     def hear(self, event: events.WorkerEvent, now: float) -> None:
         serving, loading = self.serving, self.loading
         match event:
-            case ipc.Processed() if serving and event.model == serving.id and event.stages:
-                self._on_inference(serving, event.started, sum(event.stages.values()))
+            case ipc.Processed() | ipc.Looked() if serving and event.model == serving.id:
+                if event.seconds:
+                    self._on_inference(serving, event.started, event.seconds)
             case ipc.Exercised(started, finished) if serving and event.id == serving.id:
                 serving.exercising = False
                 self._on_inference(serving, started, finished - started)

@@ -35,7 +35,7 @@ class ServingMachine:
 
     def handle(self, event: events.Event, now: float) -> list[actions.Action]:
         serving, inventory = self._lineup.serving, self._inventory
-        if isinstance(event, ipc.Processed):  # nearly every event is a frame that changes nothing
+        if isinstance(event, ipc.Processed | ipc.Looked):  # nearly all, and they change nothing
             if not (serving and event.model == serving.id):
                 return []
             if serving.has_inferred and not self._lineup.trial:

@@ -47,9 +47,11 @@ class ServedModels:
             driver.tell(event)
 
     def report(self, report: ipc.Report) -> None:
-        if isinstance(report, ipc.Processed) and report.stages:
+        if isinstance(report, ipc.Processed) and report.seconds:
             name = self._watchdog.settings.sources[report.source].model
-            self.work.add(name, sum(report.stages.values()))
+            self.work.add(name, report.seconds)
+        elif isinstance(report, ipc.Looked):
+            self.work.add(report.name, report.seconds)
         if isinstance(report, ipc.Health):
             self._status.set_backends(report.backends)
         elif not isinstance(report, ipc.Alive | ipc.Observed):

@@ -13,7 +13,7 @@ import cv2
 from agent.config.sources import Source
 from agent.errors import AgentError, SourceError
 from agent.vision.drawing.snapshots import annotate
-from agent.vision.pipeline.runner import Outcome
+from agent.vision.pipeline.outcome import Outcome
 from agent.vision.sources.inputs.images import list_pictures
 from agent.vision.sources.open import frame_rate
 

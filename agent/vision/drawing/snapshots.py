@@ -6,7 +6,7 @@ import numpy as np
 from agent.config.sources import Source
 from agent.vision.drawing.results import draw
 from agent.vision.drawing.zones import overlay
-from agent.vision.pipeline.runner import Outcome
+from agent.vision.pipeline.outcome import Outcome
 from backends.contract import Array
 
 MAX_JPEG_BYTES = 90_000  # a third more in base64, which still fits one message

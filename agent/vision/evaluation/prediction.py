@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import secrets
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,19 +12,20 @@ from agent import messages
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.ipc import Event
+from agent.logs import log
 from agent.vision.drawing.save import ResultSaver
 from agent.vision.evaluation.tensor_dump import dump
 from agent.vision.inference.model import Lane, Model
 from agent.vision.pipeline.offline import outcomes
+from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.result_json import render
-from agent.vision.pipeline.runner import Outcome
 from agent.vision.sources.frames import Frame
 
 
 class Prediction:
     def __init__(
         self,
-        model: Model,
+        models: Mapping[str, Model],
         device: str,
         out: BinaryIO,
         saver: ResultSaver | None,
@@ -32,10 +33,11 @@ class Prediction:
         on_problem: Callable[[str], None],
     ) -> None:
         self.failed = False
-        self._model, self._out, self._dump = model, out, dump
+        self._models, self._out, self._dump = models, out, dump
         self._saver, self._on_problem = saver, on_problem
         self._identity = {"schema": messages.SCHEMA, "device": device, "boot": secrets.token_hex(6)}
         self._count = self._frames = 0
+        self._dumped = Counter[str]()
 
     def run(
         self, sources: Sequence[tuple[str, Source]], on_progress: Callable[[int], object]
@@ -43,7 +45,9 @@ class Prediction:
         """A source that fails does not stop the others."""
         for name, source in sources:
             saving = self._save_tensors if self._dump else None
-            frames = outcomes(self._model, name, source, self._fail, saving, self._write_events)
+            self._model, skipped = self._models[source.model], 0
+            hooks = self._fail, saving, self._write_events
+            frames = outcomes(self._model, name, source, *hooks, classifiers=self._models)
             try:
                 with contextlib.closing(frames):
                     for outcome in frames:
@@ -51,12 +55,15 @@ class Prediction:
                         if self._saver:
                             self._saver.add(outcome, source)
                         self._frames += 1
+                        skipped += outcome.work["crops_skipped"]
                         on_progress(self._frames)
             except SourceError as error:
                 self._fail(str(error))
             finally:
                 if self._saver:
                     self._saver.end_source()
+            if skipped:
+                log.warning(f"`max_per_frame` left {skipped} crops without a look", source=name)
 
     def _write(self, outcome: Outcome) -> None:
         assert outcome.result is not None  # the motion gate is off
@@ -80,7 +87,10 @@ class Prediction:
     def _save_tensors(self, frame: Frame, lane: Lane, outputs: Sequence[Any]) -> None:
         assert self._dump
         origin = f"-{Path(frame.file).stem}" if frame.file else ""
-        dump(self._dump, f"{frame.source}-{frame.index:06}{origin}", lane, outputs)
+        stem = f"{frame.source}-{frame.index:06}{origin}"
+        tile = self._dumped[stem]
+        self._dumped[stem] += 1
+        dump(self._dump, f"{stem}-tile{tile}" if tile else stem, lane, outputs)
 
     def _fail(self, message: str) -> None:
         self.failed = True

@@ -16,7 +16,8 @@ from agent.vision.evaluation.answers import Answer, as_answer, ask
 from agent.vision.evaluation.comparison import CLEAR, counterpart, describe_miss
 from agent.vision.inference.model import Guard, Model
 from agent.vision.inference.requirements import conf_in_force, labels_of_use
-from agent.vision.pipeline.runner import Outcome
+from agent.vision.inference.tiles import Window
+from agent.vision.pipeline.outcome import Outcome
 from agent.vision.sources.frames import BgrPicture, Picture
 from backends.contract import Array
 from decoders.objects import TASKS
@@ -150,11 +151,15 @@ class _Sampler:
             return
         if isinstance(result, Detections):
             result = replace(result, masks=None, keypoints=None).select(slice(MAX_EXAMINED))
-        reported = as_answer(result, model.labels, outcome.frame.picture).predictions
+        picture = outcome.frame.picture
+        if self.source.crop or self.source.tiles:
+            picture, result = _as_shown(picture, outcome.windows, result, rows[0])
+            rows = self._sure_rows(result, model)
+        reported = as_answer(result, model.labels, picture).predictions
         sure = [reported[row] for row in rows]
         # What stands still counts once, and so cannot push out the rest.
         if new := [p for p in sure if not any(counterpart(p, f.sure) for f in self.frames)]:
-            jpeg = _small_jpeg(outcome.frame.picture, model)
+            jpeg = _small_jpeg(picture, model)
             others = [p for p in reported if p.box and p not in sure]
             frame = KeptFrame(
                 jpeg,
@@ -175,6 +180,18 @@ class _Sampler:
             if (self._wanted is None or label in self._wanted)
             and result.scores[row] >= (1 + conf_in_force(self.source, model, label)) / 2
         ]
+
+
+def _as_shown(
+    picture: Picture, windows: Sequence[Window], result: Detections | Classes, row: int
+) -> tuple[Picture, Detections | Classes]:
+    """A window that shows all of that object. In the whole frame, it may be too small to find."""
+    window = windows[0]
+    if isinstance(result, Detections):
+        window = next((w for w in reversed(windows) if w.holds(result.boxes[row])), window)
+        result = result.select(window.holds(result.boxes))
+        result = replace(result, boxes=result.boxes - window[:2] * 2)
+    return window.cut(picture.bgr()), result
 
 
 def _small_jpeg(picture: Picture, model: Model) -> Array:

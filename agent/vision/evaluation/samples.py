@@ -8,7 +8,7 @@ import numpy as np
 from agent import ipc
 from agent.messages import MAX_SAMPLE_BYTES, THUMBNAIL_SIZE
 from agent.vision.drawing.snapshots import small_jpeg
-from agent.vision.pipeline.runner import Outcome
+from agent.vision.pipeline.outcome import Outcome
 from backends.contract import Array
 from decoders.results import Classes, Detections, Mask, Result
 

@@ -56,11 +56,12 @@ def check_task(model: Model, sources: Mapping[str, Source]) -> None:
 
 def check_windows(model: Model, source: Source) -> None:
     task = model.info.task
-    if source.tiles and task not in TASKS:
-        raise ModelError(
-            f"{model.file} has the task `{task}`, which gives no boxes to merge from tiles; "
-            "use a detector, or remove `tiles` from the settings"
-        )
+    for key in ("tiles", "classify"):
+        if getattr(source, key) and task not in TASKS:
+            raise ModelError(
+                f"{model.file} has the task `{task}`, but `{key}` needs boxes; "
+                f"use a detector, or remove `{key}` from the settings"
+            )
     if source.crop and task not in (*TASKS, "classify"):
         raise ModelError(
             f"{model.file} has the task `{task}`, whose map must cover the whole frame; "
@@ -68,10 +69,26 @@ def check_windows(model: Model, source: Source) -> None:
         )
 
 
+def check_classifier(model: Model, name: str, sources: Iterable[Source]) -> None:
+    """Whether it can give the attributes that the sources expect of the model of that name."""
+    for source in sources:
+        for attribute in (a for a, each in source.classify.items() if each.model == name):
+            if model.info.task != "classify":
+                raise ModelError(
+                    f"{model.file} has the task `{model.info.task}`, but the attribute "
+                    f"`{attribute}` needs a classifier"
+                )
+            used = {label for r in source.conditionals() for label in r.when.get(attribute, ())}
+            _check_has(model, used)
+
+
 def check_labels(model: Model, sources: Collection[Source]) -> None:
     for source in sources:
         check_windows(model, source)
-    used = {label for source in sources for label in source.labels()}
+    _check_has(model, {label for source in sources for label in source.labels()})
+
+
+def _check_has(model: Model, used: set[str]) -> None:
     if missing := sorted(used - set(model.labels)):
         raise ModelError(
             f"{model.file} lacks a label that the settings use: "

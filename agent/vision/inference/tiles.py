@@ -31,11 +31,15 @@ class Window(NamedTuple):
     def height(self) -> int:
         return self.bottom - self.top
 
+    def holds(self, boxes: Array) -> Array:
+        inside = (boxes[..., :2] >= self[:2]) & (boxes[..., 2:] <= self[2:])
+        return np.asarray(inside.all(axis=-1))
+
     def cut(self, pixels: Array) -> BgrPicture:
         return BgrPicture(pixels[self.top : self.bottom, self.left : self.right])
 
 
-def crop_window(source: Source, width: int, height: int) -> Window:
+def _crop_window(source: Source, width: int, height: int) -> Window:
     """At least one pixel each way."""
     fractions = source.crop or (0, 0, 1, 1)
     left, top, right, bottom = (
@@ -47,7 +51,7 @@ def crop_window(source: Source, width: int, height: int) -> Window:
 
 def windows(source: Source, size: tuple[int, int], input_size: tuple[int, int]) -> list[Window]:
     """The whole crop, and then its tiles if it has several. Sizes are width, height."""
-    whole = crop_window(source, *size)
+    whole = _crop_window(source, *size)
     if source.tiles is None:
         return [whole]
     lengths = whole.width, whole.height

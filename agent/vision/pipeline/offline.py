@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import queue
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 from agent.config.load import read_source
 from agent.config.settings import Settings
@@ -11,12 +11,14 @@ from agent.config.sources import Source
 from agent.errors import SettingsError, SourceError
 from agent.ipc import Event, SourceState
 from agent.logs import log
+from agent.messages import DEFAULT_MODEL
 from agent.models import pull
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
-from agent.vision.inference.requirements import check_labels, loosest_thresholds
+from agent.vision.inference.requirements import check_classifier, check_labels, loosest_thresholds
+from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
-from agent.vision.pipeline.runner import Outcome, Pipeline
+from agent.vision.pipeline.runner import Pipeline
 from agent.vision.sources.frames import Frame
 from backends.contract import Array
 
@@ -33,6 +35,9 @@ class _QueueSink:
 
     def frame(self, outcome: Outcome) -> None:
         self._put(outcome)
+
+    def look(self, outcome: Outcome) -> None:
+        pass
 
     def state(self, source: str, state: SourceState) -> None:
         self._put(state)
@@ -57,6 +62,7 @@ def outcomes(
     on_problem: Callable[[str], None],
     on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
     on_last_events: Callable[[list[Event]], None] | None = None,
+    classifiers: Mapping[str, Model] | None = None,
 ) -> Generator[Outcome, None, None]:
     """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
     if source.certificate_warning:
@@ -64,6 +70,8 @@ def outcomes(
     sink = _QueueSink()
     pipeline = Pipeline({name: source}, sink, TrackIds(), retry=False, on_outputs=on_outputs)
     try:
+        for needed in source.models()[1:]:
+            pipeline.serve((classifiers or {})[needed], name=needed)
         pipeline.serve(model, name=source.model)
         while True:
             match item := sink.items.get():
@@ -111,16 +119,22 @@ def _as_a_recording(source: Source) -> Source:
     return source.model_copy(update=EVERY_FRAME_ONCE | rules | {"motion": motion})
 
 
-def load_for(settings: Settings, sources: Iterable[Source]) -> Model:
-    sources = list(sources)
-    path = asyncio.run(pull.obtain(str(settings.model), settings.state_dir))
-    conf, iou = loosest_thresholds(sources)
-    model = load_best(
-        path, settings.backend, conf, iou, settings.backend_options, settings.cache_dir
-    )
-    try:
-        check_labels(model, sources)
-    except BaseException:
-        model.close()
-        raise
-    return model
+@contextlib.contextmanager
+def loaded_for(settings: Settings, sources: Sequence[Source]) -> Iterator[dict[str, Model]]:
+    """All the models that these sources name, by name."""
+    names = dict.fromkeys(name for source in sources for name in source.models())
+    if DEFAULT_MODEL not in names:
+        log.warning(f"{settings.model} is not run, since the settings name other models")
+    with contextlib.ExitStack() as stack:
+        models = {}
+        for name in names:
+            if (given := settings.model_paths[name]) is None:
+                raise SettingsError(f"models.{name}: give its path, to run it with no daemon")
+            own = [source for source in sources if source.model == name]
+            path = asyncio.run(pull.obtain(given, settings.state_dir))
+            options = *loosest_thresholds(own), settings.backend_options, settings.cache_dir
+            model = models[name] = load_best(path, settings.backend, *options)
+            stack.callback(model.close)
+            check_labels(model, own)
+            check_classifier(model, name, sources)
+        yield models

@@ -4,6 +4,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from agent.config.sources import Source
 from agent.vision.inference.model import Model
@@ -11,6 +12,9 @@ from agent.vision.inference.requirements import conf_in_force, is_tracked
 from agent.vision.pipeline.scanner import Scanner
 from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Thresholds
+
+if TYPE_CHECKING:
+    from agent.vision.pipeline.second_stage import SecondStage
 
 
 class TrackIds:
@@ -60,6 +64,7 @@ class SourceContext:
     def __init__(self, source: Source, track_ids: TrackIds) -> None:
         self.source, self._track_ids = source, track_ids
         self.analyser = SceneAnalyser(source, track_ids, is_tracked(source))
+        self.second_stage = _second_stage(source)
         self.entry, self.exit = CaptureOrder(), CaptureOrder()
         self.thresholds = Thresholds()
 
@@ -69,6 +74,7 @@ class SourceContext:
         self.source = source
         self.analyser = SceneAnalyser(source, self._track_ids, is_tracked(source))
         self.analyser.take_over(earlier)
+        self.second_stage = _second_stage(source, self.second_stage)
         self.entry = CaptureOrder(frames)  # only frames that met a gate have passed the old one
 
     def abandon(self) -> None:
@@ -84,3 +90,11 @@ class SourceContext:
         if detect.classes:
             wanted = frozenset(i for i, label in enumerate(model.labels) if label in detect.classes)
         self.thresholds = Thresholds(self.analyser.floor, detect.iou, wanted)
+
+
+def _second_stage(source: Source, earlier: "SecondStage | None" = None) -> "SecondStage | None":
+    if not source.classify:
+        return None
+    from agent.vision.pipeline.second_stage import SecondStage
+
+    return SecondStage(source, earlier)

@@ -63,11 +63,16 @@ def _fields(result: Detections | Classes | Regions, labels: Sequence[str]) -> li
             tracks = result.track_ids.tolist()
     form = b'"class_id":%d,"label":%s,' + form
     rows = zip(result.class_ids.tolist(), np.column_stack(columns).tolist(), tracks, strict=True)
-    return [
+    items = [
         form % (class_id, _quoted(labels[class_id]), *numbers)
         + (b',"track_id":%d' % track if track else b"")
         for class_id, numbers, track in rows
     ]
+    if isinstance(result, Detections) and result.attributes is not None:
+        for row in np.flatnonzero(result.attributes):
+            text = json.dumps(result.attributes[row], separators=(",", ":"))
+            items[row] += b',"attributes":%s' % text.encode()
+    return items
 
 
 def _masks(result: Detections | Classes | Regions) -> list[Mask]:

@@ -13,36 +13,22 @@ from agent.config.sources import Source
 from agent.ipc import Event, SourceState
 from agent.messages import DEFAULT_MODEL
 from agent.vision.inference.model import Guard, Lane, Model
+from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import SourceContext, TrackIds
-from agent.vision.pipeline.scanner import Scan
 from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
-from agent.vision.tracking.scene import Observation
 from backends.contract import Array
 from decoders.objects import TASKS
 from decoders.results import Detections, Result, Thresholds
-
-
-@dataclass
-class Outcome:
-    frame: Frame
-    model: Model
-    started: float = field(default_factory=time.monotonic)
-    stages: dict[str, float] = field(default_factory=dict)  # seconds
-    result: Result | None = None  # None if the motion gate skipped the frame
-    observation: Observation | None = None  # for tasks that give detections
-    scan: Scan | None = None
-
-    def lap(self, stage: str) -> None:
-        """Add to a stage all the time that no stage has yet."""
-        spent = time.monotonic() - self.started - sum(self.stages.values())
-        self.stages[stage] = self.stages.get(stage, 0) + spent
 
 
 class Sink(Protocol):
     """Where a pipeline's work goes. It is called from many threads, one at a time per source."""
 
     def frame(self, outcome: Outcome) -> None: ...
+
+    def look(self, outcome: Outcome) -> None:
+        """A second stage has classified a crop, which is the picture of the outcome's frame."""
 
     def state(self, source: str, state: SourceState) -> None: ...
 
@@ -119,8 +105,10 @@ class Pipeline:
             return None
         serving.stop.set()
         self._sources.wake()
-        for thread, _ in serving.lanes:
+        for thread, in_use in serving.lanes:
             thread.join()
+            with in_use:  # another model's source may be having a crop classified
+                pass
         return self._serving.pop(name).model
 
     def pause_all(self) -> None:
@@ -162,6 +150,26 @@ class Pipeline:
         with serving.lanes[0][1], serving.guard():
             return serving.model.lanes[0].infer(serving.model.warm_up_picture, Thresholds())
 
+    def classify(self, name: str, crop: Frame) -> Outcome | None:
+        """Run a model for another's source, between its own frames. None while it is away."""
+        if (serving := self._serving.get(name)) is None or not serving.lanes:
+            return None
+        locks = [in_use for _, in_use in serving.lanes]
+        number = next((n for n, in_use in enumerate(locks) if not in_use.locked()), 0)
+        with locks[number]:
+            if serving.stop.is_set():
+                return None
+            try:
+                with serving.guard():
+                    look = Outcome(crop, serving.model)
+                    look.result = serving.model.lanes[number].infer(crop.picture, Thresholds())
+                    look.lap("infer")
+            except Exception as error:
+                self._sink.failure(error, serving.model)
+                return None
+        self._sink.look(look)
+        return look
+
     def close(self) -> None:
         self._sources.close()
         self._changes.shutdown(wait=False)
@@ -179,7 +187,8 @@ class Pipeline:
     def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock, guard: Guard) -> None:
         frame, context = outcome.frame, self._contexts[outcome.frame.source]
         with context.entry.in_order(frame.sequence) if context.source.motion else nullcontext():
-            scan = outcome.scan = context.scanner.plan(frame, context.analyser)
+            scan = context.scanner.plan(frame, context.analyser)
+        outcome.windows = scan.windows
         infer = partial(self._infer, lane, in_use, guard, outcome, context.thresholds)
         scan.run(frame.picture, infer)
         with context.exit.in_order(frame.sequence):
@@ -187,6 +196,8 @@ class Pipeline:
             outcome.result = context.scanner.result(scan)
             if context.source.tiles:
                 outcome.stages["merge"] = time.monotonic() - merging
+                ran = len(scan.chosen)
+                outcome.work.update(tiles_run=ran, tiles_skipped=len(scan.windows) - ran)
             self._observe(context, outcome)
             self._sink.frame(outcome)
 
@@ -211,14 +222,16 @@ class Pipeline:
                 self._on_outputs(outcome.frame, lane, outputs)
             return result
 
-    @staticmethod
-    def _observe(context: SourceContext, outcome: Outcome) -> None:
+    def _observe(self, context: SourceContext, outcome: Outcome) -> None:
         frame, started = outcome.frame, time.monotonic()
         if isinstance(outcome.result, Detections):
             size = (frame.picture.width, frame.picture.height)
-            outcome.observation = context.analyser.observe(outcome.result, frame.time, size)
+            stage = context.second_stage
+            describe = partial(stage.describe, self, outcome) if stage else None
+            observe = context.analyser.observe
+            outcome.observation = observe(outcome.result, frame.time, size, describe)
             outcome.result = outcome.observation.detections
-            outcome.stages["track"] = time.monotonic() - started
+            outcome.stages["track"] = time.monotonic() - started - outcome.stages.get("classify", 0)
 
     def _on_state(self, source: str, state: SourceState) -> None:
         # On a thread of its own, as it waits for frames that the caller may be holding.

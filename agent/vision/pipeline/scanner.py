@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -59,6 +59,13 @@ class Scanner:
             holds = (moving[..., :2] < corners[:, 2:]) & (moving[..., 2:] > corners[:, :2])
             busy = list(np.ravel(holds.all(axis=2).any(axis=0)))
         return Scan(windows, gate.choose(frame, busy))
+
+    def look(self, picture: Picture, infer: Callable[[Picture], Result]) -> Result:
+        """At all of one still picture."""
+        windows, _ = self._layout((picture.width, picture.height))
+        scan = Scan(windows, range(len(windows)))
+        scan.run(picture, infer)
+        return cast(Result, self.result(scan))
 
     def result(self, scan: Scan) -> Result | None:
         """None if the frame is skipped, which one with `tiles` never is."""

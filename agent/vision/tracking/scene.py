@@ -2,15 +2,15 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from agent.config.hours import Hours
-from agent.config.sources import Rule, Source
+from agent.config.sources import Conditional, Rule, Source
 from agent.ipc import Event
-from agent.messages import ExitReason
+from agent.messages import Attributes, ExitReason
 from agent.system import clock
 from agent.vision.tracking.lines import LineCounter
 from agent.vision.tracking.tracker import Measurements, Track, Tracker
@@ -19,6 +19,9 @@ from backends.contract import Array
 from decoders.results import Detections
 
 WEAK_SCORE = 0.1  # from here up, a detection can keep a track alive
+
+# Gives detections their attributes. It is also told the ids of all the tracks that are alive.
+Describe = Callable[[Detections, Collection[int]], Detections]
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class SceneAnalyser:
         self._labels: list[str] = []
         self._thresholds = np.zeros(0, np.float32)
         self._track_ids: set[int] = set()
+        self._attributes: dict[int, Attributes] = {}  # by track
         self._cut_short: list[Event] = []  # by new settings; the next frame reports them
 
     def use(self, labels: Sequence[str], conf: float) -> None:
@@ -72,6 +76,8 @@ class SceneAnalyser:
         """Carry on from other settings. Only a zone or line that has changed starts afresh."""
         if self._tracker and earlier._tracker:
             self._tracker, self._track_ids = earlier._tracker, earlier._track_ids
+        if self._source.classify == earlier._source.classify:
+            self._attributes = earlier._attributes
         self._cut_short = earlier._cut_short
         fresh = {(type(counter), counter.name): counter for counter in self._counters}
         for counter in earlier._counters:
@@ -79,11 +85,17 @@ class SceneAnalyser:
             if key in fresh and fresh[key].rule == counter.rule:
                 fresh[key] = counter
             else:
-                self._cut_short += counter.finish("settings")
+                self._cut_short += earlier._with_attributes(counter, counter.finish("settings"))
         self._counters = list(fresh.values())
         self._zones = [each for each in self._counters if isinstance(each, ZoneCounter)]
 
-    def observe(self, detections: Detections, now: float, size: tuple[int, int]) -> Observation:
+    def observe(
+        self,
+        detections: Detections,
+        now: float,
+        size: tuple[int, int],
+        describe: Describe | None = None,
+    ) -> Observation:
         boxes = detections.boxes / np.array(size * 2, float)
         if self._ignored:
             kept = self._not_ignored(boxes, detections.class_ids)
@@ -92,25 +104,40 @@ class SceneAnalyser:
         if self._tracker is None:
             self.busy = False
             present = Counter(self._labels[i] for i in detections.class_ids[strong].tolist())
-            return Observation(detections.select(strong), self._owed(), dict(present), {})
+            detections = detections.select(strong)
+            detections = describe(detections, ()) if describe else detections
+            return Observation(detections, self._owed(), dict(present), {})
 
         found = Measurements(boxes, detections.scores, detections.class_ids, strong)
         detections = replace(detections, track_ids=self._tracker.update(found, now))
         tracks = self._tracker.tracks()
-        events = self._owed() + [_in_pixels(event, size) for event in self._events(tracks, now)]
+        alive = {track.id for track in tracks}
+        detections = detections.select(strong)
+        detections = describe(detections, alive) if describe else detections
+        if detections.attributes is not None and detections.track_ids is not None:
+            described = zip(detections.track_ids.tolist(), detections.attributes, strict=True)
+            self._attributes.update(pair for pair in described if pair[0])
+        lost, self._track_ids = sorted(self._track_ids - alive), alive
+        events = self._events([track for track in tracks if track.seen], lost, now)
+        events = self._owed() + [_in_pixels(event, size) for event in events]
+        for track_id in lost:
+            self._attributes.pop(track_id, None)
         self.moving = self._tracker.moving()
         self.busy = len(self.moving) > 0 or any(counter.undecided for counter in self._counters)
         present = Counter(track.label for track in tracks if track.confirmed)
         zones = {zone.name: zone.counts() for zone in self._zones}
         alerts = {zone.name: raised for zone in self._zones if (raised := zone.alerts())}
-        return Observation(detections.select(strong), events, dict(present), zones, alerts)
+        return Observation(detections, events, dict(present), zones, alerts)
 
     def finish(self, reason: ExitReason) -> list[Event]:
         """Lose every track, and so close every visit. More frames may follow."""
         if self._tracker:
             self._tracker.clear()
         self.busy = True
-        return self._owed() + [event for each in self._counters for event in each.finish(reason)]
+        events = self._owed()
+        for counter in self._counters:
+            events += self._with_attributes(counter, counter.finish(reason))
+        return events
 
     def _owed(self) -> list[Event]:
         events, self._cut_short = self._cut_short, []
@@ -126,18 +153,35 @@ class SceneAnalyser:
         ignored = [any(r.holds(self._labels[i], box) for r in regions) for i, box in rows]
         return ~np.array(ignored, bool)
 
-    def _events(self, tracks: list[Track], now: float) -> list[Event]:
-        alive = {track.id for track in tracks}
-        lost, self._track_ids = sorted(self._track_ids - alive), alive
-        seen = [track for track in tracks if track.seen]
-        events: list[Event | None] = []
+    def _events(self, seen: list[Track], lost: list[int], now: float) -> list[Event]:
+        events = []
         for counter in self._counters:
             if self._is_active(counter.rule):
-                events += [counter.lose(track_id) for track_id in lost]
-                events += counter.update(seen, now)
+                raised = [counter.lose(track_id) for track_id in lost]
+                wanted = seen
+                if counter.rule.when and isinstance(counter, ZoneCounter):
+                    wanted = [track for track in seen if self._meets(counter.rule, track.id)]
+                    raised += [counter.lose(t.id, "when") for t in seen if t not in wanted]
+                raised += counter.update(wanted, now)
+                events += self._with_attributes(counter, filter(None, raised))
             else:
-                events += counter.finish("inactive")
-        return [event for event in events if event is not None]
+                events += self._with_attributes(counter, counter.finish("inactive"))
+        return events
+
+    def _meets(self, rule: Conditional, track_id: int) -> bool:
+        """An attribute that is not known has none of the labels."""
+        has = self._attributes.get(track_id, {})
+        return all(name in has and has[name]["label"] in rule.when[name] for name in rule.when)
+
+    def _with_attributes(
+        self, counter: ZoneCounter | LineCounter, events: Iterable[Event]
+    ) -> list[Event]:
+        """A line follows every track, so that what counts is the attribute at the crossing."""
+        return [
+            replace(event, attributes=self._attributes.get(event.track_id) or None)
+            for event in events
+            if isinstance(counter, ZoneCounter) or self._meets(counter.rule, event.track_id)
+        ]
 
 
 def _in_pixels(event: Event, size: tuple[int, int]) -> Event:

@@ -15,8 +15,9 @@ from typing import Any, cast
 from agent import ipc
 from agent.logs import log
 from agent.system import memory
+from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
-from agent.vision.pipeline.runner import Outcome, Pipeline
+from agent.vision.pipeline.runner import Pipeline
 from agent.vision.worker.heartbeat import Heartbeat
 from agent.vision.worker.model_swap import ModelSwapper
 from agent.vision.worker.reporter import Reporter

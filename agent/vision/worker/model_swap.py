@@ -15,7 +15,12 @@ from agent.logs import log
 from agent.system import memory
 from agent.vision.inference import loading
 from agent.vision.inference.model import Guard, Model
-from agent.vision.inference.requirements import check_labels, check_task, loosest_thresholds
+from agent.vision.inference.requirements import (
+    check_classifier,
+    check_labels,
+    check_task,
+    loosest_thresholds,
+)
 from agent.vision.pipeline.runner import Pipeline
 from agent.vision.worker.heartbeat import Heartbeat
 from agent.vision.worker.turns import Turns
@@ -43,12 +48,12 @@ class ModelSwapper:
         self._name, self._setup = name, setup
         self._pipeline, self._heartbeat, self._turns = pipeline, heartbeat, turns
         self._send = send
-        self._sources = self._own(setup.sources)
+        self._sources, self._all_sources = self._own(setup.sources), setup.sources
         self.recent: RecentFrames | None = None
         if setup.keep_frames:
             from agent.vision.evaluation import recent_frames
 
-            self.recent = recent_frames.RecentFrames(self._sources)
+            self.recent = recent_frames.RecentFrames(self._sampled())
         self._too_large: set[ipc.Candidate] = set()  # even alone, so nothing makes way again
         self._thresholds = loosest_thresholds(())  # those that the serving model was loaded with
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
@@ -67,15 +72,16 @@ class ModelSwapper:
             try:
                 check_task(model, changed)
                 check_labels(model, changed.values())
+                check_classifier(model, self._name, sources.values())
             except ModelError as error:
                 return str(error).replace(str(model.file), f"the model {model.info.name}")
         return None
 
     def use(self, sources: Mapping[str, Source]) -> None:
         """Take new settings, with no frame in flight."""
-        self._sources = self._own(sources)
+        self._sources, self._all_sources = self._own(sources), sources
         if self.recent:
-            self.recent.use(self._sources)
+            self.recent.use(self._sampled())
 
     def follow_thresholds(self) -> None:
         """A runtime that does NMS itself got its thresholds at load, so it is loaded again."""
@@ -102,6 +108,11 @@ class ModelSwapper:
 
     def _own(self, sources: Mapping[str, Source]) -> dict[str, Source]:
         return {name: source for name, source in sources.items() if source.model == self._name}
+
+    def _sampled(self) -> dict[str, Source]:
+        """With those whose crops it classifies, to which none of their other settings apply."""
+        users = {n: s for n, s in self._all_sources.items() if self._name in s.models()}
+        return {name: Source(url=source.url) for name, source in users.items()} | self._sources
 
     @contextlib.contextmanager
     def _guard(self, limit: float, doing: str, request: ipc.Load) -> Iterator[None]:
@@ -170,6 +181,7 @@ class ModelSwapper:
             if request.update:
                 check_task(model, self._sources)
             check_labels(model, self._sources.values())
+            check_classifier(model, self._name, self._all_sources.values())
             if request.known_answers:
                 from agent.vision.evaluation import known_answers
 

@@ -10,9 +10,9 @@ from agent.logs import log
 from agent.messages import MAX_BODY_BYTES
 from agent.vision.drawing import snapshots
 from agent.vision.inference.model import Model
+from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.result_json import count_labels, render
-from agent.vision.pipeline.runner import Outcome
 from backends.contract import BackendError
 from decoders.results import Detections, Result
 
@@ -92,8 +92,14 @@ class Reporter:
                 body,
                 observed,
                 outcome.model.request.id if outcome.model.request else 0,
+                dict(outcome.work),
             )
         )
+        self._on_frame(outcome)
+
+    def look(self, outcome: Outcome) -> None:
+        if load := outcome.model.request:
+            self._send(ipc.Looked(load.name, load.id, outcome.started, outcome.stages["infer"]))
         self._on_frame(outcome)
 
     def state(self, source: str, state: ipc.SourceState) -> None:

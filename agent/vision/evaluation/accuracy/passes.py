@@ -4,6 +4,7 @@ import contextlib
 import queue
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +13,15 @@ from rich.console import Console
 from rich.progress import track
 
 from agent.config.fields import unknown
+from agent.config.sources import Source
 from agent.errors import ModelError, SourceError
 from agent.ipc import ModelInfo
 from agent.logs import log
 from agent.vision.evaluation.answers import FAINT, Answer, as_answer
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
+from agent.vision.inference.requirements import check_windows
+from agent.vision.pipeline.scanner import Scanner
 from agent.vision.sources.inputs.images import read_picture
 from decoders.objects import TASKS
 from decoders.results import Detections, Thresholds
@@ -31,6 +35,7 @@ class Subject(NamedTuple):
     backend: str = "auto"
     backend_options: Mapping[str, Any] | None = None
     classes: Sequence[str] | None = None  # the labels to look for; None means all
+    source: Source | None = None  # whose `crop` and `tiles` apply
 
 
 class Seen(NamedTuple):
@@ -54,6 +59,8 @@ def run_pass(
     with contextlib.closing(model):
         if needs_boxes and model.info.task not in TASKS:
             raise ModelError(f"{subject.path} gives no boxes: its task is {model.info.task}")
+        if subject.source:
+            check_windows(model, subject.source)
         # One class for a box, as the daemon publishes it.
         thresholds = Thresholds(conf, iou, _class_ids(model, subject.classes))
         idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
@@ -68,7 +75,9 @@ def run_pass(
                 return None
             lane = idle.get()
             try:
-                found = lane.infer(picture, thresholds)
+                infer = partial(lane.infer, thresholds=thresholds)
+                source = subject.source
+                found = Scanner(source, model).look(picture, infer) if source else infer(picture)
             finally:
                 idle.put(lane)
             boxes = NO_BOXES

@@ -65,6 +65,8 @@ def validate(
     if not files:
         raise DatasetError("none of the pictures can be read")
     truth = stand_in(passes[-1]) if against and not labelled else dataset
+    if subject.source and subject.source.crop:
+        truth = _within(subject.source.crop, truth, {f: passes[0].pictures[f] for f in files})
     result, *others = (measure(each, truth, files, subject.classes) for each in passes)
     reference = others[0] if others else None
     if tolerance is None:
@@ -82,6 +84,18 @@ def stand_in(reference: Pass) -> Dataset:
         for file, seen in reference.pictures.items()
     }
     return Dataset(pictures, dict(enumerate(reference.labels)))
+
+
+def _within(crop: Sequence[float], dataset: Dataset, seen: Mapping[Path, Seen]) -> Dataset:
+    """Only the objects whose centres lie in the crop."""
+
+    def is_inside(item: Labelled, picture: Seen) -> bool:
+        left, top, width, height = (_in_pixels(item, picture) if dataset.in_fractions else item).box
+        x, y = (left + width / 2) / picture.width, (top + height / 2) / picture.height
+        return crop[0] <= x <= crop[2] and crop[1] <= y <= crop[3]
+
+    pictures = {f: [i for i in dataset.pictures[f] if is_inside(i, seen[f])] for f in seen}
+    return dataset._replace(pictures=pictures)
 
 
 def measure(
