@@ -222,6 +222,7 @@ class Loaded(Numbered):
     labels: Sequence[str]
     buffer_bytes: int
     note: str | None = None  # for the verdict: why it was not compared
+    guesses: Sequence[str] = ()  # what was assumed about it, and could be wrong
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from backends import host
-from backends.contract import Array, BackendError, Options, Spec
+from backends.contract import VARYING, Array, BackendError, Options, Spec
 from backends.shapes import without_batch
 
 Call = Callable[[Array], Sequence[Array]]  # takes a batch of one picture
-VARYING_SIZE = "an output has no fixed size; export the model without NMS"
 
 
 def threads(options: Options) -> int:
@@ -20,16 +19,25 @@ def threads(options: Options) -> int:
 class Session:
     """One slot for each call. The calls own the runtime's objects, which go when they go."""
 
-    def __init__(self, input: Spec, calls: Sequence[Call], metadata: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        input: Spec,
+        calls: Sequence[Call],
+        metadata: Mapping[str, Any],
+        names: Sequence[str] = (),  # of the outputs
+    ) -> None:
         self.input = input
         self.metadata = metadata
         self.slots = [Slot(input, call) for call in calls]
         examples = self.slots[0].run()  # only a run tells the shapes of a dynamic graph
-        if not examples or not all(array.size for array in examples):
-            raise BackendError(VARYING_SIZE)
-        self.outputs = [Spec(array.shape, array.dtype.name) for array in examples]
+        if not examples:
+            raise BackendError("the model has no output")
+        self.outputs = [
+            Spec(tuple(side or VARYING for side in array.shape), array.dtype.name, name=name)
+            for array, name in zip(examples, names or [""] * len(examples), strict=True)
+        ]
         for slot in self.slots:
-            slot.shapes = [array.shape for array in examples]
+            slot.shapes = _beyond_rows(examples)
 
     def close(self) -> None:
         for slot in self.slots:
@@ -46,6 +54,11 @@ class Slot:
 
     def run(self) -> Sequence[Array]:
         arrays = [array.reshape(without_batch(array.shape)) for array in self.call(self._batch)]
-        if self.shapes not in (None, [array.shape for array in arrays]):
-            raise BackendError(VARYING_SIZE)
+        if self.shapes not in (None, _beyond_rows(arrays)):
+            raise BackendError("its outputs have changed their shapes since it was loaded")
         return arrays
+
+
+def _beyond_rows(arrays: Sequence[Array]) -> list[tuple[int, ...]]:
+    """The shapes, less what an NMS may change: the length of a list, or of a table."""
+    return [array.shape if array.ndim > 2 else () for array in arrays]

@@ -15,6 +15,7 @@ else:
     Array = Any
 
 Axes = Literal["hwc", "chw"]
+VARYING = -1  # in an output's shape: as many rows as an NMS in the graph leaves at each run
 
 
 class BackendError(Exception):
@@ -41,7 +42,7 @@ class Spec(NamedTuple):
     axes: Axes | None = None  # None where the runtime cannot say
     scale: float = 1.0
     zero: float = 0.0
-    name: str = ""  # only for people to read
+    name: str = ""  # a hint at most: converters rename tensors
 
     @property
     def picture_size(self) -> tuple[int, int]:

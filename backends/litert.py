@@ -51,14 +51,20 @@ def start(interpreter: Any, file: Path, options: Options) -> calls.Session:
 
 
 def read_metadata(file: Path) -> dict[str, Any]:
-    """Ultralytics appends a zip to the model, holding JSON or, in old files, a Python literal."""
+    """A zip may follow the model. Ultralytics' holds JSON or, in old files, a Python literal.
+
+    TensorFlow's own holds the labels.
+    """
     try:
         with zipfile.ZipFile(file) as archive:
             names = archive.namelist()
-            with archive.open("metadata.json" if "metadata.json" in names else names[0]) as entry:
+            name = "metadata.json" if "metadata.json" in names else names[0]
+            with archive.open(name) as entry:
                 text = entry.read(MAX_METADATA_BYTES).decode()
     except Exception:  # there is no zip, or it is damaged in one of many ways
         return {}
+    if "label" in name.lower() and name.endswith(".txt"):
+        return {"names": [line for line in text.splitlines() if line.strip()] or None}
     for parse in (json.loads, ast.literal_eval):
         with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError):
             if isinstance(metadata := parse(text), dict):

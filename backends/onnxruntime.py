@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from backends import host, onnx_file
+from backends import calls, host, onnx_file, size_inputs
 from backends.contract import Array, BackendError, Finding, Options, Spec
-from backends.shapes import only_input, picture_spec, without_batch
+from backends.shapes import picture_spec, without_batch
 
 CPU = "CPUExecutionProvider"
 # Only providers that start quickly and keep full precision are chosen unasked.
 AUTOMATIC_PROVIDERS = ("CUDAExecutionProvider", "ROCMExecutionProvider", CPU)
 NUMBER_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(uint8)": "uint8"}
+SIZE_TYPES = {**NUMBER_TYPES, "tensor(int32)": "int32", "tensor(int64)": "int64"}
 
 
 def probe() -> str | None:
@@ -32,48 +33,48 @@ def diagnose() -> list[Finding]:
     ]
 
 
-def open(file: Path, options: Options) -> "Session":
-    return Session(file, options)
+def open(file: Path, options: Options) -> "Session | calls.Session":
+    metadata = onnx_file.read_metadata(file)
+    runtime = import_runtime()
+    cores = host.usable_cores()
+    # Two frames side by side use the cores better than one frame spread over all of them.
+    slots = options.settings.get("slots") or min(2, cores)
+    tuning = _tuning(runtime, options.settings.get("threads") or max(1, cores - slots + 1))
+    providers = _providers(runtime, options.settings.get("provider"))
+    try:
+        session = runtime.InferenceSession(str(file), tuning, providers)
+        input = input_spec(session, {**metadata, **options.metadata})
+        start = Session if _is_static(session) else _dynamic_session
+        return start(session, input, slots, metadata)
+    except BackendError:
+        raise
+    except Exception as error:  # its errors share no base class
+        raise BackendError(f"ONNX Runtime cannot load it: {_cause(error)}") from error
 
 
 class Session:
-    def __init__(self, file: Path, options: Options, operators: Sequence[str] = ()) -> None:
-        """`operators` are libraries of custom operators that the graph needs."""
-        self.metadata = onnx_file.read_metadata(file)
-        runtime = import_runtime()
-        cores = host.usable_cores()
-        # Two frames side by side use the cores better than one frame spread over all of them.
-        slots = options.settings.get("slots") or min(2, cores)
-        tuning = _tuning(runtime, options.settings.get("threads") or max(1, cores - slots + 1))
-        providers = _providers(runtime, options.settings.get("provider"))
-        try:
-            for library in operators:
-                tuning.register_custom_ops_library(library)
-            session = runtime.InferenceSession(str(file), tuning, providers)
-            self.input = input_spec(session, {**self.metadata, **options.metadata})
-            examples = _declared_outputs(session) or _example_outputs(session, self.input)
-        except BackendError:
-            raise
-        except Exception as error:  # its errors share no base class
-            raise BackendError(f"ONNX Runtime cannot load it: {_cause(error)}") from error
+    """For a graph that declares all its sizes, and so can write into our own buffers."""
+
+    def __init__(self, session: Any, input: Spec, slots: int, metadata: dict[str, str]) -> None:
+        self.input, self.metadata = input, metadata
         self.outputs = [
-            Spec(without_batch(array.shape), array.dtype.name, name=name)
-            for name, array in examples.items()
+            Spec(without_batch(node.shape), NUMBER_TYPES[node.type], name=node.name)
+            for node in session.get_outputs()
         ]
-        self.slots = [Slot(session, self.input, examples) for _ in range(slots)]
+        self.slots = [Slot(session, input) for _ in range(slots)]
 
     def close(self) -> None:
         self.slots = []
 
 
 class Slot:
-    def __init__(self, session: Any, input: Spec, examples: dict[str, Array]) -> None:
+    def __init__(self, session: Any, input: Spec) -> None:
         self._session = session
         self._binding = session.io_binding()
         self.input = _bind(self._binding.bind_input, input.name, (1, *input.shape), input.dtype)
         self._outputs = [
-            _bind(self._binding.bind_output, name, array.shape, array.dtype.name)
-            for name, array in examples.items()
+            _bind(self._binding.bind_output, node.name, node.shape, NUMBER_TYPES[node.type])
+            for node in session.get_outputs()
         ]
         self._on_cpu = session.get_providers() == [CPU]
         self._input_name = input.name
@@ -115,31 +116,36 @@ def _providers(runtime: Any, wanted: str | None) -> list[str]:
 
 
 def input_spec(session: Any, metadata: dict[str, Any]) -> Spec:
-    name = only_input([node.name for node in session.get_inputs()])
-    (node,) = session.get_inputs()
+    nodes = {node.name: node for node in session.get_inputs()}
+    name = size_inputs.picture_name({name: node.shape for name, node in nodes.items()})
+    node = nodes[name]
     if node.type not in NUMBER_TYPES:
         raise BackendError(f"input {name} is a {node.type}, not float32, float16 or uint8")
     return picture_spec(name, node.shape, NUMBER_TYPES[node.type], metadata)
 
 
-def _declared_outputs(session: Any) -> dict[str, Array] | None:
-    """None unless the graph has no dynamic size at either end."""
-    outputs = session.get_outputs()
-    for node in (*session.get_inputs(), *outputs):
-        fixed = node.shape and all(isinstance(size, int) and size > 0 for size in node.shape)
-        if not fixed or node.type not in NUMBER_TYPES:
-            return None
-    return {node.name: np.empty(node.shape, NUMBER_TYPES[node.type]) for node in outputs}
+def _is_static(session: Any) -> bool:
+    return len(session.get_inputs()) == 1 and all(
+        node.type in NUMBER_TYPES
+        and node.shape
+        and all(isinstance(size, int) and size > 0 for size in node.shape)
+        for node in (*session.get_inputs(), *session.get_outputs())
+    )
 
 
-def _example_outputs(session: Any, input: Spec) -> dict[str, Array]:
-    """Run once, since only a run tells the shapes of a dynamic graph."""
-    names = [node.name for node in session.get_outputs()]
-    arrays = session.run(names, {input.name: np.zeros((1, *input.shape), input.dtype)})
-    for name, array in zip(names, arrays, strict=True):
-        if not isinstance(array, np.ndarray) or array.size == 0:
-            raise BackendError(f"output {name} has no fixed size; export the model without NMS")
-    return dict(zip(names, arrays, strict=True))
+def _dynamic_session(
+    session: Any, input: Spec, slots: int, metadata: dict[str, str]
+) -> calls.Session:
+    """The runtime sizes the outputs at each run, as an NMS in the graph needs."""
+    dtypes = {node.name: SIZE_TYPES.get(node.type) for node in session.get_inputs()}
+    sizes = size_inputs.values(dtypes, input)
+    names = [node.name for node in session.get_outputs() if node.type.startswith("tensor")]
+
+    def infer(batch: Array) -> Sequence[Array]:
+        return list(session.run(names, {input.name: batch, **sizes}))
+
+    implied = size_inputs.IMPLIED if sizes else {}
+    return calls.Session(input, [infer] * slots, implied | metadata, names)
 
 
 def _bind(bind: Any, name: str, shape: tuple[int, ...], dtype: str) -> Array:

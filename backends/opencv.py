@@ -31,4 +31,4 @@ def open(file: Path, options: Options) -> calls.Session:
             net.setInput(batch)
             return list(net.forward(names))
 
-        return calls.Session(spec, [infer], metadata)
+        return calls.Session(spec, [infer], metadata, names)

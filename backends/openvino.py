@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from backends import calls, host
+from backends import calls, host, size_inputs
 from backends.contract import Array, Finding, Options
 from backends.library import Library, how_to_install
-from backends.shapes import only_input, picture_spec
+from backends.shapes import picture_spec
 
 OPENVINO = Library("OpenVINO", ("openvino",), how_to_install("openvino"))
 probe = OPENVINO.probe
@@ -30,18 +30,23 @@ def open(file: Path, options: Options) -> calls.Session:
     with OPENVINO.failures():
         core = openvino.Core()
         model = core.read_model(file)
-        name = only_input([port.get_node().get_friendly_name() for port in model.inputs])
-        port = model.input()
-        dims = [size.get_length() if size.is_static else 0 for size in port.get_partial_shape()]
-        spec = picture_spec(name, dims, port.get_element_type().to_dtype().name, options.metadata)
-        model.reshape([1, *spec.shape])
+        ports = {port.get_node().get_friendly_name(): port for port in model.inputs}
+        dims = {name: _dims(port) for name, port in ports.items()}
+        dtypes = {name: port.get_element_type().to_dtype().name for name, port in ports.items()}
+        name = size_inputs.picture_name(dims)
+        spec = picture_spec(name, dims[name], dtypes[name], options.metadata)
+        sizes = size_inputs.values(dtypes, spec)
+        model.reshape({ports[n]: [1, 2] if n in sizes else [1, *spec.shape] for n in ports})
         device = options.settings.get("device", "CPU").upper()
         # Two frames side by side use the cores better than one frame spread over all of them.
         usual = min(2, host.usable_cores()) if device == "CPU" else 1
         slots = options.settings.get("slots") or usual
         compiled = core.compile_model(model, device, _tuning(device, slots, options))
         requests = [compiled.create_infer_request() for _ in range(slots)]
-        return calls.Session(spec, [partial(_infer, request) for request in requests], {})
+        others = [sizes.get(name) for name in ports]
+        names = [min(port.get_names(), default="") for port in model.outputs]
+        infers = [partial(_infer, request, others) for request in requests]
+        return calls.Session(spec, infers, size_inputs.IMPLIED if sizes else {}, names)
 
 
 def convert(onnx_file: Path, xml_file: Path) -> None:
@@ -52,8 +57,13 @@ def convert(onnx_file: Path, xml_file: Path) -> None:
         openvino.save_model(model, xml_file, compress_to_fp16=False)
 
 
-def _infer(request: Any, batch: Array) -> Sequence[Array]:
-    return list(request.infer(batch, share_inputs=True, share_outputs=True).to_tuple())
+def _dims(port: Any) -> list[int]:
+    return [size.get_length() if size.is_static else 0 for size in port.get_partial_shape()]
+
+
+def _infer(request: Any, sizes: Sequence[Array | None], batch: Array) -> Sequence[Array]:
+    inputs = [batch if size is None else size for size in sizes]
+    return list(request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple())
 
 
 def _tuning(device: str, slots: int, options: Options) -> dict[str, Any]:

@@ -3,7 +3,8 @@ class scores, and perhaps a third. NPU compilers cut a network here.
 """
 
 import itertools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,8 @@ from decoders.objects import Objects, may_have_boxes, pick
 from decoders.results import Detections, Thresholds
 from decoders.tensors import Outputs, Tensor, sigmoid
 
-BINS = (16, 1, 17)  # for each side of a box: YOLOv8 and 11, YOLO26, YOLOv6
+BINS = (16, 1, 17)  # for each side of a box: YOLOv8 and 11, YOLO26, YOLOv6 and DAMO-YOLO
+DAMO_COCO_CLASSES = 81
 ASK_BRANCHES = "the order of each stride's outputs, such as `branches: [boxes, scores, extras]`,"
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
@@ -30,10 +32,11 @@ class Level(NamedTuple):
 @dataclass(frozen=True)
 class AnchorFree:
     levels: list[Level]
-    anchors: list[Array]  # for each level, every cell's centre as x, y, x, y, then the stride
+    anchors: list[Array]  # for each level, every cell's centre as x, y, x, y, its stride and number
     objects: Objects
     direct: bool  # YOLO26 gives keypoints and angles as they are
     end2end: bool
+    finished: Tensor | None  # Rockchip's one table of keypoints, or of angles' sigmoids
 
     def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Detections:
         parts: list[list[Array]] = []
@@ -45,15 +48,18 @@ class AnchorFree:
         anchors, scores, *rest = (np.concatenate(column) for column in zip(*parts, strict=True))
         picks = pick(scores, wanted, every_class=self.end2end)
         anchors, sides, extras = anchors[picks.rows], rest[0][picks.rows], rest[-1][picks.rows]
-        centres, strides = anchors[:, :4], anchors[:, 4:]
+        centres, strides = anchors[:, :4], anchors[:, 4:5]
+        if self.finished:
+            extras = self.finished.read(outputs, (anchors[:, 5].astype(np.intp),))
         if sides.shape[1] > 4:
             sides = _expected_bin(sides)
         if self.objects.task == "obb":
-            extras = extras if self.direct else (sigmoid(extras) - 0.25) * np.float32(np.pi)
+            if not self.direct:
+                extras = ((extras if self.finished else sigmoid(extras)) - 0.25) * np.float32(np.pi)
             boxes = _rotate(sides, extras[:, 0], centres[:, :2]) * strides
         else:
             boxes = (centres + sides * _OUTWARDS) * strides
-        if self.objects.task == "pose":
+        if self.objects.task == "pose" and not self.finished:
             self._locate_keypoints(extras, centres[:, :2], strides)
         return self.objects.finish(
             picks, boxes, extras, outputs, placement, wanted, suppress=not self.end2end
@@ -87,12 +93,16 @@ def _rotate(sides: Array, angles: Array, centres: Array) -> Array:
 
 
 def match(evidence: Evidence) -> Decoder | None:
-    groups, prototypes = evidence.levels()
+    finished = _finished_extras(evidence)
+    maps = replace(evidence, outputs=evidence.outputs[:-1]) if finished else evidence
+    groups, prototypes = maps.levels()
+    if prototypes:
+        groups = {stride: _without_score_sum(group) for stride, group in groups.items()}
     sizes = {len(group) for group in groups.values()}
     if sizes not in ({1}, {2}, {3}) or not may_have_boxes(evidence):
         return None
     if sizes == {1}:
-        if not is_joined(evidence, groups, prototypes):
+        if not is_joined(evidence, groups, prototypes, sure=bool(finished)):
             return None
         cut = 4 * evidence.metadata.get("reg_max", BINS[0])
         groups = {s: [both.part(0, cut), both.part(cut)] for s, (both,) in groups.items()}
@@ -105,9 +115,12 @@ def match(evidence: Evidence) -> Decoder | None:
         return None
     logits = evidence.are_logits(*(level.scores for level in levels))
     levels = [level._replace(scores=level.scores.part(0, logits=logits)) for level in levels]
-    if _are_score_sums(evidence, levels):
+    if any(evidence.is_loud(level.scores) for level in levels):
+        return None
+    if sums := _are_score_sums(evidence, levels):
         levels = [level._replace(extras=None) for level in levels]
-    extras = levels[0].extras.channels if levels[0].extras else 0
+    third = finished or levels[0].extras
+    extras = third.channels if third else 0
     objects = Objects.recognise(evidence, prototypes, extras)
     if objects.extras != extras:
         raise HeadError(
@@ -118,19 +131,54 @@ def match(evidence: Evidence) -> Decoder | None:
     direct = bins == 1 or evidence.metadata.get("ultralytics_head", "").endswith("26")
     # NMS finds next to nothing to drop from an NMS-free head, so it is the safe guess.
     end2end = evidence.settle("end2end", default=False)
-    decode = AnchorFree(levels, [_anchors(level) for level in levels], objects, direct, end2end)
-    return Decoder(objects.task, levels[0].scores.channels, decode)
+    # DAMO-YOLO has YOLOv6's bins, but measures from a cell's corner, and has a spare class.
+    spare = (evidence.label_count or DAMO_COCO_CLASSES - 1) + 1 == levels[0].scores.channels
+    alike = bins == BINS[2] and not sums
+    offset = 0.5
+    if alike or "cell_offset" in evidence.metadata:
+        offset = evidence.settle("cell_offset", default=0 if spare else 0.5)
+    if alike:
+        evidence.guess("cell_offset", f"its cells' offset is {offset}: DAMO-YOLO has 0, YOLOv6 0.5")
+        levels = [at._replace(scores=evidence.without_spare(at.scores, last=True)) for at in levels]
+    decode = AnchorFree(levels, _anchors(levels, offset), objects, direct, end2end, finished)
+    return Decoder(objects.task, levels[0].scores.channels, decode, knows_scaling=not alike)
+
+
+def _finished_extras(evidence: Evidence) -> Tensor | None:
+    """A last output with a column for each cell of the maps before it."""
+    *others, last = evidence.outputs
+    if len(others) < 2 or any(len(spec.shape) != 3 for spec in others):
+        return None
+    maps = replace(evidence, outputs=others).maps()
+    cells = sum(math.prod(tensor.grid) for tensor in maps)
+    if last.shape[-1] != cells or len(maps) < len(others):
+        return None
+    table = Tensor.of(len(others), last, 0, (math.prod(last.shape) // cells, cells))
+    angles = table.channels == 1 and evidence.is_bounded(table)
+    return table if angles or (len(last.shape) == 3 and last.shape[1] == 3) else None
+
+
+def _without_score_sum(group: list[Tensor]) -> list[Tensor]:
+    """Rockchip's segmenters have it as a fourth map."""
+    sums = [tensor for tensor in group if tensor.channels == 1 and len(group) == 4]
+    return [tensor for tensor in group if tensor not in sums[-1:]]
 
 
 def is_joined(
-    evidence: Evidence, groups: dict[int, list[Tensor]], prototypes: Tensor | None
+    evidence: Evidence,
+    groups: dict[int, list[Tensor]],
+    prototypes: Tensor | None,
+    sure: bool = False,
 ) -> bool:
     """Whether each stride's one map holds the distances and then the scores."""
-    metadata, channels = evidence.metadata, next(iter(groups.values()))[0].channels
-    classes = channels - 4 * metadata.get("reg_max", BINS[0])
+    metadata, finest = evidence.metadata, next(iter(groups.values()))[0]
+    if evidence.hypothetical and (len(groups) == 1 or evidence.anchors_shown(finest)):
+        return False
+    classes = finest.channels - 4 * metadata.get("reg_max", BINS[0])
     if classes < 1 or prototypes or "anchors" in metadata or "head" in metadata:
         return classes > 0 and metadata.get("head") == "raw"
-    return len(groups) > 1 and (evidence.label_count == classes or "ultralytics_head" in metadata)
+    sure = sure or evidence.label_count == classes or "ultralytics_head" in metadata
+    return len(groups) > 1 and sure
 
 
 def _assign(
@@ -139,6 +187,7 @@ def _assign(
     """Give each of one stride's maps its role. Channel counts alone may fit several ways."""
     metadata = evidence.metadata
     if branches := metadata.get("branches"):
+        evidence.settle("branches")
         roles = dict(zip(branches, group, strict=False))
         if len(roles) != len(group) or not {"boxes", "scores"} <= roles.keys():
             raise HeadError(f"`branches` must name each of the {len(group)} outputs of a stride")
@@ -184,6 +233,11 @@ def _are_score_sums(evidence: Evidence, levels: list[Level]) -> bool:
     return all(evidence.is_bounded(third) and _loudness(evidence, third) < 0.2 for third in thirds)
 
 
-def _anchors(level: Level) -> Array:
-    rows, columns = np.indices(level.boxes.grid, np.float32) + np.float32(0.5)
-    return np.dstack([columns, rows, columns, rows, np.full_like(rows, level.stride)])
+def _anchors(levels: list[Level], offset: float) -> list[Array]:
+    anchors, first = [], 0
+    for level in levels:
+        rows, columns = np.indices(level.boxes.grid, np.float32) + np.float32(offset)
+        numbers = np.arange(first, first := first + rows.size, dtype=np.float32).reshape(rows.shape)
+        strides = np.full_like(rows, level.stride)
+        anchors.append(np.dstack([columns, rows, columns, rows, strides, numbers]))
+    return anchors

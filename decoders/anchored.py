@@ -29,7 +29,6 @@ PREPARATIONS: dict[str, Mapping[str, object]] = {
     "yolov5": {},
     "yolox": YOLOX_PREPARATION,
 }
-ASK_HEAD = "its Darknet .cfg beside it, or `head: yolov5`, `darknet`, `yolox` or `raw`"
 ASK_ANCHORS = "its Darknet .cfg beside it, or `anchors` (a list for each stride, finest first)"
 
 
@@ -39,6 +38,7 @@ class Level(NamedTuple):
     stride: int
     anchors: Array  # (anchors, 2), in input pixels
     reach: float  # Darknet's scale_x_y: how many cells a centre can range over
+    coefficients: Tensor | None  # of the masks, where Rockchip gives them a map of their own
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Anchored:
     def _candidates(self, level: Level, outputs: Outputs, conf: float) -> tuple[Array, ...]:
         anchors, rows, columns = cells = level.objectness.cells_above(outputs, conf)
         raw = level.values.read(outputs, cells)
-        last = raw.shape[1] - self.objects.extras
+        last = raw.shape[1] - (0 if level.coefficients else self.objects.extras)
         active = sigmoid(raw[:, :last]) if self.logits else raw[:, :last]
         boxes = raw[:, :4].copy()
         if self.head != "yolox":
@@ -68,7 +68,8 @@ class Anchored:
         boxes[:, :2] *= level.stride
         sizes = (active[:, 2:4] * 2) ** 2 if self.head == "yolov5" else np.exp(raw[:, 2:4])
         boxes[:, 2:] = sizes * level.anchors[anchors]
-        return boxes, active[:, 4:], raw[:, last:]
+        extras = level.coefficients.read(outputs, cells) if level.coefficients else raw[:, last:]
+        return boxes, active[:, 4:], extras
 
 
 def match(evidence: Evidence) -> Decoder | None:
@@ -76,6 +77,7 @@ def match(evidence: Evidence) -> Decoder | None:
     if named not in (None, *PREPARATIONS) or not may_have_boxes(evidence):
         return None
     groups, prototypes = evidence.levels()
+    coefficients = _take_coefficients(evidence, groups, prototypes)
     if not groups or any(len(group) > 1 for group in groups.values()):
         groups, prototypes = {}, None
     elif is_joined(evidence, groups, prototypes):
@@ -84,35 +86,63 @@ def match(evidence: Evidence) -> Decoder | None:
     if not maps:
         tensors = _already_split(evidence)
     else:
-        count = _anchors_per_cell(evidence, next(iter(maps.values())).channels)
-        tensors = {stride: _split(tensor, count) for stride, tensor in maps.items()}
+        count = _anchors_per_cell(evidence, next(iter(maps.values())))
+        tensors = {stride: tensor.by_anchor(count) for stride, tensor in maps.items()}
         tensors = tensors if all(tensor.channels % count == 0 for tensor in maps.values()) else {}
     widths = {tensor.channels for tensor in tensors.values()}
-    if len(widths) != 1 or (len(tensors) == 1 and not named and "anchors" not in metadata):
+    if len(widths) != 1:
         return None
+    stated = evidence.is_vouched_for and named
+    if len(tensors) == 1 and not stated and "anchors" not in metadata:
+        shown = maps and evidence.anchors_shown(next(iter(maps.values())))
+        if not shown or evidence.label_count == next(iter(maps.values())).channels:
+            return None
     objects = Objects.recognise(evidence, prototypes, 0)
-    last = widths.pop() - objects.extras
+    last = widths.pop() - (0 if coefficients else objects.extras)
     if last <= 5 or objects.task not in ("detect", "segment"):
         return None
     logits = evidence.are_logits(*(tensor.part(4, last) for tensor in tensors.values()))
-    head = evidence.settle("head", _likely_head(evidence, tensors, logits), ask=ASK_HEAD)
+    if any(evidence.is_loud(tensor.part(4, 5, logits=logits)) for tensor in tensors.values()):
+        return None
+    # Of these families, only YOLOv5 has masks.
+    head = evidence.settle(
+        "head", "yolov5" if prototypes else _likely_head(evidence, tensors, logits)
+    )
+    if (
+        evidence.hypothetical
+        and head == "yolox"
+        and any(map(evidence.anchors_shown, maps.values()))
+    ):
+        return None
     levels = _levels(evidence, head, tensors, logits)
+    levels = [level._replace(coefficients=coefficients.get(level.stride)) for level in levels]
     decode = Anchored(head, levels, objects, logits)
-    return Decoder(objects.task, last - 5, decode, PREPARATIONS[head])
+    return Decoder(objects.task, last - 5, decode, PREPARATIONS[head], knows_scaling=True)
 
 
-def _anchors_per_cell(evidence: Evidence, channels: int) -> int:
+def _take_coefficients(
+    evidence: Evidence, groups: dict[int, list[Tensor]], prototypes: Tensor | None
+) -> dict[int, Tensor]:
+    """Take out of `groups` each stride's map of mask coefficients, if they lie apart."""
+    if not prototypes or any(len(group) != 2 for group in groups.values()):
+        return {}
+    count = len(evidence.metadata.get("anchors", [[0] * 6])[0]) // 2
+    taken = {}
+    for stride, group in groups.items():
+        fitting = [tensor for tensor in group if tensor.channels == count * prototypes.channels]
+        if fitting:  # both do with 27 classes, and then they come second
+            group.remove(fitting[-1])
+            taken[stride] = fitting[-1].by_anchor(count)
+    return taken
+
+
+def _anchors_per_cell(evidence: Evidence, tensor: Tensor) -> int:
     if anchors := evidence.metadata.get("anchors"):
         return len(anchors[0]) // 2
-    single = evidence.label_count == channels - 5 or channels % 3
-    return 1 if evidence.metadata.get("head", "yolox" if single else "") == "yolox" else 3
-
-
-def _split(tensor: Tensor, count: int) -> Tensor:
-    each = tensor.channels // count
-    if tensor.order == (0, 1, 2):
-        return Tensor(tensor.index, tensor.spec, (*tensor.grid, count, each), (2, 0, 1, 3), 0, each)
-    return Tensor.of(tensor.index, tensor.spec, 1, (count, each, *tensor.grid))
+    single = evidence.label_count == tensor.channels - 5 or tensor.channels % 3
+    if evidence.metadata.get("head", "yolox" if single else "") == "yolox":
+        return 1
+    return (evidence.anchors_shown(tensor) if len(evidence.outputs) == 1 else None) or 3
 
 
 def _already_split(evidence: Evidence) -> dict[int, Tensor]:
@@ -149,6 +179,7 @@ def _levels(evidence: Evidence, head: str, tensors: dict[int, Tensor], logits: b
         usual = head == "yolov5" and tensors.keys() == YOLOV5_ANCHORS.keys()
         default = list(YOLOV5_ANCHORS.values()) if usual else None
         anchors = evidence.settle("anchors", default=default, ask=ASK_ANCHORS)
+        evidence.guess("anchors", "it has YOLOv5's usual anchors, which a YOLOv7 has not")
         reaches = evidence.settle("scale_x_y", default=[2.0 if head == "yolov5" else 1.0])
     reaches = reaches * len(tensors) if len(reaches) == 1 else reaches
     counts = [tensor.grid[0] for tensor in tensors.values()]
@@ -158,6 +189,13 @@ def _levels(evidence: Evidence, head: str, tensors: dict[int, Tensor], logits: b
             "do not match; use the .cfg or metadata.yaml that it was trained with"
         )
     return [
-        Level(tensor, tensor.part(4, 5, logits=logits), stride, np.reshape(sizes, (-1, 2)), reach)
+        Level(
+            tensor,
+            tensor.part(4, 5, logits=logits),
+            stride,
+            np.reshape(sizes, (-1, 2)),
+            reach,
+            None,
+        )
         for (stride, tensor), sizes, reach in zip(tensors.items(), anchors, reaches, strict=True)
     ]

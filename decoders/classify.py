@@ -1,11 +1,11 @@
-"""Classifiers: one score for each class, with or without the softmax."""
+"""Classifiers: one score for each class. The classes exclude each other, or are independent."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from decoders.evidence import Decoder, Evidence
+from decoders.evidence import Decoder, Evidence, HeadError
 from decoders.geometry import Placement
 from decoders.results import Classes, Thresholds
 from decoders.tensors import Outputs, Tensor, finite, sigmoid, softmax
@@ -17,16 +17,21 @@ TOP = 5
 class Classifier:
     scores: Tensor
     logits: bool
+    independent: bool
 
     def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Classes:
         scores = self.scores.read(outputs)
         if self.logits:
-            scores = softmax(scores) if len(scores) > 1 else sigmoid(scores)
+            scores = (
+                softmax(scores) if len(scores) > 1 and not self.independent else sigmoid(scores)
+            )
         scores = finite(scores).clip(0, 1)
         order = (-scores).argsort(kind="stable")
         if wanted.class_ids is not None:
             order = order[np.isin(order, list(wanted.class_ids))]
-        return Classes(scores[order[:TOP]], order[:TOP])
+        order = order[scores[order] > wanted.conf] if self.independent else order[:TOP]
+        order = order[: wanted.max_results]
+        return Classes(scores[order], order, self.independent)
 
 
 def match(evidence: Evidence) -> Decoder | None:
@@ -37,7 +42,18 @@ def match(evidence: Evidence) -> Decoder | None:
     if {evidence.settle(key, "classify") for key in ("head", "task")} != {"classify"}:
         return None
     scores = Tensor.of(0, spec, split=(classes,))
-    decode = Classifier(scores, evidence.are_logits(scores))
+    logits, stated = evidence.are_logits(scores), evidence.metadata.keys()
+    if not (evidence.is_vouched_for or evidence.label_count or evidence.is_softmax(scores)):
+        if logits and classes > 1 and abs(np.linalg.norm(evidence.sample(scores)) - 1) < 0.02:
+            raise HeadError(f"it gives an embedding of {classes} numbers, which is not supported")
+        evidence.guess("names", f"its {classes} numbers score classes, and are no embedding")
+    # Hugging Face's `problem_type` tells it too.
+    if logits and classes > 1 and not evidence.is_from_ultralytics and "problem_type" not in stated:
+        evidence.guess("scores", "its classes exclude each other (`logits`, not `independent`)")
+    independent = evidence.metadata.get("scores") == "independent"
+    if independent:
+        evidence.settle("scores")
+    decode = Classifier(scores, logits, independent)
     height, width = evidence.size
     return Decoder(
         "classify", classes, decode, {"resize": "crop" if height == width else "stretch"}

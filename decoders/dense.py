@@ -1,26 +1,26 @@
-"""Heads that give one table, with a box and class scores for every anchor.
+"""Heads that give a box and class scores for every anchor, as one table or as two.
 
 Ultralytics' has no objectness. YOLOv5's has, and three anchors to a cell. YOLOX's has objectness
 and one anchor to a cell, and its boxes may still be offsets from their cells.
 """
 
-import itertools
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from backends.contract import Array
-from decoders.evidence import MAX_NORMALISED, STRIDES, Decoder, Evidence, HeadError
+from decoders.boxes import Boxes, are_boxes, are_corners
+from decoders.columns import is_whole
+from decoders.evidence import MAX_NORMALISED, Decoder, Evidence, HeadError
 from decoders.geometry import Placement, to_corners
 from decoders.objects import Objects, may_have_boxes, pick
 from decoders.results import Detections, Thresholds
-from decoders.tensors import Outputs, Tensor, holds_ids
+from decoders.tensors import Outputs, Tensor, holds_ids, typical
 
 YOLOX_PREPARATION = {"resize": "corner", "color": "bgr", "pixel_max": 255}
 MAX_OFFSET = 16  # cells, or the logarithm of a size: beyond it a value is in pixels
-ASK_HEAD = "`head: dense` (Ultralytics), `head: yolov5` or `head: yolox`"
+MAX_QUERIES = 2000
 
 
 class Table(NamedTuple):
@@ -31,12 +31,11 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Dense:
-    boxes: Tensor
+    boxes: Boxes
     objectness: Tensor | None
     classes: Tensor
     extras: Tensor
     objects: Objects
-    units: tuple[int, int]
     cells: Array | None  # column, row and stride of each anchor, where boxes are offsets
 
     def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Detections:
@@ -50,23 +49,34 @@ class Dense:
         if self.cells is not None:
             where = self.cells[cells]
             boxes = np.hstack([boxes[:, :2] + where[:, :2], np.exp(boxes[:, 2:])]) * where[:, 2:]
-        elif self.units != (1, 1):
-            boxes *= self.units * 2
-        if self.objects.task != "obb":
             boxes = to_corners(boxes)
-        extras = self.objects.in_pixels(self.extras.read(outputs, cells), self.units)
+        extras = self.objects.in_pixels(self.extras.read(outputs, cells), self.boxes.units)
         return self.objects.finish(picks, boxes, extras, outputs, placement, wanted)
 
 
 def match(evidence: Evidence) -> Decoder | None:
     tables, maps = evidence.of_rank(2), evidence.maps()
+    if not may_have_boxes(evidence):
+        return None
+    if len(tables) == len(evidence.outputs) == 2:
+        return _match_pair(evidence)
     if len(tables) != 1 or len(maps) > 1 or len(evidence.outputs) != 1 + len(maps):
         return None
-    if not may_have_boxes(evidence) or not (table := find_table(evidence)):
+    table = find_table(evidence)
+    if not table or has_class_column(evidence, table.tensor) or evidence.is_softmax(table.tensor):
         return None
-    tensor, prototypes = table.tensor, maps[0] if maps else None
-    head = evidence.settle("head", _likely_head(evidence, table), ask=ASK_HEAD)
+    return _match_table(evidence, table, maps[0] if maps else None)
+
+
+def _match_table(evidence: Evidence, table: Table, prototypes: Tensor | None) -> Decoder | None:
+    tensor = table.tensor
+    head = evidence.settle("head", _likely_head(evidence, table))
     if head not in ("dense", "yolov5", "yolox"):
+        return None
+    likely = "offsets" if head == "yolox" and _has_offsets(evidence, table) else None
+    offsets = evidence.metadata.get("coordinates", likely) == "offsets"
+    form = "xyxy" if offsets else _box_format(evidence, tensor.part(0, 4))
+    if not form:
         return None
     first = 4 if head == "dense" else 5
     extras = 0 if prototypes or first == 5 else _count_extras(evidence, tensor.part(first))
@@ -75,25 +85,93 @@ def match(evidence: Evidence) -> Decoder | None:
     if last <= first:
         raise HeadError(f"its {tensor.channels} channels leave no class; check `head` and `task`")
     logits = evidence.are_logits(tensor.part(4, last))
-    likely = "offsets" if head == "yolox" and _has_offsets(evidence, table) else None
-    offsets = evidence.metadata.get("coordinates", likely) == "offsets"
-    decode = Dense(
-        boxes=tensor.part(0, 4),
-        objectness=tensor.part(4, 5, logits=logits) if first == 5 else None,
-        classes=tensor.part(first, last, logits=logits),
-        extras=tensor.part(last),
-        objects=objects,
-        units=(1, 1) if offsets else evidence.box_units(tensor.part(0, 4)),
-        cells=_cells(evidence, table) if offsets else None,
-    )
-    return Decoder(objects.task, last - first, decode, YOLOX_PREPARATION if head == "yolox" else {})
+    gated = first == 5 and not _is_always_one(evidence, tensor)
+    objectness = tensor.part(4, 5, logits=logits) if gated else None
+    classes = tensor.part(first, last, logits=logits)
+    if evidence.is_loud(objectness or classes):
+        return None
+    units = (1, 1) if offsets else evidence.box_units(evidence.sample(tensor.part(0, 4)))
+    boxes = Boxes.of(tensor.part(0, 4), form, units, objects.task)
+    cells = _cells(evidence, table) if offsets else None
+    decode = Dense(boxes, objectness, classes, tensor.part(last), objects, cells)
+    preparation = YOLOX_PREPARATION if head == "yolox" else {}
+    return Decoder(objects.task, classes.channels, decode, preparation, knows_scaling=True)
+
+
+def _match_pair(evidence: Evidence) -> Decoder | None:
+    """Boxes and scores apart, as from YOLOv4, YOLO-NAS, DAMO-YOLO and PP-YOLOE."""
+    if not (pair := find_pair(evidence)) or are_queries(evidence, pair[0]):
+        return None
+    boxes, scores = pair
+    if (evidence.settle("head", "dense"), evidence.settle("task", "detect")) != ("dense", "detect"):
+        return None
+    scores = scores.part(0, logits=evidence.are_logits(scores))
+    if scores.channels > 1 and evidence.is_softmax(scores) and not scores.logits:
+        scores = scores.part(1)  # an SSD's first class is the background
+    scores = evidence.without_spare(scores, last=True)
+    if not (form := _box_format(evidence, boxes)) or evidence.is_loud(scores):
+        return None
+    units = evidence.box_units(evidence.sample(boxes))
+    found = Boxes.of(boxes, form, units, "detect")
+    decode = Dense(found, None, scores, boxes.part(4), Objects("detect"), None)
+    # Those that give fractions are trained on stretched pictures.
+    preparation = {} if units == (1, 1) else {"resize": "stretch"}
+    return Decoder("detect", scores.channels, decode, preparation)
+
+
+def find_pair(evidence: Evidence) -> tuple[Tensor, Tensor] | None:
+    """The boxes and the scores, if the two tables have a row of each for every anchor."""
+    first, second = ([Tensor.of(*out, axis) for axis in (1, 0)] for out in evidence.of_rank(2))
+    pairs = [
+        (boxes, scores)
+        for one, other in ((first, second), (second, first))
+        for boxes in one
+        for scores in other
+        if boxes.channels == 4 and boxes.grid == scores.grid and not holds_ids(scores.spec)
+    ]
+    # With four classes both could be the boxes, but the scores are the lower.
+    return max(pairs, key=lambda pair: evidence.sample(pair[0]).mean(), default=None)
+
+
+def are_queries(evidence: Evidence, boxes: Tensor) -> bool:
+    """Whether they are a transformer's: a round number of normalised centres and sizes."""
+    if "head" in evidence.metadata:
+        return bool(evidence.metadata["head"] != "dense")
+    sample, count = evidence.sample(boxes), boxes.grid[0]
+    few = count <= MAX_QUERIES and (count % 100 == 0 or not evidence.grids_of(count))
+    return few and sample.max() <= MAX_NORMALISED and not are_corners(sample)
+
+
+def has_class_column(evidence: Evidence, table: Tensor) -> bool:
+    """Whether each anchor has only its best score and that class, as DeepStream-Yolo gives."""
+    if table.channels != 6 or evidence.metadata.get("head", "rows") != "rows":
+        return False
+    if evidence.is_from_ultralytics or not is_whole(evidence, table.part(5)):
+        return False
+    sample = evidence.sample(table)
+    if "int" in table.spec.dtype:  # coarse steps make any column look whole
+        return False
+    return bool(sample[:, 5].max() > 1) or are_corners(sample[:, :4])
+
+
+def _box_format(evidence: Evidence, boxes: Tensor) -> str | None:
+    """None if they are no boxes."""
+    sample = evidence.sample(boxes)
+    corners = are_corners(sample) and not evidence.is_from_ultralytics
+    form: str = evidence.settle("box_format", "xyxy" if corners else "cxcywh")
+    return form if are_boxes(evidence, sample, form) else None
+
+
+def _is_always_one(evidence: Evidence, table: Tensor) -> bool:
+    """YOLOv6 has no objectness, and fills that column to look like YOLOv5."""
+    return table.channels > 5 and bool((np.abs(evidence.sample(table.part(4, 5)) - 1) < 0.01).all())
 
 
 def find_table(evidence: Evidence) -> Table | None:
     """The two-axis output, if one axis counts the cells of some set of grids."""
     index, spec = evidence.of_rank(2)[0]
     metadata, named = evidence.metadata, evidence.metadata.get("head")
-    if named in ("rows", "rtdetr") or holds_ids(spec):
+    if named in ("rows", "rtdetr", "ssd") or holds_ids(spec):
         return None
     selected = metadata.get("end2end") or metadata.get("args", {}).get("nms")
     for channel_axis in sorted((0, 1), key=lambda axis: spec.shape[axis]):
@@ -102,23 +180,16 @@ def find_table(evidence: Evidence) -> Table | None:
             continue
         # Rows of finished boxes come by the hundred, as do the cells of one coarse grid.
         fewest = 1 if named or (channel_axis == 0 and tensor.channels < tensor.grid[0]) else 2
-        for per_cell, count in itertools.product((1, 3), range(fewest, 6)):
-            for strides in itertools.combinations(STRIDES[1:], count):
-                cells = sum(math.prod(evidence.grid_at(stride)) for stride in strides)
-                if cells * per_cell == tensor.grid[0] and (named or _may_be(strides, per_cell)):
-                    return Table(tensor, strides, per_cell)
+        if grids := evidence.grids_of(tensor.grid[0], fewest):
+            return Table(tensor, *grids)
     if named and min(spec.shape) >= 5:
         return Table(Tensor.of(index, spec, int(spec.shape[1] < spec.shape[0])), (), 1)
     return None
 
 
-def _may_be(strides: tuple[int, ...], per_cell: int) -> bool:
-    return strides[0] <= 32 and (per_cell == 1 or len(strides) > 1)
-
-
 def _likely_head(evidence: Evidence, table: Table) -> str | None:
     tensor = table.tensor
-    if table.per_cell == 3:
+    if table.per_cell == 3 or _is_always_one(evidence, tensor):
         return "yolov5"
     if "ultralytics_head" in evidence.metadata or tensor.channels == 5:
         return "dense"
@@ -132,8 +203,8 @@ def _likely_head(evidence: Evidence, table: Table) -> str | None:
         or not evidence.is_bounded(tensor.part(4))
     ):
         return "dense"
-    if typical := _typical(scores[:, 1:].max(1)):
-        return "yolox" if typical > 0.02 else "dense"
+    if usual := typical(scores[:, 1:].max(1)):
+        return "yolox" if usual > 0.02 else "dense"
     return {tensor.channels - 4: "dense", tensor.channels - 5: "yolox"}.get(
         evidence.label_count or -1
     )
@@ -141,7 +212,7 @@ def _likely_head(evidence: Evidence, table: Table) -> str | None:
 
 def _has_offsets(evidence: Evidence, table: Table) -> bool:
     boxes = evidence.sample(table.tensor.part(0, 4))
-    if boxes.max() > MAX_OFFSET or not table.strides:
+    if boxes.max() > MAX_OFFSET or typical(boxes).min() < -MAX_NORMALISED or not table.strides:
         return False
     if boxes.max() > MAX_NORMALISED:
         return True
@@ -157,20 +228,14 @@ def _has_offsets(evidence: Evidence, table: Table) -> bool:
 def _count_extras(evidence: Evidence, values: Tensor) -> int | None:
     """How many channels follow the class scores, going by where probabilities end."""
     sample = evidence.sample(values)
-    typical = _typical(sample)
-    if (typical < -1).all():  # logits throughout
+    usual = typical(sample)
+    if (usual < -1).all():  # logits throughout
         return 0
     # Keypoints and angles are no quieter on the background than on an object.
-    loud = (np.abs(typical) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)
+    loud = (np.abs(usual) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)
     if evidence.label_count == values.channels or loud.all() or not loud.any():
         return 0
     return values.channels - int(loud.argmax())
-
-
-def _typical(sample: Array) -> Array:
-    """The median over cells. NumPy's own first loads its masked arrays."""
-    middle: Array = np.partition(sample, len(sample) // 2, 0)[len(sample) // 2]
-    return middle
 
 
 def _cells(evidence: Evidence, table: Table) -> Array:

@@ -4,15 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from decoders.dense import find_table
+from decoders.boxes import are_boxes
+from decoders.columns import is_whole
+from decoders.dense import are_queries, find_pair, find_table
 from decoders.evidence import MAX_NORMALISED, Decoder, Evidence
 from decoders.geometry import Placement, to_corners
 from decoders.objects import Objects, pick
 from decoders.results import Detections, Thresholds
-from decoders.rows import holds_rows
 from decoders.tensors import Outputs, Tensor, sigmoid, softmax
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+COCO_IDS = 91
 
 
 @dataclass(frozen=True)
@@ -43,27 +45,52 @@ def match(evidence: Evidence) -> Decoder | None:
         return None
     if len(tables) == len(evidence.outputs) == 1:
         (table,) = tables
-        if table.channels < 5 or find_table(evidence) or holds_rows(evidence, table):
+        if table.channels < 5 or find_table(evidence) or _holds_rows(evidence, table):
             return None
-        if not evidence.is_bounded(table) and "head" not in evidence.metadata:
+        if evidence.is_softmax(table) or not (
+            evidence.is_bounded(table) or evidence.is_vouched_for
+        ):
             return None
         boxes, scores, likely = table.part(0, 4), table.part(4), "rtdetr"
     elif len(tables) == 2 and tables[0].grid == tables[1].grid and not evidence.of_rank(1):
-        boxes, scores = sorted(tables, key=lambda t: (t.channels != 4, not evidence.is_bounded(t)))
-        likely = "detr"
+        if not (pair := find_pair(evidence)) or not are_queries(evidence, pair[0]):
+            return None
+        boxes, scores, likely = *pair, "detr"
     else:
         return None
-    if boxes.channels != 4 or evidence.sample(boxes).max() > MAX_NORMALISED or evidence.maps():
+    sample = evidence.sample(boxes)
+    if (
+        sample.max() > MAX_NORMALISED
+        or not are_boxes(evidence, sample, "cxcywh")
+        or evidence.maps()
+    ):
         return None
     if evidence.settle("head", likely) not in ("detr", "rtdetr"):
         return None
     logits = evidence.are_logits(scores)
     no_object = evidence.settle("no_object", _has_no_object(evidence, scores))
-    decode = Queries(boxes, scores, evidence.size[::-1], logits, no_object)
-    preparation = {"resize": "stretch", **(IMAGENET if no_object else {})}
+    if not no_object and evidence.is_loud(scores.part(0, logits=logits)):
+        return None
+    # RF-DETR has a column more than it has classes, or one for each of COCO's ids.
+    rf_detr = (boxes.spec.name, scores.spec.name) == ("dets", "labels")
+    spare = scores.channels in (COCO_IDS, (evidence.label_count or -1) + 1) and len(tables) == 2
+    if spare and not no_object and scores.channels != COCO_IDS:
+        scores = evidence.without_spare(scores)
     return Decoder(
-        evidence.settle("task", "detect"), scores.channels - no_object, decode, preparation
+        evidence.settle("task", "detect"),
+        scores.channels - no_object,
+        Queries(boxes, scores, evidence.size[::-1], logits, no_object),
+        {"resize": "stretch", **(IMAGENET if no_object or rf_detr or spare else {})},
+        knows_scaling=no_object or rf_detr or len(tables) == 1,
     )
+
+
+def _holds_rows(evidence: Evidence, table: Tensor) -> bool:
+    """Whether a column holds classes. An older RT-DETR has a score for each class instead."""
+    if table.channels > 6 and evidence.metadata.get("head") == "rtdetr":
+        return False
+    columns = range(table.channels) if table.channels in (6, 7) else range(5, 6)
+    return table.channels >= 6 and any(is_whole(evidence, table.part(c, c + 1)) for c in columns)
 
 
 def _has_no_object(evidence: Evidence, scores: Tensor) -> bool:

@@ -1,22 +1,33 @@
 """What a head is recognised from, and what recognising it gives."""
 
+import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from backends.contract import Array, Spec
+from backends.contract import VARYING, Array, Spec
 from decoders.geometry import Placement
 from decoders.results import Result, Thresholds
-from decoders.tensors import Outputs, Tensor, finite
+from decoders.tensors import Outputs, Tensor, finite, sigmoid, typical
 
 STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
 MAX_NORMALISED = 2.5  # boxes that are fractions of the input may still overhang it
+MAX_ANCHORS = 9  # to a cell
+
+Decode = Callable[[Outputs, Placement, Thresholds], Result]
 
 
 class HeadError(Exception):
     """The outputs cannot be understood. The text names the metadata key that would settle it."""
+
+
+class MissingKeyError(HeadError):
+    def __init__(self, key: str, ask: str) -> None:
+        super().__init__(f"its outputs do not show its `{key}`; add {ask} to metadata.yaml")
+        self.key = key
 
 
 class Fact(NamedTuple):
@@ -26,13 +37,17 @@ class Fact(NamedTuple):
 
 @dataclass(frozen=True)
 class Decoder:
-    """Holds no state between frames, so threads may share it."""
+    """Threads may share it."""
 
     task: str
     classes: int | None  # None where the outputs do not show how many there are
-    decode: Callable[[Outputs, Placement, Thresholds], Result]
+    decode: Decode
     preparation: Mapping[str, Any] = field(default_factory=dict)  # its family's defaults
     least_classes: int = 0  # that the trial run showed
+    knows_scaling: bool = False  # all models of its family scale their input alike
+    is_tensorflows: bool = False  # whose detectors number their classes in a way of their own
+    names: Sequence[str] = ()  # where its family has only these classes
+    guesses: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,8 @@ class Evidence:
     trial: Outputs  # what the model gave for a picture of nothing in particular
     metadata: Mapping[str, Any]
     facts: dict[str, Fact] = field(default_factory=dict)  # all that `settle` has settled
+    guesses: list[str] = field(default_factory=list)
+    hypothetical: bool = False  # the metadata is being tried out, and nobody has stated it
 
     @property
     def size(self) -> tuple[int, int]:
@@ -50,6 +67,24 @@ class Evidence:
     @property
     def label_count(self) -> int | None:
         return len(self.metadata.get("names", ())) or self.metadata.get("nc")
+
+    @property
+    def is_from_ultralytics(self) -> bool:
+        return is_from_ultralytics(self.metadata)
+
+    @property
+    def is_vouched_for(self) -> bool:
+        """Whether someone has said what it is, which outweighs an odd trial."""
+        return not self.hypothetical and bool(self.metadata.keys() & {"head", "task"})
+
+    def with_trial(self, trial: Outputs) -> "Evidence":
+        specs = list(map(_as_tried, self.outputs, trial))
+        return Evidence(self.input, specs, trial, self.metadata)
+
+    def guess(self, key: str, assumption: str) -> None:
+        """Own up to what could be wrong, unless the metadata has settled it."""
+        if key not in self.metadata:
+            self.guesses.append(describe_guess(assumption, f"`{key}`"))
 
     def settle(self, key: str, inferred: Any = None, *, default: Any = None, ask: str = "") -> Any:
         """The metadata's value, else the inferred one, else the default. With none, refuse."""
@@ -61,28 +96,65 @@ class Evidence:
             if fact.value is not None:
                 self.facts[key] = fact
                 return fact.value
-        raise HeadError(f"its outputs do not show its `{key}`; add {ask} to metadata.yaml")
+        raise MissingKeyError(key, ask)
 
     def sample(self, tensor: Tensor) -> Array:
         """The trial's real values, a row for each cell."""
-        return finite(tensor.read(self.trial)).reshape(-1, tensor.channels)
+        values = finite(tensor.read(self.trial))
+        return values.reshape(math.prod(values.shape[:-1]), tensor.channels)
+
+    def slack(self, tensor: Tensor) -> float:
+        """How far rounding may take a probability out of its range."""
+        return 0.02 + (tensor.spec.scale if np.dtype(tensor.spec.dtype).kind != "f" else 0)
 
     def is_bounded(self, tensor: Tensor) -> bool:
         """Whether the trial's values could be probabilities."""
-        values = self.sample(tensor)
-        slack = 0.02 + (tensor.spec.scale if np.dtype(tensor.spec.dtype).kind != "f" else 0)
-        return bool(values.min() >= -slack and values.max() <= 1 + slack)
+        values, slack = self.sample(tensor), self.slack(tensor)
+        return bool(values.min(initial=0) >= -slack and values.max(initial=0) <= 1 + slack)
+
+    def is_softmax(self, tensor: Tensor) -> bool:
+        """Whether each cell's channels share one probability."""
+        sums = self.sample(tensor).sum(1)
+        return self.is_bounded(tensor) and bool((np.abs(sums - 1) < 0.05).all())
+
+    def is_loud(self, scores: Tensor) -> bool:
+        """Whether most cells find something in the trial's empty picture, as no detector does."""
+        return not self.is_vouched_for and bool(typical(self.sample(scores).max(1)) > 0.4)
+
+    def anchors_shown(self, tensor: Tensor) -> int | None:
+        """How often a map's channels repeat a centre within the cell and a quiet objectness."""
+        levels = typical(self.sample(tensor))
+        levels = levels if self.is_bounded(tensor) else sigmoid(levels)
+        for count in range(MAX_ANCHORS, 1, -1):
+            if tensor.channels % count == 0 and tensor.channels // count > 5:
+                each = levels.reshape(count, -1)
+                if (np.abs(each[:, :2] - 0.5) < 0.3).all() and (each[:, 4] < 0.05).all():
+                    return count
+        return None
+
+    def without_spare(self, scores: Tensor, *, last: bool = False) -> Tensor:
+        """Leave out a class that has no label: the last, unless only the first looks unused."""
+        if self.label_count != scores.channels - 1 or self.is_from_ultralytics:
+            return scores
+        sample = self.sample(scores)
+        first = not last and _is_unused(sample, 0) and not _is_unused(sample, -1)
+        assumption = f"its {'first' if first else 'last'} class is a spare, as it has no label"
+        if (guess := describe_guess(assumption, "a label for it in `names`")) not in self.guesses:
+            self.guesses.append(guess)
+        return scores.part(int(first), scores.channels - (not first), logits=scores.logits)
 
     def are_logits(self, *scores: Tensor) -> bool:
         """Whether scores come before their activation. Most of a trial's are then far below 0."""
         logits = not all(self.is_bounded(tensor) for tensor in scores)
         if not any(self.sample(tensor).any() for tensor in scores):
             logits = all(_is_ranged_for_logits(tensor.spec) for tensor in scores)
+        if self.metadata.get("scores") == "independent":  # which leaves this open
+            return logits
         return bool(self.settle("scores", "logits" if logits else "probabilities") == "logits")
 
-    def box_units(self, boxes: Tensor) -> tuple[int, int]:
+    def box_units(self, boxes: Array) -> tuple[int, int]:
         """The input pixels in one unit of x and of y."""
-        reach = self.sample(boxes).max()
+        reach = boxes.max(initial=0)
         inferred = None if reach <= 0 else "normalized" if reach <= MAX_NORMALISED else "pixels"
         normalised = self.settle("coordinates", inferred, default="pixels") == "normalized"
         return self.size[::-1] if normalised else (1, 1)
@@ -93,6 +165,17 @@ class Evidence:
 
     def stride_of(self, grid: Sequence[int]) -> int | None:
         return next((s for s in STRIDES if self.grid_at(s) == tuple(grid)), None)
+
+    def grids_of(self, anchors: int, fewest: int = 2) -> tuple[tuple[int, ...], int] | None:
+        """The strides, and the anchors to a cell, of grids that have so many anchors in all."""
+        named = "head" in self.metadata
+        for per_cell, count in itertools.product((1, 3), range(fewest, 6)):
+            for strides in itertools.combinations(STRIDES[1:], count):
+                cells = sum(math.prod(self.grid_at(stride)) for stride in strides)
+                usual = strides[0] <= 32 and (per_cell == 1 or count > 1)
+                if cells * per_cell == anchors and (named or usual):
+                    return strides, per_cell
+        return None
 
     def of_rank(self, rank: int) -> list[tuple[int, Spec]]:
         return [(i, spec) for i, spec in enumerate(self.outputs) if len(spec.shape) == rank]
@@ -141,6 +224,29 @@ class Evidence:
         grids = {"chw": spec.shape[1:], "hwc": spec.shape[:2]}
         fitting = [axes for axes, grid in grids.items() if self.stride_of(grid)]
         return [spec.axes] if spec.axes and spec.axes in fitting else fitting
+
+
+def is_from_ultralytics(metadata: Mapping[str, Any]) -> bool:
+    """Its exporter says what it wrote, and all its models take their input alike."""
+    return "ultralytics_head" in metadata or metadata.get("author") == "Ultralytics"
+
+
+def describe_guess(assumption: str, keys: str) -> str:
+    return f"it is assumed that {assumption}; settle that with {keys} in metadata.yaml"
+
+
+def _is_unused(logits: Array, column: int) -> bool:
+    """A class that training never saw is constant, or well below all the others."""
+    peaks = logits.max(0)
+    return bool(not np.ptp(logits[:, column]) or peaks[column] < np.delete(peaks, column).min() - 1)
+
+
+def _as_tried(spec: Spec, array: Array) -> Spec:
+    """An NMS may have left the trial another number of rows than it left the backend's example."""
+    if VARYING in spec.shape or array.size == math.prod(spec.shape):
+        return spec
+    # A table of one row has lost that axis, as if it were the batch.
+    return spec._replace(shape=(VARYING, *max(spec.shape, array.shape, key=len)[1:]))
 
 
 def _is_ranged_for_logits(spec: Spec) -> bool:

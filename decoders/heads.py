@@ -1,13 +1,15 @@
 """Working out which head a model has."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from backends.contract import Spec
-from decoders import anchor_free, anchored, classify, dense, detr, maps, rows
-from decoders.evidence import Decoder, Evidence, Fact, HeadError
+from backends.contract import VARYING, Spec
+from decoders import anchor_free, anchored, classify, dense, detr, faces, maps, rows
+from decoders.evidence import Decoder, Evidence, Fact, HeadError, MissingKeyError
 from decoders.tensors import Outputs
 
 # Each gives a decoder if the evidence is of its family, and raises if that leaves a doubt.
@@ -17,37 +19,143 @@ FAMILIES = (
     detr.match,
     anchor_free.match,
     anchored.match,
+    faces.match,
     classify.match,
     maps.match,
 )
+# What a refusal may suggest. Each is tried first, and named only if the trial agrees with it.
+SUGGESTIONS = {
+    "head": ("dense", "raw", "yolov5", "darknet", "yolox", "rtdetr", "detr"),
+    "task": ("detect", "segment", "pose", "obb", "semantic", "depth"),
+}
+MAX_PROTOTYPE_STRIDE = 4
+
+Recognised = tuple[Decoder, dict[str, Fact]]
 
 
 def recognise(
     input: Spec, outputs: Sequence[Spec], trial: Outputs, metadata: Mapping[str, Any]
-) -> tuple[Decoder, dict[str, Fact]]:
+) -> Recognised:
     """The one decoder that fits, and what was read, inferred or assumed on the way to it."""
-    matches, doubts = [], []
-    specs = Evidence(input, outputs, trial, metadata).with_plain_table()
-    for match in FAMILIES:
-        evidence = Evidence(input, specs, trial, metadata)
+    evidence = Evidence(input, outputs, (), metadata).with_trial(trial)
+    with np.errstate(all="ignore"):
         try:
-            with np.errstate(all="ignore"):
-                decoder = match(evidence)
+            if found := _match_outputs(evidence):
+                return found
+            key = "head"
+        except MissingKeyError as doubt:
+            if doubt.key not in SUGGESTIONS:
+                raise
+            key = doubt.key
+        raise HeadError(_explain(evidence, key))
+
+
+def _match_outputs(evidence: Evidence) -> Recognised | None:
+    """Match the outputs that the metadata names. Else all, or failing that the main ones."""
+    if "outputs" in evidence.metadata:
+        return _match_some(evidence, _named_outputs(evidence))
+    if found := _match(evidence):
+        return found
+    for kept in _main_outputs(evidence):
+        with contextlib.suppress(HeadError):
+            if len(kept) < len(evidence.outputs) and (found := _match_some(evidence, kept)):
+                return found
+    return None
+
+
+def _match(evidence: Evidence) -> Recognised | None:
+    matches, doubts = [], []
+    specs = evidence.with_plain_table()
+    varying = any(VARYING in spec.shape for spec in specs)
+    for match in [rows.match] if varying else FAMILIES:
+        own = replace(evidence, outputs=specs, facts={}, guesses=[])
+        try:
+            if decoder := match(own):
+                matches.append((replace(decoder, guesses=own.guesses), own.facts))
         except HeadError as doubt:
             doubts.append(doubt)
-            continue
-        if decoder:
-            matches.append((decoder, evidence.facts))
-    if len(matches) == 1:
-        return matches[0]
-    if matches:
+    if len(matches) > 1:
         choices = " or ".join(f"`head: {facts['head'].value}`" for _, facts in matches)
         raise HeadError(f"its outputs fit several heads; add {choices} to metadata.yaml")
-    if doubts:
+    if doubts and not matches:
         raise doubts[0]
-    shapes = ", ".join("x".join(map(str, spec.shape)) for spec in outputs)
-    given = [f"`{key}: {metadata[key]}`" for key in ("head", "task") if key in metadata]
-    fix = f"check {' and '.join(given)}" if given else "if it is a known one, add `head`"
-    raise HeadError(
-        f"its outputs ({shapes}) fit no supported head; {fix} in metadata.yaml (see docs/models.md)"
+    return matches[0] if matches else None
+
+
+def _match_some(evidence: Evidence, kept: list[int]) -> Recognised | None:
+    specs, trial = [evidence.outputs[i] for i in kept], [evidence.trial[i] for i in kept]
+    some = replace(evidence, outputs=specs, trial=trial, facts={}, guesses=[])
+    if not kept or not (found := _match(some)):
+        return None
+    decoder, facts = found
+    # YOLO's exporters are known to leave in what training needed.
+    known = facts["head"].value in ("dense", "yolov5", "yolox")
+    some.settle("outputs", kept if known else None, default=kept)
+    some.guess("outputs", f"only the outputs {kept} matter, counted from 0")
+    return replace(
+        decoder,
+        decode=lambda outputs, *rest: decoder.decode([outputs[i] for i in kept], *rest),
+        guesses=[*decoder.guesses, *([] if known else some.guesses)],
+    ), facts | some.facts
+
+
+def _named_outputs(evidence: Evidence) -> list[int]:
+    places = {str(index): index for index in range(len(evidence.outputs))}
+    places |= {spec.name: index for index, spec in enumerate(evidence.outputs)}
+    try:
+        return [places[str(name)] for name in evidence.metadata["outputs"]]
+    except KeyError as name:
+        raise HeadError(f"it has no output {name}; correct `outputs` in metadata.yaml") from None
+
+
+def _main_outputs(evidence: Evidence) -> Iterator[list[int]]:
+    """Without repeats, and without the raw maps that a table was made from."""
+    shapes = [spec.shape for spec in evidence.outputs]
+    # Of YOLOv9's two tables the second is the main one. Other networks put theirs first.
+    tables = sorted({shape: i for i, shape in enumerate(shapes) if len(shape) == 2}.values())
+    if tables:
+        with contextlib.suppress(HeadError):
+            fine = evidence.grid_at(MAX_PROTOTYPE_STRIDE)
+            yield tables + [tensor.index for tensor in evidence.maps() if tensor.grid == fine]
+        yield tables
+    elif len(set(shapes)) == 1:
+        yield [0]
+
+
+def _explain(evidence: Evidence, key: str) -> str:
+    metadata = evidence.metadata
+    shapes = ", ".join("x".join(map(str, spec.shape)) for spec in evidence.outputs)
+    shapes = shapes.replace(str(VARYING), "N")
+    stated = {name: metadata[name] for name in SUGGESTIONS if name in metadata}
+    plain = {name: value for name, value in metadata.items() if name not in stated}
+    if key not in stated:
+        values = [value for value in SUGGESTIONS[key] if _works(evidence, {**metadata, key: value})]
+        if values:
+            choices = " or ".join(f"`{key}: {value}`" for value in values)
+            other = ", or put its Darknet .cfg beside it" if "darknet" in values else ""
+            return (
+                f"its outputs ({shapes}) do not show its `{key}`; "
+                f"add {choices} to metadata.yaml{other}"
+            )
+    if stated and any(_works(evidence, plain | more) for more in _alternatives()):
+        given = " and ".join(f"`{name}: {value}`" for name, value in stated.items())
+        return f"its outputs ({shapes}) fit no supported head; check {given} in metadata.yaml"
+    return (
+        f"this kind of model is not supported: its outputs ({shapes}) fit no supported head, by "
+        "their shapes or by their values in a trial run (see docs/models.md)"
     )
+
+
+def _alternatives() -> Iterator[dict[str, Any]]:
+    yield {}
+    for key, values in SUGGESTIONS.items():
+        yield from ({key: value} for value in values)
+
+
+def _works(evidence: Evidence, metadata: Mapping[str, Any]) -> bool:
+    try:
+        return bool(_match_outputs(replace(evidence, metadata=metadata, hypothetical=True)))
+    except MissingKeyError as doubt:
+        return doubt.key in ("anchors", "depth_values", "output_layout", "branches")
+    except HeadError:
+        return False

@@ -6,13 +6,16 @@ import cv2
 import numpy as np
 
 from backends.contract import Array
-from decoders.evidence import Decoder, Evidence
+from decoders.columns import is_whole
+from decoders.evidence import Decoder, Evidence, HeadError
 from decoders.geometry import Placement
 from decoders.results import MAX_CLASS_ID, Depth, Regions, Thresholds
-from decoders.tensors import Outputs, Tensor, finite, holds_ids
+from decoders.tensors import Outputs, Tensor, finite, holds_ids, sigmoid, typical
 
 LOG_DEPTH_RANGE = (-4, 5)
 MAX_METRES = 1e6
+MIN_CELLS = 8  # on a side; a coarser map says little about regions
+COCO_POINTS = 17
 VOID = 255  # marks pixels of no class, in maps of fewer classes than that
 
 
@@ -61,13 +64,16 @@ class Distances:
     values: Tensor
     stride: int
     calibration: tuple[float, float] | None  # where the values are raw logarithms
+    scdepth: bool  # they are logits of the inverse distance
 
     def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Depth:
         metres = self.values.read(outputs)[..., 0]
         if self.calibration:
             gain, offset = self.calibration
             metres = np.exp(metres.clip(*LOG_DEPTH_RANGE) * np.float32(gain) + np.float32(offset))
-        metres = finite(metres).clip(-MAX_METRES, MAX_METRES)
+        elif self.scdepth:
+            metres = 1 / (10 * sigmoid(metres) + 0.009)
+        metres = finite(metres).clip(0, MAX_METRES)
         if self.stride > 1:  # the network was trained with the corners of the two grids aligned
             rows, columns = metres.shape
             size = columns * self.stride, rows * self.stride
@@ -96,26 +102,60 @@ def match(evidence: Evidence) -> Decoder | None:
         return None
     of_classes = values.channels > 1 or holds_ids(spec)
     likely = "semantic" if of_classes else "depth" if "cal_a" in metadata else None
-    task = evidence.settle(
-        "task", next(iter(stated), likely), ask="`task: semantic` or `task: depth`"
-    )
+    task = evidence.settle("task", next(iter(stated), likely))
     evidence.settle("head", task)
     if task == "depth":
         return _depth(evidence, values, stride) if values.channels == 1 else None
     if values.channels > 1:
+        if not evidence.is_vouched_for and not _may_be_classes(evidence, values, stride):
+            return None
         return Decoder(task, values.channels, Semantic(values, stride, values.channels, 0))
     sample = evidence.sample(values)
     ids = flat or of_classes or metadata.get("semantic_baked") or (evidence.label_count or 1) > 1
     if not ids:
         threshold = 0 if evidence.are_logits(values) else 0.5
         return Decoder(task, 1, Semantic(values, stride, 1, threshold))
+    if not evidence.is_vouched_for and not is_whole(evidence, values):
+        return None
     # With one label, 1 marks that class and 0 the background.
-    seen = 0 if evidence.label_count == 1 else int(sample[sample != VOID].max(initial=0) + 1.5)
+    highest = min(sample[sample != VOID].max(initial=0), MAX_CLASS_ID)
+    seen = 0 if evidence.label_count == 1 else int(highest + 1.5)
     return Decoder(task, None, Semantic(values, stride, evidence.label_count, 0.5), {}, seen)
 
 
+def _may_be_classes(evidence: Evidence, values: Tensor, stride: int) -> bool:
+    """Detectors with one grid, keypoints' heat maps and text readers have maps too."""
+    if evidence.is_softmax(values):
+        return True
+    sample, labelled = evidence.sample(values), evidence.label_count == values.channels
+    if not labelled and evidence.anchors_shown(values):
+        return False
+    if 0 < typical(np.abs(sample).max(1)) < 0.1 and sample.min() > -0.2:  # no class claims a cell
+        raise HeadError(
+            f"its {values.channels} maps look like the heat maps of keypoints, which are not "
+            "supported"
+        )
+    coarse = min(values.grid) < MIN_CELLS
+    if coarse and any(side % stride > 1 for side in evidence.size):
+        return False
+    if stride > 1 and (coarse or not labelled or values.channels == COCO_POINTS):
+        evidence.guess("task", f"its {values.channels} maps are the classes of a segmenter")
+    return True
+
+
 def _depth(evidence: Evidence, values: Tensor, stride: int) -> Decoder:
+    # A coarse map was cut off before the network's own enlargement and calibration.
+    usual = "log" if stride > 1 else "metres"
+    negative = np.mean(evidence.sample(values) < -evidence.slack(values)) > 0.05
+    if negative and evidence.metadata.get("depth_values", usual) == "metres":
+        if "depth_values" in evidence.metadata:
+            raise HeadError("it gives negative values, which are no metres; check `depth_values`")
+        evidence.settle("depth_values", ask="`depth_values: log` or `depth_values: scdepth`")
+    kind = evidence.settle("depth_values", default=usual)
+    if not evidence.is_from_ultralytics and "cal_a" not in evidence.metadata:
+        evidence.guess("depth_values", f"its values are `{kind}`, and no relative depth")
     calibration = None
-    if stride > 1:  # cut off before the network's own enlargement and calibration
+    if kind == "log":
         calibration = evidence.settle("cal_a", default=1.0), evidence.settle("cal_b", default=0.0)
-    return Decoder("depth", None, Distances(values, stride, calibration), {"resize": "stretch"})
+    decode = Distances(values, stride, calibration, kind == "scdepth")
+    return Decoder("depth", None, decode, {"resize": "stretch"})

@@ -15,7 +15,6 @@ from decoders.tensors import Outputs, Tensor, finite
 
 TASKS = ("detect", "segment", "pose", "obb")
 MAX_CANDIDATES = 4096
-ASK_TASK = "`task: detect`, `segment`, `pose` or `obb`"
 
 
 class Picks(NamedTuple):
@@ -62,7 +61,7 @@ class Objects:
         cls, evidence: Evidence, prototypes: Tensor | None, extras: int | None
     ) -> "Objects":
         """`extras` is what the outputs show, if they do; the metadata may say otherwise."""
-        task = evidence.settle("task", _likely_task(evidence, prototypes, extras), ask=ASK_TASK)
+        task = evidence.settle("task", _likely_task(evidence, prototypes, extras))
         if (task == "segment") != bool(prototypes):
             have = "has" if prototypes else "has no"
             raise HeadError(f"it {have} mask prototypes, yet `task` is {task}; correct that key")
@@ -92,16 +91,22 @@ class Objects:
         """
         if self.task == "obb":
             boxes = np.concatenate([boxes, extras], 1)
+            boxes[:, 2:4][boxes[:, 2:4] <= 0] = np.nan
         keep = np.isfinite(boxes.sum(1)).nonzero()[0]
         if suppress and len(keep) > 1:
             method = nms.suppress_rotated if self.task == "obb" else nms.suppress
             limits = thresholds.iou, thresholds.max_results
             keep = keep[method(boxes[keep], picks.class_ids[keep], *limits)]
         keep = keep[: thresholds.max_results]
-        boxes, scores, class_ids = boxes[keep], picks.scores[keep], picks.class_ids[keep]
+        boxes = boxes.take(keep, 0)
         if self.task == "obb":
-            return _rotated(boxes, scores, class_ids, placement)
+            return _rotated(boxes, picks.scores[keep], picks.class_ids[keep], placement)
         corners = placement.clip(placement.to_frame(boxes.reshape(-1, 2, 2)))
+        sized = corners[:, 1] > corners[:, 0]
+        if np.count_nonzero(sized) < sized.size:  # inside out, or wholly in the padding
+            rows = sized.all(1)
+            keep, boxes, corners = keep[rows], boxes[rows], corners[rows]
+        scores, class_ids = picks.scores[keep], picks.class_ids[keep]
         found = Detections(corners.reshape(-1, 4), scores, class_ids)
         if self.task == "pose":
             return replace(found, keypoints=self._keypoints(finite(extras[keep]), placement))
@@ -127,6 +132,17 @@ class Objects:
             extras[:, 0 :: self.point_size] *= units[0]
             extras[:, 1 :: self.point_size] *= units[1]
         return extras
+
+
+def merge_classes(found: Detections, groups: Array, iou: float) -> Detections:
+    """NMS once more, among classes that share a label. `groups` has a number for each class."""
+    class_ids = found.class_ids
+    merged = np.where(class_ids < len(groups), groups.take(class_ids, mode="clip"), class_ids)
+    if len(found) < 2 or (merged == class_ids).all():
+        return found
+    if found.obb is not None:
+        return found.select(nms.suppress_rotated(found.obb, merged, iou, len(found)))
+    return found.select(nms.suppress(found.boxes, merged, iou, len(found)))
 
 
 def may_have_boxes(evidence: Evidence) -> bool:

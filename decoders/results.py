@@ -52,6 +52,10 @@ class Classes:
 
     scores: Array
     class_ids: Array
+    independent: bool = False  # all of them hold, and not only the first
+
+    def select(self, rows: Array | slice) -> "Classes":
+        return replace(self, scores=self.scores[rows], class_ids=self.class_ids[rows])
 
 
 @dataclass(frozen=True)

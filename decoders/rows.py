@@ -1,116 +1,173 @@
-"""Heads that give finished rows of box, score and class: NMS-free, or with NMS built in.
+"""Heads that give rows of box, score and class: NMS-free, with NMS built in, or one an anchor.
 
-The columns come as one table, or as separate outputs as from Sony's IMX500.
+The columns come as one table, or as separate outputs as from an SSD or Sony's IMX500.
 """
 
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from decoders.dense import find_table
-from decoders.evidence import MAX_NORMALISED, Decoder, Evidence
-from decoders.geometry import Placement, to_corners
+from backends.contract import VARYING
+from decoders import columns
+from decoders.boxes import Boxes, are_corners
+from decoders.columns import USUAL, Columns
+from decoders.dense import find_table, has_class_column
+from decoders.evidence import MAX_NORMALISED, Decode, Decoder, Evidence, HeadError
+from decoders.geometry import Placement
 from decoders.objects import Objects, Picks, may_have_boxes, rank
-from decoders.results import MAX_CLASS_ID, Detections, Thresholds
+from decoders.results import MAX_CLASS_ID, Detections, Result, Thresholds
 from decoders.tensors import Outputs, Tensor, holds_ids
+
+PREPARATIONS: dict[str, dict[str, object]] = {
+    "rows": {},
+    "rtdetr": {"resize": "stretch"},
+    "ssd": {"resize": "stretch", "mean": (0.5,), "std": (0.5,)},
+}
+MAX_FINISHED_ROWS = 1000  # more than these have not been through NMS
+# TensorFlow's own names. Unlike its Lite models, these count classes from 1.
+SAVED_MODEL_NAMES = ("detection_classes", "detections:0")
 
 
 @dataclass(frozen=True)
 class Rows:
-    boxes: Tensor
-    scores: Tensor
-    class_ids: Tensor
-    extras: Tensor
+    boxes: Boxes
+    columns: Columns
     objects: Objects
-    units: tuple[int, int]
-    centred: bool  # boxes are cx, cy, w, h, and should be corners
+    first_class: int
+    suppress: bool
 
     def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Detections:
-        cells = self.scores.cells_above(outputs, wanted.conf)
-        class_ids = np.rint(self.class_ids.read(outputs, cells)[:, 0])
+        columns = self.columns
+        cells = columns.scores.cells_above(outputs, wanted.conf)
+        if columns.used_rows:
+            cells = (cells[0][cells[0] < columns.used_rows.read(outputs).item()],)
+        class_ids = np.rint(columns.class_ids.read(outputs, cells)[:, 0])
+        if self.first_class:
+            class_ids -= self.first_class
         valid = (class_ids >= 0) & (class_ids <= MAX_CLASS_ID)
-        scores = self.scores.read(outputs, cells)[:, 0] * valid
+        scores = columns.scores.read(outputs, cells)[:, 0] * valid
         picks = rank(Picks(cells[0], class_ids.astype(np.intp), scores), wanted)
         boxes = self.boxes.read(outputs, (picks.rows,))
-        boxes *= self.units * 2
-        if self.centred:
-            boxes = to_corners(boxes)
-        extras = self.objects.in_pixels(self.extras.read(outputs, (picks.rows,)), self.units)
-        return self.objects.finish(picks, boxes, extras, outputs, placement, wanted, suppress=False)
+        extras = columns.extras.read(outputs, (picks.rows,))
+        extras = self.objects.in_pixels(extras, self.boxes.units)
+        return self.objects.finish(
+            picks, boxes, extras, outputs, placement, wanted, suppress=self.suppress
+        )
+
+
+class Undecided:
+    """For a model whose NMS left no row of the trial: its first rows stand in for the trial's.
+
+    Threads may share it, since any of them would come to the same decision.
+    """
+
+    def __init__(self, evidence: Evidence, assumed: Decode) -> None:
+        self._evidence, self._assumed = replace(evidence, trial=()), assumed
+        self._decided: Decode | None = None
+
+    def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Result:
+        if self._decided:
+            return self._decided(outputs, placement, wanted)
+        evidence = self._evidence.with_trial(outputs)
+        with contextlib.suppress(HeadError):
+            readings = [each for each in _readings(evidence) if each.used(evidence).any()]
+            if readings and (decoder := _decoder(evidence, readings[0])):
+                self._decided = decoder.decode if len(readings) == 1 else None
+                return decoder.decode(outputs, placement, wanted)
+        return self._assumed(outputs, placement, replace(wanted, max_results=0))
 
 
 def match(evidence: Evidence) -> Decoder | None:
-    maps = evidence.maps()
-    if len(maps) > 1 or not may_have_boxes(evidence):
+    metadata = evidence.metadata
+    if metadata.get("head", "rows") not in PREPARATIONS or not may_have_boxes(evidence):
         return None
-    columns = _separate_columns(evidence) if evidence.of_rank(1) else _table(evidence, len(maps))
-    if not columns:
+    if len(evidence.maps()) > 1 or not (readings := _readings(evidence)):
         return None
-    boxes, scores, class_ids, extras = columns
-    corners = evidence.sample(boxes)
-    inside_out = (corners[:, 2:] < corners[:, :2]).any(1).mean() > 0.2 and not extras.channels
-    likely = "rtdetr" if inside_out and corners.max() <= MAX_NORMALISED else "rows"
-    head = evidence.settle("head", likely)
-    if head not in ("rows", "rtdetr"):
+    shown = [reading for reading in readings if reading.used(evidence).any()]
+    reading = (shown or readings)[0]
+    if not (decoder := _decoder(evidence, reading)):
         return None
-    # One extra column is an angle, or another exporter's batch index.
-    shown = None if extras.channels == 1 else extras.channels
-    objects = Objects.recognise(evidence, maps[0] if maps else None, shown)
-    if objects.extras != extras.channels:
-        return None
-    units = evidence.size[::-1] if head == "rtdetr" else evidence.box_units(boxes)
-    decode = Rows(boxes, scores, class_ids, extras, objects, units, centred=head == "rtdetr")
-    seen = np.rint(evidence.sample(class_ids)[evidence.sample(scores) > 0]).max(initial=-1)
-    preparation = {"resize": "stretch"} if head == "rtdetr" else {}
-    return Decoder(objects.task, evidence.metadata.get("nc"), decode, preparation, int(seen) + 1)
+    # A runtime that does NMS itself states its head, and its rows are in the usual order.
+    stated = evidence.is_from_ultralytics or "columns" in metadata
+    stated |= "head" in metadata and reading.order == USUAL and VARYING not in reading.boxes.grid
+    if reading.order:
+        evidence.settle("columns", reading.order if shown else None, default=reading.order)
+    if reading.order and not stated and len([r for r in shown if not r.extras.channels]) > 1:
+        evidence.guess("columns", f"its columns are {', '.join(reading.order)}")
+    if shown or stated or decoder.task != "detect":
+        return decoder
+    if reading.order:
+        evidence.guess("columns", "its first results will show the order of its columns")
+    return replace(decoder, decode=Undecided(evidence, decoder.decode))
 
 
-def _table(evidence: Evidence, maps: int) -> list[Tensor] | None:
+def _readings(evidence: Evidence) -> list[Columns]:
+    """The ways to read the outputs that the trial does not contradict, likeliest first."""
     tables = evidence.of_rank(2)
-    if len(tables) != 1 or len(evidence.outputs) != 1 + maps or find_table(evidence):
+    options = list(columns.of_outputs(evidence))
+    others = [spec for _, spec in evidence.of_rank(1) if spec.shape != (1,)]
+    if not options and len(tables) == 1 and not others and not holds_ids(tables[0][1]):
+        table = Tensor.of(*tables[0])
+        if VARYING not in table.grid and (anchors := find_table(evidence)):
+            table = anchors.tensor
+            if not has_class_column(evidence, table):
+                return []
+        if table.channels > 6 and evidence.metadata.get("head") == "rtdetr":
+            return []  # an older one, with a score for each class
+        options = list(columns.of_table(evidence, table))
+    return [reading for reading in options if reading.agree(evidence)]
+
+
+def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
+    used, extras = reading.used(evidence), reading.extras.channels
+    boxes = evidence.sample(reading.boxes)[used]
+    centred = bool(len(boxes)) and not extras and not are_corners(boxes, 0.8)
+    normalised = bool(len(boxes)) and boxes.max() <= MAX_NORMALISED
+    likely = "ssd" if _is_tensorflows(evidence, reading, normalised) else "rows"
+    head = evidence.settle("head", "rtdetr" if centred and normalised else likely)
+    # One extra column is an angle, or another exporter's batch index.
+    prototypes = next(iter(evidence.maps()), None)
+    objects = Objects.recognise(evidence, prototypes, None if extras == 1 else extras)
+    if objects.extras != extras:
         return None
-    table = Tensor.of(*tables[0])
-    if holds_ids(table.spec) or not holds_rows(evidence, table):
+    if evidence.hypothetical and head == "rtdetr" and not (centred and normalised):
         return None
-    return [table.part(0, 4), table.part(4, 5), table.part(5, 6), table.part(6)]
 
+    usual = {"ssd": "yxyx", "rtdetr": "cxcywh"}.get(head, "cxcywh" if centred else "xyxy")
+    form = evidence.settle("box_format", usual)
+    familiar = reading.order == USUAL or evidence.is_from_ultralytics
+    if head == "rows" and centred:
+        evidence.guess("box_format", "its boxes are a centre and a size (`cxcywh`)")
+    elif head == "rows" and not familiar and (normalised or evidence.input.axes == "hwc"):
+        evidence.guess("box_format", "its boxes have x before y (`xyxy`, not `yxyx`)")
+    units = evidence.size[::-1] if head == "rtdetr" else evidence.box_units(boxes)
 
-def holds_rows(evidence: Evidence, table: Tensor) -> bool:
-    """Whether the sixth column holds classes. An older RT-DETR has a score for each class there."""
-    if table.channels > 6 and evidence.metadata.get("head") == "rtdetr":
-        return False
-    return table.channels >= 6 and _is_whole(evidence, table.part(5, 6))
-
-
-def _separate_columns(evidence: Evidence) -> list[Tensor] | None:
-    tables = [Tensor.of(*output) for output in evidence.of_rank(2)]
-    boxes = next((table for table in tables if table.channels == 4), None)
-    if not boxes or len(tables) > 2 or 0 < evidence.sample(boxes).max() <= MAX_NORMALISED:
-        return None  # fractions there are an SSD's, which come y first
-    pair = [
-        Tensor.of(index, spec, split=(*spec.shape, 1))
-        for index, spec in evidence.of_rank(1)
-        if spec.shape == boxes.grid
-    ]
-    extras = next((table for table in tables if table is not boxes), boxes.part(4))
-    if len(pair) < 2 or extras.grid != boxes.grid:
-        return None
-    scores, class_ids = sorted(pair[:2], key=lambda column: _class_signs(evidence, column))
-    return [boxes, scores, class_ids, extras]
-
-
-def _class_signs(evidence: Evidence, column: Tensor) -> tuple[bool, ...]:
-    """What marks the column of classes, surest first. Where nothing does, it is the later one."""
-    spec = column.spec
-    return (
-        holds_ids(spec),
-        _is_whole(evidence, column),
-        not evidence.is_bounded(column),
-        "label" in spec.name.lower() or "class" in spec.name.lower(),
+    first_class = int(reading.class_ids.spec.name.startswith(SAVED_MODEL_NAMES))
+    count = reading.boxes.grid[0]
+    anchors = count > MAX_FINISHED_ROWS or (count % 100 and evidence.grids_of(count))
+    suppress = bool(anchors) and not (evidence.is_from_ultralytics or reading.used_rows)
+    free = reading.of_any_length()  # an NMS may yet leave another number than it has so far
+    decode = Rows(
+        Boxes.of(free.boxes, form, units, objects.task), free, objects, first_class, suppress
+    )
+    found = used & (evidence.sample(reading.scores)[:, 0] > 0)
+    seen = np.rint(evidence.sample(reading.class_ids)[found]).max(initial=-1) - first_class
+    return Decoder(
+        objects.task,
+        evidence.metadata.get("nc"),
+        decode,
+        PREPARATIONS[head],
+        least_classes=int(seen) + 1,
+        knows_scaling=familiar and head != "ssd",
+        is_tensorflows=head == "ssd",
     )
 
 
-def _is_whole(evidence: Evidence, column: Tensor) -> bool:
-    values = evidence.sample(column)
-    step = column.spec.scale if "int" in column.spec.dtype and column.spec.scale != 1 else 0
-    return bool((np.abs(values - np.rint(values)) <= step).all())
+def _is_tensorflows(evidence: Evidence, reading: Columns, normalised: bool) -> bool:
+    if reading.class_ids.spec.name.startswith((*SAVED_MODEL_NAMES, "TFLite_Detection")):
+        return True
+    if reading.order or evidence.input.axes != "hwc" or evidence.is_from_ultralytics:
+        return False
+    blank = not reading.used(evidence).any()
+    return normalised or bool(blank and reading.used_rows and not holds_ids(reading.used_rows.spec))

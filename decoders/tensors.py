@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from backends.contract import Array, Spec
+from backends.contract import VARYING, Array, Spec
 
 Outputs = Sequence[Array]
 Cells = tuple[Array, ...]  # an array of indices for each axis but the channels
@@ -46,6 +46,17 @@ class Tensor:
     def part(self, start: int, stop: int | None = None, *, logits: bool = False) -> "Tensor":
         stop = self.channels if stop is None else stop
         return replace(self, start=self.start + start, stop=self.start + stop, logits=logits)
+
+    def by_anchor(self, count: int) -> "Tensor":
+        """A whole map, seen as (anchors, rows, columns, channels)."""
+        each = self.channels // count
+        if self.order == (0, 1, 2):
+            return Tensor(self.index, self.spec, (*self.grid, count, each), (2, 0, 1, 3), 0, each)
+        return Tensor.of(self.index, self.spec, 1, (count, each, *self.grid))
+
+    def of_any_length(self) -> "Tensor":
+        """A table, however many rows it has at each run."""
+        return replace(self, split=(VARYING, self.split[1])) if self.order == (0, 1) else self
 
     def view(self, outputs: Outputs) -> Array:
         """The raw values."""
@@ -117,6 +128,12 @@ def softmax(logits: Array) -> Array:
     weights = np.exp(logits - logits.max(-1, keepdims=True))
     probabilities: Array = weights / weights.sum(-1, keepdims=True)
     return probabilities
+
+
+def typical(sample: Array) -> Array:
+    """The median of each column. NumPy's own first loads its masked arrays."""
+    middle: Array = np.partition(sample, len(sample) // 2, 0)[len(sample) // 2]
+    return middle
 
 
 def finite(values: Array) -> Array:

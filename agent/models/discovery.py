@@ -15,10 +15,11 @@ MAX_FILES = 2000
 MAX_DEPTH = 3  # of subfolders
 VERSION_DIGITS = 12  # of a digest, where a model has no version
 SAVED_MODEL_NOTES = ("fingerprint.pb", "keras_metadata.pb")  # named like graphs, but are none
+LABEL_FILES = ("labels.txt", "classes.txt", "labelmap.txt", "label_map.txt", "coco_labels.txt")
 METADATA = (
     "metadata.yaml",
     "metadata.yml",
-    "labels.txt",
+    *LABEL_FILES,
     "*.names",
     "*.cfg",
     "config.json",

@@ -75,7 +75,7 @@ def test_rows_with_a_seventh_column_need_their_task():
     def outputs(objects):
         return floats([np.column_stack([decoded.rows(objects, corners=False), [np.pi / 2] * 300])])
 
-    with pytest.raises(HeadError, match="`task: detect`, `segment`, `pose` or `obb`"):
+    with pytest.raises(HeadError, match="add `task: obb` to"):
         decoder_for(outputs(0))
     found = decoder_for(outputs(0), task="obb")[0].decode(outputs(1), WHOLE, Thresholds())
     np.testing.assert_allclose(found.obb[0], [60, 40, 50, 30, np.pi / 2], atol=1e-3)

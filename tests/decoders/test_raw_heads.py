@@ -96,7 +96,7 @@ def test_facts_say_how_each_was_known():
     [
         ("darknet", {"anchors"}, "`anchors`"),
         ("v5", {"head"}, "`head: yolov5`"),
-        ("v8-joined", {"names", "task"}, "`raw`"),
+        ("v8-joined", {"names", "task"}, "`head: raw`"),
     ],
 )
 def test_what_cannot_be_told_is_refused_by_naming_its_key(family, left_out, key):

@@ -23,7 +23,8 @@ MAPS = {
     "semantic": ((5, 16, 24), {}),
     "one class": ((1, 16, 24), {"task": "semantic"}),
     "depth": ((1, 32, 48), {"task": "depth"}),
-    "finished depth": ((1, *decoded.SIZE), {"task": "depth"}),
+    "inverse depth": ((1, *decoded.SIZE), {"task": "depth", "depth_values": "scdepth"}),
+    "attributes": ((7,), {"scores": "independent"}),
 }
 
 

@@ -73,6 +73,8 @@ def prepare(model: Path, recipe: Recipe, scratch: Path, lenient: bool = False) -
         backends = frozenset(candidate.backend for candidate in find_candidates(folder))
     except ModelError as error:
         raise ModelError(str(error).replace(str(folder), str(model))) from None
+    if archive is model and recipe.check:
+        _warn_of_guesses(folder)
     digest = sha256(archive)
     named = bundle.read_manifest(folder) or bundle.Manifest(
         _title(re.sub(r"(\.tar)?\.t?gz$", "", model.name)), digest[:VERSION_DIGITS]
@@ -132,6 +134,15 @@ def _check(candidates: list[Candidate], answers: Path | None, lenient: bool) -> 
                 raise
             log.warning(f"{error}. Devices that run this file will reject the bundle")
     return metadata
+
+
+def _warn_of_guesses(unpacked: Path) -> None:
+    """Whether a finished bundle loads is for the devices to judge."""
+    from agent.vision.inference.load_check import loaded_here
+
+    candidates = [each for each in find_candidates(unpacked) if not is_code(each.file.name)]
+    with contextlib.suppress(ModelError):
+        list(loaded_here(candidates))
 
 
 def _title(text: str) -> str:

@@ -17,7 +17,12 @@ def read_config(file: Path) -> dict[str, Any]:
     config = _read_json(file)
     kinds = str(config.get("architectures"))
     task = next((task for ending, task in TASKS.items() if ending in kinds), None)
-    return {"names": config.get("id2label"), "task": task}
+    values = {"names": config.get("id2label"), "task": task}
+    if task == "classify":
+        problem = config.get("problem_type") or "single_label_classification"
+        independent = problem == "multi_label_classification"
+        values |= {"problem_type": problem, "scores": "independent" if independent else None}
+    return values
 
 
 def read_preprocessor(file: Path) -> dict[str, Any]:

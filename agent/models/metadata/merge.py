@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from agent.config.textfiles import TextFileError, read_yaml
 from agent.errors import ModelError
 from agent.logs import log
+from agent.models.discovery import LABEL_FILES
 from agent.models.metadata import darknet, huggingface, labels
 
 # Ultralytics' `head` names a layer, which tells the task but not the form of the outputs.
@@ -30,6 +31,20 @@ EXPORTERS_KEYS = (
     *("description", "author", "date", "version", "license", "docs", "stride", "batch"),
     *("kpt_names", "hailo_arch", "path", "train", "val", "test"),
 )
+# What other tools call our keys.
+SYNONYMS = {
+    **dict.fromkeys(("labels", "classes", "class_names", "label_list", "id2label"), "names"),
+    **dict.fromkeys(("input_size", "image_size", "input_shape", "size", "width"), "imgsz"),
+    **dict.fromkeys(("threshold", "confidence", "conf_threshold", "score_threshold"), "conf"),
+    **dict.fromkeys(("bgr", "rgb", "swap_rb", "color_order", "channel_order"), "color"),
+    **dict.fromkeys(("normalize", "normalise", "scale", "input_scale"), "pixel_max"),
+    **dict.fromkeys(("letterbox", "keep_ratio", "keep_aspect_ratio"), "resize"),
+    **dict.fromkeys(("model_type", "architecture", "decoder"), "head"),
+    **dict.fromkeys(("activation", "multi_label", "sigmoid"), "scores"),
+    "num_classes": "nc",
+    "image_mean": "mean",
+    "image_std": "std",
+}
 
 
 def _literal(value: Any) -> Any:
@@ -88,8 +103,8 @@ Positive = Annotated[float, Field(gt=0, le=100_000)]
 Count = Annotated[int, Field(gt=0, le=16_384)]
 Text = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$")]
 Head = Literal[
-    "dense", "rows", "raw", "yolov5", "yolox", "darknet", "rtdetr", "detr",
-    "classify", "semantic", "depth",
+    "dense", "rows", "raw", "yolov5", "yolox", "darknet", "rtdetr", "detr", "ssd",
+    "yunet", "scrfd", "classify", "semantic", "depth",
 ]  # fmt: skip
 Task = Literal["detect", "segment", "pose", "obb", "classify", "semantic", "depth"]
 
@@ -124,10 +139,14 @@ class Keys(BaseModel):
     head: Annotated[Head, Word] | None = None
     ultralytics_head: str | None = None
     output_layout: Annotated[Literal["nchw", "nhwc", "nc1hwc0"], Word] | None = None
-    scores: Annotated[Literal["logits", "probabilities"], Word] | None = None
+    scores: Annotated[Literal["logits", "probabilities", "independent"], Word] | None = None
     coordinates: Annotated[Literal["pixels", "normalized", "offsets"], Word] | None = None
+    box_format: Annotated[Literal["xyxy", "yxyx", "cxcywh", "xywh"], Word] | None = None
+    columns: Annotated[list[Literal["box", "score", "class", "batch"]], Listed] | None = None
+    outputs: Annotated[list[str], Field(min_length=1), Listed] | None = None
     branches: Annotated[list[Literal["boxes", "scores", "extras"]], Listed] | None = None
     reg_max: Count | None = None
+    cell_offset: Annotated[float, Field(ge=0, le=1)] | None = None
     end2end: bool | None = None
     no_object: bool | None = None
     kpt_shape: Annotated[list[Count], Listed, AfterValidator(_point_shape)] | None = None
@@ -135,6 +154,7 @@ class Keys(BaseModel):
         Annotated[list[Annotated[list[Positive], Listed, AfterValidator(_in_pairs)]], Listed] | None
     ) = None
     scale_x_y: Annotated[list[Positive], Field(min_length=1), Listed] | None = None
+    depth_values: Annotated[Literal["metres", "log", "scdepth"], Word] | None = None
     cal_a: float | None = None
     cal_b: float | None = None
 
@@ -203,7 +223,7 @@ def _documents(folder: Path, stem: str, need_names: bool) -> Iterator[tuple[Path
         need_names &= not values.get("names")
         yield file, values
     lists = [file for name, file in files.items() if name.endswith(".names")]
-    plain = files.get("labels.txt") or files.get("classes.txt")
+    plain = next((files[name] for name in LABEL_FILES if name in files), None)
     if need_names and (file := plain or _own(lists, stem)):
         yield file, {"names": labels.read_labels(file)}
     networks = [f for name, f in files.items() if name.endswith(".cfg") and darknet.is_network(f)]
@@ -227,7 +247,16 @@ def _own(files: list[Path], stem: str) -> Path | None:
 
 
 def _warn_of_misspellings(file: Path, values: Mapping[str, Any]) -> None:
-    for key in map(str, values):
-        if key not in Keys.model_fields and key not in EXPORTERS_KEYS:
-            for nearest in difflib.get_close_matches(key.lower(), Keys.model_fields, 1, 0.75):
-                log.warning(f"{file}: the key {key!r} is not known; did you mean `{nearest}`?")
+    """Other keys may be the user's own notes, so only those that look like ours are warned of."""
+    meanings = SYNONYMS | {key: key for key in Keys.model_fields}
+    for key, value in values.items():
+        if key in Keys.model_fields or key in EXPORTERS_KEYS:
+            continue
+        if key in ("iou", "max_det", "agnostic_nms"):
+            log.warning(f"{file}: the key {key!r} has no effect; see `detect` in the settings")
+        elif isinstance(value, dict) and (inner := sorted(value.keys() & meanings.keys())):
+            log.warning(f"{file}: `{inner[0]}` has no effect under {key!r}; do not indent it")
+        elif near := difflib.get_close_matches(str(key).lower(), meanings, 1, 0.75):
+            log.warning(
+                f"{file}: the key {key!r} is not known; did you mean `{meanings[near[0]]}`?"
+            )

@@ -103,6 +103,7 @@ class Show:
     state: messages.ModelState | None = None  # None until the record has been looked for
     wanted: bool = True  # a source uses it
     on_trial: bool = False  # a new model has yet to get its verdict
+    guesses: Sequence[str] = ()
 
 
 WorkerAction = Load | Unload | ipc.Exercise | RestartWorker | Build

@@ -132,6 +132,7 @@ class ServingMachine:
             self._orders.state(model) if inventory.is_read or inventory.is_unreadable else None,
             wanted=lineup.usage.wanted,
             on_trial=lineup.trial is not None,
+            guesses=loaded.guesses if loaded else (),
         )
         if shown != self._shown:
             self._shown = shown

@@ -69,17 +69,19 @@ class ServedModels:
             self._drivers[name].tell(events.Usage(name in used, shared=used != [name]))
 
     def _show(self) -> None:
-        shown, problems = self.shown, {}
+        shown, problems, guesses = self.shown, {}, []
         for name, each in shown.items():
+            about = "" if name == DEFAULT_MODEL else f"{name}: "
+            guesses += [about + guess for guess in each.guesses]
             for subject, (code, message) in each.problems.items():
                 if subject == "worker":
                     problems[subject] = code, message
                 else:
-                    about = "" if name == DEFAULT_MODEL else f"{name}: "
                     problems[f"{subject} {name}"] = code, about + message
         # In this order, the status never passes through `online` on its way to a problem.
         for subject, (code, message) in problems.items():
             self._status.report(subject, code, message)
+        self._status.warn("models", "model_guessed", guesses)
         self._status.set_models({n: s.model for n, s in shown.items() if s.wanted or s.model})
         for subject in self._reported - problems.keys():
             self._status.clear(subject)

@@ -26,4 +26,5 @@ def _report(model: Model) -> dict[str, Any]:
         "input": lane.input_spec._asdict(),
         "outputs": [spec._asdict() for spec in lane.output_specs],
         "facts": facts,
+        "guesses": model.guesses,
     }

@@ -26,6 +26,7 @@ def loaded_here(candidates: Sequence[Candidate]) -> Generator[Model, None, None]
     for ways in by_file.values():
         if model := _load_any(ways):
             with contextlib.closing(model):
+                model.warn_of_guesses()
                 yield model
 
 

@@ -78,6 +78,7 @@ def load_best(
         for failure in failures:
             if not isinstance(failure, AbsentError):
                 log.warning("fell back", backend=candidate.backend, cause=str(failure))
+        model.warn_of_guesses()
         return model
     real = [failure for failure in failures if not isinstance(failure, AbsentError)]
     raise real[0] if real else ModelError("\n".join(map(str, failures)))

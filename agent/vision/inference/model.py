@@ -13,8 +13,9 @@ from agent.errors import ModelError
 from agent.ipc import Candidate, Load, ModelInfo
 from agent.logs import log
 from agent.models.discovery import VERSION_DIGITS, check_content
-from agent.models.metadata.labels import Labels
 from agent.models.metadata.merge import Metadata, read_beside, validate
+from agent.vision.inference.doubts import guessed_scaling, warn_of_idle_keys
+from agent.vision.inference.labelling import labels_for, with_merged_classes
 from agent.vision.inference.preprocess import Preparation, Preparer, takes_pixels
 from agent.vision.sources.frames import BgrPicture, Picture
 from backends.contract import (
@@ -34,8 +35,6 @@ from decoders.heads import recognise
 from decoders.results import Result, Thresholds
 
 Guard = Callable[[], contextlib.AbstractContextManager[Any]]
-
-UNCOUNTED_CLASSES = 256  # numbered labels for a head that does not show how many it has
 
 
 class Lane:
@@ -102,15 +101,17 @@ class Model:
         decoder, self.facts = recognise(session.input, session.outputs, trials[0], values)
         how = self._preparation(decoder.preparation)
         self.facts |= _preparation_facts(session.input, how, values)
-        self.labels: Sequence[str] = self._labels(decoder)
+        self.labels, assumed = labels_for(self.file, self.metadata, decoder)
         if self.labels:
             self.facts["names"] = Fact(self.labels, "read" if "names" in values else "default")
+        decoder = with_merged_classes(decoder, self.labels)
+        assumed += [*decoder.guesses, *guessed_scaling(session.input, decoder, how, values)]
+        self.guesses = [f"{self.file.name}: {guess}" for guess in assumed]
+        warn_of_idle_keys(self.file, self.metadata, self.facts, session.input)
         self.conf: float | None = values.get("conf")
         name = values.get("name", candidate.name)
         version = values.get("model_version", candidate.digest[:VERSION_DIGITS])
         self.info = ModelInfo(name, version, decoder.task, candidate.backend)
-        if self.facts.get("anchors", Fact(None, "read")).origin == "default":
-            log.warning(f"{self.file}: assuming YOLOv5's anchors; give `anchors` in metadata.yaml")
 
         self.lanes = [Lane(session, slot, how, decoder) for slot in session.slots]
         self.buffer_bytes = 0
@@ -141,21 +142,10 @@ class Model:
                 raise ModelError(f"{source}: `{key}` is for pixels of 0-255; add `pixel_max: 255`")
         return how
 
-    def _labels(self, decoder: Decoder) -> Labels:
-        names = self.metadata.values.get("names")
-        if decoder.task == "depth":
-            return Labels(names or ())
-        if not names:
-            log.warning(f"{self.file} has no labels, so classes are numbered; add a labels.txt")
-            count = decoder.classes or max(decoder.least_classes, UNCOUNTED_CLASSES)
-            return Labels(map(str, range(count)))
-        if len(names) != (decoder.classes or len(names)) or len(names) < decoder.least_classes:
-            count_text = decoder.classes or f"at least {decoder.least_classes}"
-            raise ModelError(
-                f"{self.file} has {count_text} classes, but {self.metadata.sources['names']} "
-                f"names {len(names)}; use the labels that it was trained with"
-            )
-        return Labels(names)
+    def warn_of_guesses(self) -> None:
+        """For commands. The daemon puts them in its status."""
+        for guess in self.guesses:
+            log.warning(guess, code="model_guessed")
 
 
 def _merge(beside: Metadata, own: Metadata) -> Metadata:

@@ -35,10 +35,11 @@ def render(result: Result, labels: Sequence[str], limit: int) -> bytes:
 
 
 def count_labels(result: Result, labels: Sequence[str]) -> dict[str, int]:
-    """What is present: each object, a classifier's top class, or each region."""
+    """What is present: each object, a classifier's top class, each attribute or region."""
     if isinstance(result, Depth):
         return {}
-    class_ids = result.class_ids[:1] if isinstance(result, Classes) else result.class_ids
+    only_top = isinstance(result, Classes) and not result.independent
+    class_ids = result.class_ids[:1] if only_top else result.class_ids
     return dict(Counter(labels[class_id] for class_id in class_ids.tolist()))
 
 

@@ -227,7 +227,8 @@ class ModelSwapper:
         self._thresholds = loosest_thresholds(self._sources.values())
         if self.recent:
             self.recent.switch(request.candidate, passed=request.compare and not note)
-        self._send(ipc.Loaded(model.info, list(model.labels), model.buffer_bytes, note, id=number))
+        facts = model.info, list(model.labels), model.buffer_bytes, note, model.guesses
+        self._send(ipc.Loaded(*facts, id=number))
         limit = max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
         if BACKENDS[model.info.backend].accelerator:
             limit = self._setup.hang_timeout

@@ -86,9 +86,9 @@ def test_inputs_that_cannot_be_fed_are_refused_by_name(file):
     with pytest.raises(ModelError, match=r"input images is a tensor\(double\)"):
         found(colour_detector(file, dtype=np.float64))
     model = onnx.load(colour_detector(file))
-    model.graph.input.append(helper.make_tensor_value_info("sizes", TensorProto.INT64, [1, 2]))
+    model.graph.input.append(helper.make_tensor_value_info("thresholds", TensorProto.INT64, [1, 2]))
     onnx.save(model, file)
-    with pytest.raises(ModelError, match=r"2 inputs \(images, sizes\)"):
+    with pytest.raises(ModelError, match=r"2 inputs \(images, thresholds\)"):
         found(file)
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from agent.vision.inference.labelling import UNCOUNTED_CLASSES
+
 
 def match_classes(labels: Sequence[str], names: Mapping[int, str]) -> dict[int, int]:
     """From the model's class ids to the data set's: by name, or by order where that agrees.
@@ -14,7 +16,8 @@ def match_classes(labels: Sequence[str], names: Mapping[int, str]) -> dict[int, 
     by_name = {own: ids[_plain(name)] for own, name in enumerate(labels) if _plain(name) in ids}
     by_order = dict(enumerate(sorted(names)))
     same_order = len(labels) == len(names) and by_name.items() <= by_order.items()
-    return by_order if same_order else by_name
+    numbered = not by_name and all(label == str(own) for own, label in enumerate(labels))
+    return by_order if same_order or (numbered and len(labels) == UNCOUNTED_CLASSES) else by_name
 
 
 def _plain(name: str) -> str:

@@ -1,0 +1,110 @@
+"""Fitting a list of labels to a model's classes, whose numbering need not be the list's."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from agent.errors import ModelError
+from agent.logs import log
+from agent.models.metadata.labels import Labels, by_index
+from agent.models.metadata.merge import Metadata
+from decoders.evidence import Decoder, describe_guess
+from decoders.geometry import Placement
+from decoders.objects import TASKS, merge_classes
+from decoders.results import Detections, Result, Thresholds
+from decoders.tensors import Outputs
+
+UNCOUNTED_CLASSES = 256  # numbered labels for a head that does not show how many it has
+BACKGROUNDS = ("background", "???", "n/a", "bg", "dummy", "none", "no object", "unlabeled")
+# COCO's 80 classes have ids from 1 to 90.
+COCO_IDS = [n for n in range(1, 91) if n not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+LED_BY_BACKGROUND = {"classify": 1001, "semantic": 21}  # TensorFlow's ImageNet, and Pascal VOC
+
+
+class Labelling(NamedTuple):
+    labels: Labels
+    guesses: list[str]
+
+
+def labels_for(file: Path, metadata: Metadata, decoder: Decoder) -> Labelling:
+    names = metadata.values.get("names") or decoder.names
+    if decoder.task == "depth":
+        return Labelling(Labels(names), [])
+    if not names:
+        log.warning(f"{file} has no labels, so classes are numbered; add a labels.txt")
+        count = decoder.classes or max(decoder.least_classes, UNCOUNTED_CLASSES)
+        return Labelling(Labels(map(str, range(count))), [])
+    guesses: list[str] = []
+    if decoder.classes:
+        fitted = _fit(names, decoder.classes, decoder.task)
+    else:
+        fitted, guesses = _fit_uncounted(names, decoder)
+    if len(fitted) != (decoder.classes or len(fitted)) or len(fitted) < decoder.least_classes:
+        count_text = max(decoder.classes or 0, decoder.least_classes)
+        raise ModelError(
+            f"{file} has {'' if count_text == decoder.classes else 'at least '}{count_text} "
+            f"classes, but {metadata.sources['names']} names {len(names)}; use the labels that "
+            "it was trained with"
+        )
+    return Labelling(Labels(fitted), guesses)
+
+
+def _fit(names: Sequence[str], classes: int, task: str) -> Sequence[str]:
+    if len(names) == classes:
+        return names
+    if 89 <= classes <= 91 and (by_id := _by_coco_id(names)):
+        return by_id if classes == 91 else by_id[1 : classes + 1]
+    if len(names) == classes + 1 and _is_background(names[0]):
+        return names[1:]
+    if len(names) == classes + 1 and _is_background(names[-1]):
+        return names[:-1]
+    if len(names) + 1 == classes == LED_BY_BACKGROUND.get(task) and not _is_background(names[0]):
+        return ["background", *names]
+    return names
+
+
+def _fit_uncounted(names: Sequence[str], decoder: Decoder) -> tuple[Sequence[str], list[str]]:
+    """Rows of finished boxes show only the classes that the trial happened to get."""
+    if decoder.task not in TASKS:
+        return names, []
+    by_id = _by_coco_id(names)
+    if decoder.is_tensorflows:  # which has no class for the background, and keeps COCO's gaps
+        if by_id and len(names) < len(by_id) - 1:
+            return by_id[1:], [describe_guess("it numbers its classes by COCO's 90 ids", "`nc`")]
+        return names[_is_background(names[0]) :], []
+    if by_id and len(names) < decoder.least_classes <= len(by_id):
+        return by_id, [describe_guess("it numbers its classes by COCO's 91 ids", "`nc`")]
+    if _is_background(names[0]) and len(names) > decoder.least_classes:
+        return names, [describe_guess(f"its class 0 is the label `{names[0]}`", "`nc`")]
+    return names, []
+
+
+def _by_coco_id(names: Sequence[str]) -> Sequence[str]:
+    """A label for each id from 0 to 90, if these are COCO's in one of their usual lists."""
+    names = names[_is_background(names[0]) :]
+    if [name.lower() for name in names[:2]] != ["person", "bicycle"]:
+        return ()
+    if len(names) == len(COCO_IDS):
+        return by_index(dict(zip(COCO_IDS, names, strict=True)))
+    return ["0", *names[:90]] if len(names) in (90, 91) else ()
+
+
+def _is_background(label: str) -> bool:
+    return label.lower().replace("_", " ").strip() in BACKGROUNDS
+
+
+def with_merged_classes(decoder: Decoder, labels: Sequence[str]) -> Decoder:
+    """Classes that share a label are one class for NMS."""
+    firsts: dict[str, int] = {}
+    groups = np.array([firsts.setdefault(label, index) for index, label in enumerate(labels)])
+    if len(firsts) == len(labels) or decoder.task not in TASKS:
+        return decoder
+
+    def decode(outputs: Outputs, placement: Placement, wanted: Thresholds) -> Result:
+        found = decoder.decode(outputs, placement, wanted)
+        return merge_classes(found, groups, wanted.iou) if isinstance(found, Detections) else found
+
+    return replace(decoder, decode=decode)

@@ -1,0 +1,40 @@
+"""Inputs beside the picture that only tell its size, as RT-DETR's and PaddleDetection's do.
+
+They are given the size of the model's own input, so that boxes come back in its pixels.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from backends.contract import Array, Spec
+from backends.shapes import only_input
+
+# All these families are trained on stretched pictures.
+IMPLIED = {"resize": "stretch"}
+
+
+def picture_name(dims: Mapping[str, Sequence[Any]]) -> str:
+    """Of the inputs, given by name, the one that is left."""
+    return only_input([name for name in dims if not _is_size(name, dims[name])] or list(dims))
+
+
+def values(dtypes: Mapping[str, Any], picture: Spec) -> dict[str, Array]:
+    """What to feed each of the other inputs."""
+    return {
+        name: np.array([_pair(name.lower(), *picture.picture_size)], dtype)
+        for name, dtype in dtypes.items()
+        if name != picture.name
+    }
+
+
+def _is_size(name: str, dims: Sequence[Any]) -> bool:
+    return len(dims) == 2 and dims[1] == 2 and bool(re.search("size|shape|scale", name.lower()))
+
+
+def _pair(name: str, height: int, width: int) -> tuple[int, int]:
+    if "scale" in name:
+        return 1, 1
+    return (height, width) if "shape" in name else (width, height)

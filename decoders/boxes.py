@@ -1,0 +1,55 @@
+"""The forms in which a model gives finished boxes, and whether the trial's are boxes at all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from backends.contract import Array
+from decoders.evidence import MAX_NORMALISED, Evidence
+from decoders.geometry import to_corners
+from decoders.tensors import Cells, Outputs, Tensor
+
+_SAME = np.eye(4, dtype=np.float32)
+TO_CORNERS = {
+    "xyxy": _SAME,
+    "yxyx": _SAME[[1, 0, 3, 2]],
+    "cxcywh": to_corners(_SAME),
+    "xywh": _SAME + np.eye(4, k=2, dtype=np.float32),
+}
+MIN_SIDE = 0.25  # input pixels
+
+
+@dataclass(frozen=True)
+class Boxes:
+    tensor: Tensor
+    units: tuple[int, int]  # the input pixels in one unit of x and of y
+    matrix: Array | None  # from the tensor's values to what `Objects.finish` takes
+
+    @classmethod
+    def of(cls, tensor: Tensor, form: str, units: tuple[int, int], task: str) -> "Boxes":
+        matrix = (_SAME if task == "obb" else TO_CORNERS[form]) * np.array(units * 2, np.float32)
+        return cls(tensor, units, None if (matrix == _SAME).all() else matrix)
+
+    def read(self, outputs: Outputs, cells: Cells) -> Array:
+        values = self.tensor.read(outputs, cells)
+        return values if self.matrix is None else values @ self.matrix
+
+
+def are_corners(sample: Array, share: float = 0.98) -> bool:
+    """Whether the second pair lies beyond the first, as a size does only near the top left."""
+    sample = sample[sample.any(1)]
+    return bool(len(sample) and (sample[:, 2:] >= sample[:, :2]).all(1).mean() >= share)
+
+
+def are_boxes(evidence: Evidence, sample: Array, form: str) -> bool:
+    """Whether most have a size, and lie about the input. Blank rows show nothing either way."""
+    sample = sample[sample.any(1)]
+    if not len(sample) or evidence.is_from_ultralytics:
+        return True
+    size = np.array(evidence.size[::-1])
+    corners = (sample @ TO_CORNERS[form]).reshape(-1, 2, 2)
+    if sample.max() <= MAX_NORMALISED:
+        corners = corners * size
+    sized = corners[:, 1] - corners[:, 0] >= MIN_SIDE
+    near = np.abs(corners.mean(1) - size / 2) <= size.max()
+    return bool((sized & near).all(1).mean() >= 0.5)
