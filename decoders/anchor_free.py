@@ -115,8 +115,6 @@ def match(evidence: Evidence) -> Decoder | None:
         return None
     logits = evidence.are_logits(*(level.scores for level in levels))
     levels = [level._replace(scores=level.scores.part(0, logits=logits)) for level in levels]
-    if any(evidence.is_loud(level.scores) for level in levels):
-        return None
     if sums := _are_score_sums(evidence, levels):
         levels = [level._replace(extras=None) for level in levels]
     third = finished or levels[0].extras
@@ -198,6 +196,7 @@ def _assign(
         ]
     bins = [metadata["reg_max"]] if "reg_max" in metadata else BINS
     options = [level for level in orders if level.boxes.channels / 4 in bins]
+    options = [level for level in options if not _is_loud(evidence, level.scores)]
     extras = prototypes.channels if prototypes else np.prod(metadata.get("kpt_shape", 0))
     for fits in (
         lambda level: level.extras and level.extras.channels == extras,
@@ -213,6 +212,10 @@ def _assign(
     if len(options) > 1:
         evidence.settle("branches", ask=ASK_BRANCHES)
     return options[0] if options else None
+
+
+def _is_loud(evidence: Evidence, scores: Tensor) -> bool:
+    return evidence.is_loud(scores.part(0, logits=not evidence.is_bounded(scores)))
 
 
 def _loudness(evidence: Evidence, tensor: Tensor) -> float:

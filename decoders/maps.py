@@ -13,7 +13,7 @@ from decoders.results import MAX_CLASS_ID, Depth, Regions, Thresholds
 from decoders.tensors import Outputs, Tensor, finite, holds_ids, sigmoid, typical
 
 LOG_DEPTH_RANGE = (-4, 5)
-MAX_METRES = 1e6
+METRES_RANGE = (1e-3, 1e6)
 MIN_CELLS = 8  # on a side; a coarser map says little about regions
 COCO_POINTS = 17
 VOID = 255  # marks pixels of no class, in maps of fewer classes than that
@@ -73,7 +73,7 @@ class Distances:
             metres = np.exp(metres.clip(*LOG_DEPTH_RANGE) * np.float32(gain) + np.float32(offset))
         elif self.scdepth:
             metres = 1 / (10 * sigmoid(metres) + 0.009)
-        metres = finite(metres).clip(0, MAX_METRES)
+        metres = finite(metres).clip(*METRES_RANGE)
         if self.stride > 1:  # the network was trained with the corners of the two grids aligned
             rows, columns = metres.shape
             size = columns * self.stride, rows * self.stride

@@ -1,0 +1,104 @@
+"""Real graphs with an NMS or a second input load and are right, on a real runtime."""
+
+import contextlib
+import itertools
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from agent.vision.inference.loading import load_best
+from agent.vision.sources.frames import BgrPicture
+from decoders.results import Thresholds
+from tests.support.models import colour_detector, colour_picture
+
+CELLS = [("red", 1, 2), ("blue", 5, 0), ("green", 6, 6)]
+FOUND = [("red", [16, 8, 24, 16]), ("blue", [0, 40, 8, 48]), ("green", [48, 48, 56, 56])]
+
+
+class Graph:
+    """The colour detector, with more nodes after its table and no metadata but its labels."""
+
+    def __init__(self, file):
+        self.file, self.model = file, onnx.load(colour_detector(file, task=None))
+        self.names = (f"t{n}" for n in itertools.count())
+        rows = self.node("Transpose", "output0", perm=[0, 2, 1])
+        to_corners = np.float32([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
+        self.corners = self.node("MatMul", self.node("Gather", rows, range(4), axis=2), to_corners)
+
+    def node(self, kind, *inputs, **attributes):
+        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
+        made = helper.make_node(kind, names, [next(self.names)], **attributes)
+        self.model.graph.node.append(made)
+        return made.output[0]
+
+    def constant(self, value):
+        tensor = numpy_helper.from_array(np.array(value), next(self.names))
+        self.model.graph.initializer.append(tensor)
+        return tensor.name
+
+    def nms(self):
+        """The columns, with a row for each object."""
+        limits = [10], np.float32([0.5]), np.float32([0.9])
+        kept = self.node("NonMaxSuppression", self.corners, "scores", *limits)
+        reals = self.node("Cast", kept, to=TensorProto.FLOAT)
+        return {
+            "batch": self.node("Gather", reals, [0], axis=1),
+            "class": self.node("Gather", reals, [1], axis=1),
+            "box": self.node("GatherND", self.corners, self.node("Gather", kept, [0, 2], axis=1)),
+            "score": self.node("Unsqueeze", self.node("GatherND", "scores", kept), [1]),
+        }
+
+    def check(self, *outputs, counts=(0, 1, 3, 0, 2)):
+        del self.model.graph.output[:]
+        self.model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+        onnx.save(self.model, self.file)
+        with contextlib.closing(load_best(self.file, "onnxruntime")) as model:
+            for count in counts:
+                picture = BgrPicture(colour_picture(*CELLS[:count]))
+                result = model.lanes[0].infer(picture, Thresholds())
+                labels = [model.labels[class_id] for class_id in result.class_ids.tolist()]
+                found = zip(labels, result.boxes.tolist(), strict=True)
+                assert sorted(found) == sorted(FOUND[:count])
+
+
+@pytest.fixture
+def graph(tmp_path):
+    return Graph(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    "order",
+    ["box score class", "class score box", "box class score", "batch box class score"],
+)
+def test_one_table_of_a_varying_length_in_any_order(graph, order):
+    columns = graph.nms()
+    graph.check(graph.node("Concat", *map(columns.get, order.split()), axis=1))
+
+
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize("form", ["three outputs", "mmdeploy"])
+def test_separate_outputs_of_a_varying_length(graph, form, batched):
+    columns = graph.nms()
+    scores, classes = (graph.node("Squeeze", columns[name], [1]) for name in ("score", "class"))
+    outputs = [classes, scores, columns["box"]]
+    if form == "mmdeploy":
+        table = graph.node("Concat", columns["box"], columns["score"], axis=1)
+        outputs = [table, graph.node("Cast", classes, to=TensorProto.INT64)]
+    graph.check(*(graph.node("Unsqueeze", each, [0]) if batched else each for each in outputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "unit"),
+    [("orig_target_sizes", TensorProto.INT64, 64), ("scale_factor", TensorProto.FLOAT, 1)],
+)
+def test_a_second_input_is_told_the_size_of_the_first(graph, name, kind, unit):
+    graph.model.graph.input.insert(0, helper.make_tensor_value_info(name, kind, ["n", 2]))
+    sizes = graph.node("Cast", graph.node("Concat", name, name, axis=1), to=TensorProto.FLOAT)
+    boxes = graph.node("Mul", graph.node("Div", graph.corners, np.float32(unit)), sizes)
+    graph.check(boxes, "scores")
+
+
+def test_a_repeated_table_and_the_map_that_it_was_made_from(graph):
+    graph.check("output0", graph.node("Identity", "output0"), "logits", counts=[3])
