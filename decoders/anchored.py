@@ -126,7 +126,7 @@ def _take_coefficients(
     """Take out of `groups` each stride's map of mask coefficients, if they lie apart."""
     if not prototypes or any(len(group) != 2 for group in groups.values()):
         return {}
-    count = len(evidence.metadata.get("anchors", [[0] * 6])[0]) // 2
+    count = len((evidence.metadata.get("anchors") or [[0] * 6])[0]) // 2
     taken = {}
     for stride, group in groups.items():
         fitting = [tensor for tensor in group if tensor.channels == count * prototypes.channels]

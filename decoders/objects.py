@@ -152,7 +152,10 @@ def may_have_boxes(evidence: Evidence) -> bool:
 def _rotated(obb: Array, scores: Array, class_ids: Array, placement: Placement) -> Detections:
     obb = np.hstack([placement.to_frame(obb[:, :2]), obb[:, 2:4] * placement.gain, obb[:, 4:]])
     corners = placement.clip(rotated_corners(obb))
-    return Detections(np.hstack([corners.min(1), corners.max(1)]), scores, class_ids, obb=obb)
+    low, high = corners.min(1), corners.max(1)
+    found = Detections(np.hstack([low, high]), scores, class_ids, obb=obb)
+    inside = high > low
+    return found if inside.all() else found.select(inside.all(1))
 
 
 def _likely_task(evidence: Evidence, prototypes: Tensor | None, extras: int | None) -> str | None:
