@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from backends import calls, litert
-from backends.contract import BackendError, Options, Spec
+from backends.contract import VARYING, BackendError, Options, Spec
 from backends.table import import_backend
 
 PACKAGES = {
@@ -65,11 +65,12 @@ def test_what_a_runtime_prints_from_c_stays_out_of_the_results():
     assert (run.stdout, run.stderr) == ("before\nafter\n", "chatter\n")
 
 
-def test_an_output_that_changes_size_is_an_error():
-    sizes = iter([3, 2])
+def test_only_the_length_of_a_table_may_change():
+    shapes = iter([(1, 0, 6), (1, 2, 6), (1, 2, 6, 6)])
     spec = Spec((3, 8, 8), "float32", "chw")
-    session = calls.Session(spec, [lambda batch: [np.ones((1, next(sizes), 6))]], {})
-    with pytest.raises(BackendError, match="without NMS"):
+    session = calls.Session(spec, [lambda batch: [np.ones(next(shapes))]], {})
+    assert (session.outputs[0].shape, session.slots[0].run()[0].shape) == ((VARYING, 6), (2, 6))
+    with pytest.raises(BackendError, match="changed their shapes"):
         session.slots[0].run()
 
 
@@ -78,7 +79,8 @@ def test_an_output_that_changes_size_is_an_error():
     [
         ("metadata.json", '{"end2end": false}', {"end2end": False}),
         ("temp_meta.txt", "{'names': {0: 'cat'}}", {"names": {0: "cat"}}),
-        ("labels.txt", "cat\ndog", {}),
+        ("labels.txt", "cat\ndog\n", {"names": ["cat", "dog"]}),
+        ("notes.txt", "cat\ndog", {}),
     ],
 )
 def test_the_metadata_of_a_tflite_file_is_read_and_damage_is_borne(tmp_path, entry, text, expected):

@@ -1,11 +1,13 @@
 """Whatever a model's outputs are, they are refused or decoded into something possible."""
 
 import contextlib
+from typing import get_args
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from agent.models.metadata.merge import Head, Task
 from backends.contract import VARYING, Spec
 from decoders.evidence import HeadError
 from decoders.geometry import place
@@ -26,10 +28,8 @@ VALUES = {
     "wild": lambda chance, shape: chance.choice([np.nan, np.inf, -np.inf, 3e38, -1, 0.5], shape),
 }
 METADATA = {
-    "head": st.sampled_from(
-        "dense rows raw yolov5 yolox darknet rtdetr detr ssd yunet scrfd classify depth".split()
-    ),
-    "task": st.sampled_from("detect segment pose obb classify semantic depth".split()),
+    "head": st.sampled_from(get_args(Head)),
+    "task": st.sampled_from(get_args(Task)),
     "names": st.sampled_from([1, 2, 3, 16]).map(lambda count: ["label"] * count),
     "scores": st.sampled_from(["logits", "probabilities", "independent"]),
     "coordinates": st.sampled_from(["pixels", "normalized", "offsets"]),

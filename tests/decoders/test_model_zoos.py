@@ -74,7 +74,9 @@ def test_scrfd(form, logits):
     assert (model.decoder.task, model.decoder.names, model.guessed) == ("pose", ["face"], "")
     np.testing.assert_allclose(found.boxes, [[64, 16, 128, 112]])
     np.testing.assert_allclose(found.scores, [sigmoid(2)], atol=1e-6)
-    np.testing.assert_allclose(found.keypoints[0, :, :2], np.arange(10).reshape(5, 2) * 4 + (80, 48))
+    np.testing.assert_allclose(
+        found.keypoints[0, :, :2], np.arange(10).reshape(5, 2) * 4 + (80, 48)
+    )
 
 
 @pytest.mark.parametrize("labels", [{}, {"labels": 1}])
@@ -83,7 +85,7 @@ def test_retinaface(labels):
     for scores in arrays[1::3]:
         scores += (3, -3, 3, -3)  # the background and a face, for each of two anchors
     assert_unsupported((320, 320), arrays, **labels)
-    tables = [noise(0, 1, 4200, 4), softmax(noise(0, 1, 4200, 2) + (3, -3)), noise(0, 1, 4200, 10)]
+    tables = [noise(0, 1, 4200, 4), softmax(noise((3, -3), 1, 4200, 2)), noise(0, 1, 4200, 10)]
     assert_unsupported((320, 320), tables, **labels)
 
 

@@ -36,6 +36,13 @@ def test_an_export_runs_with_only_its_extra(runtime, model):
     workshop.check("board", model, export(f"{model}-{runtime}"))
 
 
+def test_tensorflows_ssd_runs_with_its_label_map(kit):
+    model, picture = kit / "other-models/ssd-mobilenet-v1", kit / "coco/images/000000000785.jpg"
+    best = json.loads(edge_agent("board", "predict", model, picture).stdout)["detections"][0]
+    assert (best["label"], best["score"]) == ("person", pytest.approx(0.66, abs=0.01))
+    assert best["box"] == pytest.approx([278, 37, 495, 390], abs=1)
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_onnx_runs_on_opencv(kit, model):
     workshop.check("board", model, kit / "models" / model, backend="opencv")

@@ -19,7 +19,7 @@ from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
 from backends.contract import Array
 from decoders.objects import TASKS
-from decoders.results import Detections, Result, Thresholds
+from decoders.results import Classes, Detections, Result, Thresholds
 
 
 class Sink(Protocol):
@@ -232,6 +232,8 @@ class Pipeline:
             outcome.observation = observe(outcome.result, frame.time, size, describe)
             outcome.result = outcome.observation.detections
             outcome.stages["track"] = time.monotonic() - started - outcome.stages.get("classify", 0)
+        elif isinstance(outcome.result, Classes) and outcome.result.independent:
+            outcome.result = context.analyser.reported(outcome.result)
 
     def _on_state(self, source: str, state: SourceState) -> None:
         # On a thread of its own, as it waits for frames that the caller may be holding.

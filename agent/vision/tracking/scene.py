@@ -16,7 +16,7 @@ from agent.vision.tracking.lines import LineCounter
 from agent.vision.tracking.tracker import Measurements, Track, Tracker
 from agent.vision.tracking.zones import Region, ZoneCounter
 from backends.contract import Array
-from decoders.results import Detections
+from decoders.results import Classes, Detections
 
 WEAK_SCORE = 0.1  # from here up, a detection can keep a track alive
 
@@ -65,7 +65,9 @@ class SceneAnalyser:
     def use(self, labels: Sequence[str], conf: float) -> None:
         """Take a new model. Tracks whose label it lacks are lost at the next frame."""
         self.floor = score_floor(self._source, conf, self._tracker is not None)
-        self._labels = list(labels)
+        self._labels, self._conf = list(labels), conf
+        ids = {label: class_id for class_id, label in enumerate(labels)}
+        self._tracked_as = np.array([ids[label] for label in labels])  # classes may share a label
         own = self._source.detect.class_conf
         self._thresholds = np.array([own.get(label, conf) for label in labels], np.float32)
         if self._tracker:
@@ -89,6 +91,10 @@ class SceneAnalyser:
         self._counters = list(fresh.values())
         self._zones = [each for each in self._counters if isinstance(each, ZoneCounter)]
 
+    def reported(self, attributes: Classes) -> Classes:
+        """Those that reach their own thresholds."""
+        return attributes.select(attributes.scores >= self._thresholds[attributes.class_ids])
+
     def observe(
         self,
         detections: Detections,
@@ -96,6 +102,9 @@ class SceneAnalyser:
         size: tuple[int, int],
         describe: Describe | None = None,
     ) -> Observation:
+        classes = detections.class_ids.max(initial=0) + 1
+        if classes > len(self._labels):  # some heads show only by a result that they have more
+            self.use([*self._labels, *map(str, range(len(self._labels), classes))], self._conf)
         boxes = detections.boxes / np.array(size * 2, float)
         if self._ignored:
             kept = self._not_ignored(boxes, detections.class_ids)
@@ -108,7 +117,9 @@ class SceneAnalyser:
             detections = describe(detections, ()) if describe else detections
             return Observation(detections, self._owed(), dict(present), {})
 
-        found = Measurements(boxes, detections.scores, detections.class_ids, strong)
+        found = Measurements(
+            boxes, detections.scores, self._tracked_as[detections.class_ids], strong
+        )
         detections = replace(detections, track_ids=self._tracker.update(found, now))
         tracks = self._tracker.tracks()
         alive = {track.id for track in tracks}

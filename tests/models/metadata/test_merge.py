@@ -116,7 +116,7 @@ def test_values_as_people_type_them(read, line, value):
     "line",
     [
         "task: detection",
-        "head: ssd",
+        "head: rcnn",
         "conf: 25",
         "cal_a: .nan",
         "names: cat",
