@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from agent.fleet.devices import Device
@@ -24,12 +24,23 @@ def unheard(watcher: FleetWatcher, group: str | None = None) -> list[Device]:
     ]
 
 
-async def ping(watcher: FleetWatcher, devices: Sequence[Device]) -> None:
-    """Return when all have answered, or when the answers have stopped coming."""
+async def send(
+    watcher: FleetWatcher,
+    devices: Sequence[Device],
+    sending: Callable[[Device], None] | None = None,
+) -> None:
+    """At a rate that the broker allows. `sending` is told of each device as its turn comes."""
     for number, device in enumerate(devices, 1):
+        if sending:
+            sending(device)
         await watcher.ask(device.name, "ping")
         if number % BATCH == 0:
             await asyncio.sleep(BATCH / (LISTED_RATE if watcher.listed else RATE))
+
+
+async def ping(watcher: FleetWatcher, devices: Sequence[Device]) -> None:
+    """Return when all have answered, or when the answers have stopped coming."""
+    await send(watcher, devices)
     deadline = time.monotonic() + PATIENCE_SECONDS
     while devices and time.monotonic() < deadline:
         await asyncio.sleep(0.05)

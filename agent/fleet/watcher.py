@@ -105,6 +105,10 @@ class FleetWatcher:
         with contextlib.suppress(mqtt.BrokerError):
             await self.publish(self.topics(name)("cmd", command), request, qos=0)
 
+    async def round_trip(self, client: mqtt.Client) -> None:
+        """Wait for the broker to answer, and so for all that it had sent before."""
+        await client.unsubscribe(self.topics(self._id)("status"))
+
     def topics(self, name: str) -> Topics:
         return Topics(self.settings.prefix, name)
 
@@ -170,8 +174,7 @@ class FleetWatcher:
             before = self._retained
             if await self.until(lambda: wanted and wanted <= self._heard, QUIET_SECONDS):
                 return
-            # A round trip, so that a stalled link or a busy machine is not taken for a lull.
-            await client.unsubscribe(self.topics(self._id)("status"))
+            await self.round_trip(client)  # or a stalled link would be taken for a lull
             if self._retained == before and not len(client.messages):
                 return
 

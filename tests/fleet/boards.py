@@ -67,6 +67,7 @@ class Boards:
         self.running = set()
         self.shapes = SHAPES
         self.snapshot = None
+        self.readings = {}  # by device, in place of the usual telemetry
         self.clocks = {}  # the `ts` and `clock_synced` in each device's answers
 
     def add(self, *names, state="online", **fields):
@@ -90,10 +91,11 @@ class Boards:
         self.commands.append((name, command))
         if name in self.running:
             answers = {
-                "ping": telemetry(),
+                "ping": telemetry() | self.readings.get(name, {}),
                 "watch": {"watching": {"door": self.shapes}},
                 "snapshot": {"source": "door", "snapshot": self.snapshot},
             }
-            reply = {"id": json.loads(message.payload)["id"], "ok": True, **answers[command]}
+            reply = {"id": json.loads(message.payload)["id"], "ok": command in answers}
+            reply |= answers.get(command, {"error": f"unknown command {command}"})
             reply |= self.clocks.get(name, {})
             client.publish(f"edge/{name}/reply/{reply['id']}", json.dumps(reply))

@@ -6,6 +6,7 @@ import re
 import secrets
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -13,6 +14,8 @@ from aiohttp.typedefs import Handler
 from agent.errors import SettingsError
 
 COOKIE_SECONDS = 30 * 86_400
+STATIC = Path(__file__).with_name("static")
+PUBLIC = ("/token.js", "/base.css", "/icon.svg")  # what the page that asks for the token needs
 HEADERS = {
     # With Trusted Types and no policy, the browser itself refuses to turn any text into markup.
     "Content-Security-Policy": (
@@ -47,7 +50,7 @@ class Access:
             raise web.HTTPForbidden(text="Unknown host name. Add it with --allow-host NAME.\n")
         if request.headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
             raise web.HTTPForbidden(text="Requests from other sites are refused.\n")
-        if self.token:
+        if self.token and request.path not in PUBLIC:
             self._check_token(request, self.token, host)
         return await handler(request)
 
@@ -68,8 +71,10 @@ class Access:
             raise onward
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if not (matches(request.cookies.get(cookie, "")) or matches(bearer)):
+            why = "The token has changed" if cookie in request.cookies else "This page has a token"
             raise web.HTTPUnauthorized(
-                text="This page needs its token. Add ?token=… to the address.\n",
+                text=(STATIC / "token.html").read_text("utf-8").replace("{why}", why),
+                content_type="text/html",
                 headers={"WWW-Authenticate": "Bearer"},
             )
 

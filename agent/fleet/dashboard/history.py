@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from agent import messages
 from agent.fleet import parse, summary
+from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.watcher import FleetWatcher
 
 BUDGET_BYTES = 32_000_000  # for samples, and again for events; the devices share it evenly
@@ -14,7 +15,7 @@ MAX_SAMPLES = 300
 MAX_EVENTS = 50
 
 
-class Heard(messages.Event, messages.Envelope):
+class DatedEvent(messages.Event, messages.Envelope):
     pass
 
 
@@ -53,8 +54,8 @@ class Recent:
 
 
 class History:
-    def __init__(self, watcher: FleetWatcher) -> None:
-        self._watcher = watcher
+    def __init__(self, watcher: FleetWatcher, liveness: Liveness) -> None:
+        self._watcher, self._liveness = watcher, liveness
         self.samples = Recent(watcher, MAX_SAMPLES)
         self.events = Recent(watcher, MAX_EVENTS)
         watcher.listeners.append(self._hear)
@@ -70,7 +71,7 @@ class History:
             self._add_sample(name, device.telemetry)
 
     def _add_event(self, name: str, payload: bytes) -> None:
-        event = parse.read(Heard, payload)
+        event = parse.read(DatedEvent, payload)
         if not (event and event["type"]):
             return
         if len(payload) > self.events.share() / 10:
@@ -82,6 +83,7 @@ class History:
             "fps": {source: rate.get("fps") for source, rate in telemetry["sources"].items()},
             "latency": telemetry["latency_ms"],
             "memory": summary.memory_used(telemetry),
+            "outages": self._liveness.record(name).outages,  # no line joins two that differ in it
         }
         # An answer to a ping may be the last report over again.
         key = hash(messages.encode(telemetry))

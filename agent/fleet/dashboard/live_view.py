@@ -20,6 +20,10 @@ PICTURE_SECONDS = 0.3  # between a device's snapshots, of whichever source
 TICK_SECONDS = 0.1
 
 
+class DatedCounts(messages.Counts, messages.Envelope):
+    pass
+
+
 class BusyError(Exception):
     pass
 
@@ -110,9 +114,9 @@ class LiveViews:
         if topic == "detections" and source in live_views:
             result = parse.read(messages.Result, payload)
             if result and result["frame"].get("width") and result["frame"].get("height"):
-                live_views[source].latest["result"] = result
+                live_views[source].latest["result"] = {**result, "time": time.time()}
         elif topic == "counts" and source in live_views:
-            if counts := parse.read(messages.Counts, payload):
+            if counts := parse.read(DatedCounts, payload):
                 live_views[source].latest["counts"] = counts
         elif live_views and kind == self._watcher.replies:
             self._take_reply(live_views, parse.read(messages.Reply, payload))
@@ -127,5 +131,6 @@ class LiveViews:
             # A snapshot is of the frame whose result came last; later ones would run ahead of it.
             view.latest["picture"] = {
                 "jpeg": reply["snapshot"],
+                "time": time.time(),
                 "result": view.latest.get("result"),
             }

@@ -5,20 +5,20 @@ import contextlib
 import os
 import socket
 from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
 
 from aiohttp import web
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.fleet import pings
-from agent.fleet.dashboard.access import Access, add_headers
+from agent.fleet.dashboard.access import STATIC, Access, add_headers
 from agent.fleet.dashboard.history import History
 from agent.fleet.dashboard.live_view import LiveViews
-from agent.fleet.dashboard.session import Session
-from agent.fleet.watcher import FleetWatcher, follow
+from agent.fleet.dashboard.liveness import Liveness
+from agent.fleet.dashboard.queries import Queries
+from agent.fleet.dashboard.session import Fleet, Session
+from agent.fleet.requests import Requests
+from agent.fleet.watcher import follow
 
-STATIC = Path(__file__).with_name("static")
 # Not the system's table of types, which on some machines calls a script plain text.
 TYPES = {
     ".html": "text/html",
@@ -38,6 +38,7 @@ async def serve(
     devices: Sequence[str] | None = None,
     token: str | None = None,
     allowed_hosts: Sequence[str] = (),
+    flags: Sequence[str] = (),
 ) -> AsyncIterator[str]:
     """Yields the page's address, with the token in it if one had to be made.
 
@@ -48,10 +49,12 @@ async def serve(
         watcher = await stack.enter_async_context(
             follow(mqtt, devices, also=["events/+"], patient=True)
         )
-        live_views = LiveViews(watcher)
-        for job in (live_views.run(), pings.ping_newcomers(watcher)):
+        liveness, live_views = Liveness(watcher), LiveViews(watcher)
+        for job in (liveness.run(), live_views.run()):
             stack.callback(asyncio.create_task(job).cancel)
-        app = _application(access, watcher, live_views)
+        editing = {"editing": {"flags": flags or ["--broker", mqtt.name()], "applies": False}}
+        fleet = Fleet(watcher, liveness, History(watcher, liveness), live_views, editing)
+        app = _application(access, fleet, Queries(Requests(watcher)).routes())
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -73,8 +76,7 @@ def _reachable(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def _application(access: Access, watcher: FleetWatcher, live_views: LiveViews) -> web.Application:
-    history = History(watcher)
+def _application(access: Access, fleet: Fleet, routes: Sequence[web.RouteDef]) -> web.Application:
     files = {file.name: file for file in STATIC.iterdir() if file.suffix in TYPES}
     pages: set[web.WebSocketResponse] = set()
 
@@ -90,7 +92,7 @@ def _application(access: Access, watcher: FleetWatcher, live_views: LiveViews) -
         pages.add(page)
         try:
             await page.prepare(request)
-            await Session(page, watcher, history, live_views).run()
+            await Session(page, fleet).run()
         finally:
             pages.discard(page)
         return page
@@ -101,5 +103,6 @@ def _application(access: Access, watcher: FleetWatcher, live_views: LiveViews) -
     app = web.Application(middlewares=[access.check])
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(close_pages)
+    app.add_routes(routes)
     app.add_routes([web.get("/", send_file), web.get("/live", live), web.get("/{name}", send_file)])
     return app

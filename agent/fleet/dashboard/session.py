@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Coroutine
+from dataclasses import dataclass
 from typing import Any
 
 from aiohttp import WSMsgType, web
@@ -10,13 +12,27 @@ from typing_extensions import TypedDict
 
 from agent import messages
 from agent.fleet import parse, summary
+from agent.fleet.dashboard import rows
 from agent.fleet.dashboard.history import History
 from agent.fleet.dashboard.live_view import BusyError, LiveView, LiveViews
+from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.devices import is_device_id
 from agent.fleet.watcher import FleetWatcher
 
 FLEET_SECONDS = 0.5
+HEARTBEAT_SECONDS = 2  # a page that hears nothing for a few of these knows that we are gone
 VIEW_SECONDS = 1 / 15
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """What all pages share."""
+
+    watcher: FleetWatcher
+    liveness: Liveness
+    history: History
+    live_views: LiveViews
+    editing: dict[str, Any]  # what a page needs to offer a change of zones and lines
 
 
 class Selection(TypedDict):
@@ -26,34 +42,33 @@ class Selection(TypedDict):
     device: str
     source: str
     pictures: bool
+    hidden: bool  # nobody can see the page
 
 
 class Session:
-    def __init__(
-        self,
-        socket: web.WebSocketResponse,
-        watcher: FleetWatcher,
-        history: History,
-        live_views: LiveViews,
-    ) -> None:
-        self._socket, self._watcher, self._history, self._live_views = (
-            socket,
-            watcher,
-            history,
-            live_views,
-        )
+    def __init__(self, socket: web.WebSocketResponse, fleet: Fleet) -> None:
+        self._socket, self._fleet = socket, fleet
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._watching = contextlib.ExitStack()
 
     async def run(self) -> None:
         try:
+            self._set_visible(True)
             self._replace("fleet", self._send_fleet())
             async for message in self._socket:
                 is_text = message.type is WSMsgType.TEXT
                 if is_text and (selection := parse.read(Selection, message.data.encode())):
+                    self._set_visible(not selection.get("hidden"))
                     self._replace("view", self._follow_selection(selection))
         finally:
+            self._set_visible(False)
             for task in self._tasks.values():
                 task.cancel()
+
+    def _set_visible(self, visible: bool) -> None:
+        self._watching.close()
+        if visible:
+            self._watching.enter_context(self._fleet.liveness.watched())
 
     def _replace(self, job: str, work: Coroutine[Any, Any, None]) -> None:
         if job in self._tasks:
@@ -65,42 +80,54 @@ class Session:
             await self._socket.send_str(messages.encode(*parts).decode())
 
     async def _send_fleet(self) -> None:
-        watcher, revision = self._watcher, -1
-        shown: set[str] = set()
+        watcher, liveness = self._fleet.watcher, self._fleet.liveness
+        shown: dict[str, object] = {}  # by device, what its row was made from
         usual: dict[str | None, str] = {}
+        broker: dict[str, Any] = {}
+        sent_at = 0.0
         while True:
-            broker = {
-                "name": watcher.settings.name(),
-                "prefix": watcher.settings.prefix,
-                "connected": watcher.client is not None,
-                "error": watcher.error,
-                "overflowed": watcher.overflowed,
-            }
-            devices = watcher.devices.values()
-            was_usual, usual = usual, summary.usual_releases(devices)
-            changed = [d for d in devices if d.revision > revision or usual != was_usual]
-            rows = [summary.summarise(device, usual) for device in changed]
-            update = {
-                "whole": revision < 0,
-                "broker": broker,
-                "rows": [{**row, "rank": summary.rank(row)} for row in rows],
-                "gone": list(shown - watcher.devices.keys()),
-            }
-            revision, shown = watcher.revision, set(watcher.devices)
-            await self._send({"fleet": update})
+            devices = watcher.devices
+            was_usual, usual = usual, summary.usual_releases(devices.values())
+            was_broker, broker = broker, self._broker()
+            was_shown, shown = shown, {
+                name: (device.revision, liveness.state(device), not liveness.telemetry(device))
+                for name, device in devices.items()
+            }  # fmt: skip
+            changed = [n for n in shown if shown[n] != was_shown.get(n) or usual != was_usual]
+            gone = list(was_shown.keys() - shown.keys())
+            is_due = time.monotonic() - sent_at > HEARTBEAT_SECONDS
+            if changed or gone or broker != was_broker or is_due:
+                update = {
+                    "whole": not was_broker,
+                    "time": time.time(),
+                    "broker": broker,
+                    "rows": [rows.row(devices[name], liveness, usual) for name in changed],
+                    "gone": gone,
+                }
+                sent_at = time.monotonic()
+                await self._send({"fleet": update}, {} if was_broker else self._fleet.editing)
             await asyncio.sleep(FLEET_SECONDS)
-            while watcher.revision == revision:
-                await watcher.changed()
+
+    def _broker(self) -> dict[str, Any]:
+        watcher, answers = self._fleet.watcher, self._fleet.liveness.broker_answers
+        name = watcher.settings.name()
+        return {
+            "name": name,
+            "prefix": watcher.settings.prefix,
+            "connected": answers,
+            "error": f"{name} does not answer" if watcher.client and not answers else watcher.error,
+            "overflowed": watcher.overflowed,
+        }
 
     async def _follow_selection(self, selection: Selection) -> None:
         # Only what the watcher holds may become part of a topic.
-        if selection["device"] not in self._watcher.devices:
+        if selection["device"] not in self._fleet.watcher.devices:
             return
         source = selection["source"] if is_device_id(selection["source"]) else ""
         about = {"look": selection.get("number", 0)}  # the field keeps its released name
         while True:
             try:
-                with self._live_views.open(
+                with self._fleet.live_views.open(
                     selection["device"], source, selection.get("pictures", False)
                 ) as view:
                     await self._send_view(about, view)
@@ -110,11 +137,12 @@ class Session:
 
     async def _send_view(self, about: dict[str, int], view: LiveView) -> None:
         sent: dict[str, object] = {}
-        lists = {"samples": self._history.samples, "events": self._history.events}
+        lists = {"samples": self._fleet.history.samples, "events": self._fleet.history.events}
         numbers = dict.fromkeys(lists, 0)
         while True:
-            device = self._watcher.devices.get(view.device)
-            latest = {**view.latest, "telemetry": device and device.telemetry}
+            record = self._fleet.liveness.record(view.device)
+            measured = record.measured_at if record.telemetry else None
+            latest = {**view.latest, "telemetry": record.telemetry, "measured": measured}
             changes = {key: value for key, value in latest.items() if sent.get(key) is not value}
             if not sent:
                 changes |= {"whole": True, "notice": ""}

@@ -1,6 +1,6 @@
 // The text beside a device's picture: counts, events and the state of the board.
 
-import { byId, el, fill, jpeg } from "./dom.js";
+import { byId, el, fill, jpeg, shortened } from "./dom.js";
 import * as words from "./words.js";
 
 const total = (counted = {}) => Object.values(counted).reduce((sum, number) => sum + number, 0);
@@ -21,26 +21,33 @@ function inView({ detections = [], classes, regions, depth }) {
   return chips(counted).sort((a, b) => a.lastChild.data.localeCompare(b.lastChild.data));
 }
 
-export function drawCounts(counts, result) {
+/** While the source is not being watched, only the lines' totals are still true. */
+export function drawCounts(counts, result, isSeeing) {
+  const present = (counted) => (isSeeing && counted ? counted : null);
   const lines = [
-    ["In view", result ? inView(result) : chips(counts?.present ?? {})],
-    ...Object.entries(counts?.zones ?? {}).map(([name, counted]) => [name, chips(counted)]),
-    ...Object.entries(counts?.lines ?? {}).map(([name, ways]) =>
-      [name, ["in", "out"].map((way) => chip(words.count(total(ways[way])), way))]),
+    ["In view", present(result ? inView(result) : counts && chips(counts.present))],
+    ...Object.entries(counts?.zones ?? {}).map(([name, counted]) => [name, present(chips(counted))]),
+    ...Object.entries(counts?.lines ?? {}).map(([name, ways]) => [name, [
+      ...["in", "out"].map((way) => chip(words.count(total(ways[way])), way)),
+      !isSeeing && el("small.muted", counts.ts ? `as of ${words.moment(new Date(counts.ts))}` : "when last seen"),
+    ]]),
   ];
   fill(byId("counts"), lines.flatMap(([name, found]) => [
     el("span.muted.clip", name),
-    found.length ? el("div.chips", found) : el("div.muted", "nothing"),
+    found?.length ? el("div.chips", found) : el("div.muted", found ? "nothing" : "not known"),
   ]));
 }
 
-const VERBS = new Map([["zone_enter", "entered"], ["zone_exit", "left"], ["line_cross", "crossed"]]);
+const VERBS = new Map(Object.entries({
+  zone_enter: "entered", zone_exit: "left", line_cross: "crossed", zone_dwell: "stayed in", zone_crowded: "crowded",
+}));
 
 export function drawEvents(events, source) {
   const items = events.map((event) => {
     const asides = [
       event.direction,
       event.dwell != null && `after ${words.duration(event.dwell)}`,
+      event.reason && event.reason !== "left" && words.spaced(event.reason),
       event.source !== source && event.source,
     ];
     return el("li",
@@ -50,13 +57,14 @@ export function drawEvents(events, source) {
         ` ${VERBS.get(event.type) ?? words.spaced(event.type)} `, el("b", event.name),
         el("span.muted", " ", asides.filter(Boolean).join(", ")),
       ),
-      el("time", { title: event.ts ?? "" }, words.clock(new Date(event.ts))),
+      el("time", { title: event.clock_synced === false ? "The device's clock was not set" : event.ts ?? "" }, words.moment(new Date(event.ts)), event.clock_synced === false && "?"),
     );
   });
   fill(byId("events"), items.reverse());
 }
 
-export function drawBoard(telemetry) {
+/** `outdated` is when the readings were taken, if they are not current. */
+export function drawBoard(telemetry, outdated) {
   if (!telemetry) return fill(byId("board"));
   const { cpu, memory, disk, temperature = {}, accelerator = {}, outbox = {} } = telemetry;
   const each = (values, label, format) =>
@@ -74,6 +82,23 @@ export function drawBoard(telemetry) {
     ...each(accelerator, "Accelerator", words.decimal),
     ...each(outbox, "Outbox", words.count),
   ];
-  fill(byId("board"), facts.map(([label, value]) =>
-    value && el("div", el("span.muted.clip", label), el("b", value))));
+  fill(byId("board"),
+    el("h2", outdated ? `The board, ${words.ago(outdated)}` : "The board"),
+    facts.map(([label, value]) =>
+      value && el("div", el("span.muted.clip", label), el(outdated ? "span.muted" : "b", value))));
+}
+
+/** Only for a device with named models. `rates` is absent unless they are current. */
+export function drawModels(models, rates, isCurrent) {
+  const named = Object.entries(models);
+  byId("named").hidden = !named.length;
+  fill(byId("named"), el("h2", isCurrent ? "Models" : "Models, when it was last heard"), named.map(([name, model]) => {
+    const { fps, latency_ms: latency } = rates?.[name] ?? {};
+    const figures = [fps != null && `${words.decimal(fps)} fps`, latency != null && `${words.decimal(latency)} ms`];
+    return el("div",
+      el("span.muted.clip", name),
+      model ? el("b", shortened(words.model(model))) : el("b.toned.degraded", "not loaded"),
+      el("span.muted", [model?.task, model?.backend, ...figures].filter(Boolean).join(" · ")),
+    );
+  }));
 }

@@ -1,48 +1,88 @@
 // One device's view.
 
-import { drawBoard, drawCounts, drawEvents } from "./details.js";
+import { age } from "./clock.js";
+import { drawBoard, drawCounts, drawEvents, drawModels } from "./details.js";
 import { byId, el, fill, jpeg, oncePerFrame } from "./dom.js";
+import { drawEditor, editedShapes, isEditing, startEditor } from "./editor.js";
+import { showHistory } from "./history.js";
+import { showLog } from "./log.js";
+import { isCurrent, notes } from "./notes.js";
 import { drawPlots } from "./plots.js";
 import { drawScene } from "./scene.js";
 import * as words from "./words.js";
 
 const KEPT = { samples: 300, events: 50 };
-const STALE_MS = 10_000;
-const STALE_PICTURE_MS = 5_000;
+const FRESH_SECONDS = 3; // anything older is shown with its age
+const PICTURE_SECONDS = 5;
+const HANDLE_ROOM = 16;
+const BLIND = ["source_black", "source_frozen"];
 
 const picturesWanted = () => byId("pictures").querySelector("input").checked;
 let row;
 let liveView = { samples: [], events: [] }; // all that was heard of the source that is shown
 
-function notice() {
+/** Why no frame of this source can be current, if there is such a reason. */
+function outage() {
   if (!row) return "No such device is known.";
-  if (row.state === "offline" || row.state === "unknown") return `The device is ${row.state}.`;
+  if (row.was) return "What the device sees is not known.";
+  if (row.state === "silent") return "The device does not answer.";
+  if (row.state === "checking") return "Asking the device…";
+  if (!isCurrent(row)) return `The device is ${row.state}.`;
   if (!liveView.source) return "The device has no sources.";
   if (row.sources[liveView.source] === "down") return "This source is down.";
   if (row.sources[liveView.source] === "ended") return "This source has ended.";
+  return row.model || Object.values(row.models).some(Boolean) ? "" : "The device has no model.";
+}
+
+function aside() {
   if (liveView.notice) return liveView.notice;
-  const fresh = liveView.result && performance.now() - liveView.resultAt < STALE_MS;
-  return fresh ? "" : "Waiting for results…";
+  if (liveView.result) return "";
+  const isSlow = performance.now() - liveView.openedAt > 1000 * FRESH_SECONDS;
+  return isSlow ? "The source is up, but slow. Its next frame will show here." : "";
 }
 
 const redrawScene = oncePerFrame(() => {
+  const problem = outage();
+  if (problem) liveView.result = liveView.picture = null;
   const { shapes, picture } = liveView;
   const allowed = Boolean(shapes?.snapshots);
-  const pictured = allowed && picturesWanted() && performance.now() - picture?.at < STALE_PICTURE_MS;
+  const pictured = allowed && picturesWanted() && age(picture?.time) < PICTURE_SECONDS;
   const { result, image } = pictured ? picture : liveView;
-  drawScene(byId("scene"), result, shapes, image);
+  liveView.frame = result?.frame ?? image ?? liveView.frame;
+  const margin = isEditing() ? HANDLE_ROOM : 0;
+  const area = drawScene(byId("scene"), liveView.frame, { result, image, margin, shapes: editedShapes() ?? shapes });
+  drawEditor(area, shapes);
+
   const { width, height, index } = result?.frame ?? {};
-  byId("frame").textContent = result ? `${width} × ${height} · frame ${words.count(index)}` : "";
-  byId("notice").textContent = notice();
+  const late = age(result?.time) > FRESH_SECONDS && words.ago(result.time);
+  const facts = result ? [`${width} × ${height}`, `frame ${words.count(index)}`, late] : [];
+  byId("frame").textContent = facts.filter(Boolean).join(" · ");
+  Object.assign(byId("notice"), { textContent: problem || aside(), className: problem ? "" : "aside" });
   byId("pictures").hidden = !allowed;
-  drawCounts(liveView.counts, result);
+
+  const isBlind = row?.problems.some(({ code, source }) => BLIND.includes(code) && source === liveView.source);
+  const isSeeing = !problem && !isBlind && !liveView.notice;
+  byId("when").textContent = isSeeing && late ? `Last frame, ${late}` : "Now";
+  drawCounts(liveView.counts, result, isSeeing);
 });
 
+function redrawHistory() {
+  if (liveView.device) showHistory(liveView.device, liveView.source, isCurrent(row), redrawHistory);
+}
+
+function drawReadings() {
+  const { samples, telemetry, measured } = liveView;
+  const areCurrent = isCurrent(row) && (row.memory_bytes ?? row.fps) != null;
+  drawPlots(samples, areCurrent);
+  drawBoard(telemetry, !areCurrent && measured);
+  drawModels(row?.models ?? {}, areCurrent && telemetry?.models, isCurrent(row));
+}
+
 /** A picture is drawn with its own result. */
-function showPicture({ jpeg: base64, result }) {
+function showPicture({ jpeg: base64, ...taken }) {
   const [target, image] = [liveView, new Image()];
   image.onload = () => {
-    target.picture = { image, result, at: performance.now() };
+    target.picture = { image, ...taken };
     redrawScene();
   };
   image.src = jpeg(base64);
@@ -53,24 +93,23 @@ export function takeLiveView({ whole, samples = [], events = [], picture, ...lat
     liveView[key] = [...(whole ? [] : liveView[key]), ...added].slice(-KEPT[key]);
   }
   Object.assign(liveView, latest);
-  if (latest.result) liveView.resultAt = performance.now();
   if (picture) showPicture(picture);
   if (whole || events.length) drawEvents(liveView.events, liveView.source);
-  if (whole || samples.length) drawPlots(liveView.samples);
-  if ("telemetry" in latest) drawBoard(liveView.telemetry);
+  if (whole || samples.length || "telemetry" in latest) drawReadings();
   redrawScene();
 }
 
 function drawTitle(name) {
   const { state = "unknown", model, group, version } = row ?? {};
   const facts = {
-    Model: words.model(model), Task: model?.task, Backend: model?.backend, Group: group, Agent: version,
+    [isCurrent(row) ? "Model" : "Last ran"]: words.model(model),
+    Task: model?.task, Backend: model?.backend, Group: group, Agent: version,
   };
   byId("name").textContent = name;
   Object.assign(byId("state"), { textContent: state, className: `pill ${state}` });
   fill(byId("facts"), Object.entries(facts).map(([label, value]) =>
     value && el("span", el("span.muted", label), " ", el("b", value))));
-  fill(byId("problems"), (row ? words.notes(row) : []).map(({ tone, title, text }) =>
+  fill(byId("problems"), (row ? notes(row) : []).map(({ tone, title, text }) =>
     el(`p.${tone}`, title && el("b", title), text)));
 }
 
@@ -80,8 +119,9 @@ export function drawDevice(device, deviceRow, wantedSource) {
   const sources = Object.keys(row?.sources ?? {});
   const source = sources.includes(wantedSource) ? wantedSource : sources[0] ?? "";
   if (liveView.device !== device || liveView.source !== source) {
-    liveView = { device, source, samples: [], events: [] };
-    takeLiveView({ whole: true, telemetry: null });
+    const frame = { width: 16, height: 9 };
+    liveView = { device, source, frame, samples: [], events: [], openedAt: performance.now() };
+    startEditor(device, source, redrawScene);
   }
   drawTitle(device);
   fill(byId("sources"), sources.map((name) => {
@@ -89,9 +129,16 @@ export function drawDevice(device, deviceRow, wantedSource) {
     const attributes = { href: words.deviceLink(device, name), "aria-current": name === source };
     return el(`a.dot.${state}`, attributes, name);
   }));
-  drawPlots(liveView.samples);
+  drawEvents(liveView.events, source); // as today becomes yesterday
+  drawReadings();
+  redrawHistory();
+  showLog(device);
   redrawScene();
   return row ? { device, source, pictures: picturesWanted() } : {};
 }
 
-setInterval(() => byId("device").hidden || redrawScene(), 1000); // to notice that results stopped
+export function leaveDevice() {
+  liveView = { samples: [], events: [] };
+}
+
+setInterval(() => byId("device").hidden || redrawScene(), 1000); // as ages grow

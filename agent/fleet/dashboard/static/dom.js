@@ -9,7 +9,7 @@ export function el(selector, ...children) {
   if (classes.length) node.className = classes.join(" ");
   if (children[0]?.constructor === Object) {
     for (const [name, value] of Object.entries(children.shift())) {
-      if (name === "onclick") node.onclick = value;
+      if (name.startsWith("on")) node[name] = value;
       else if (name === "style") node.style.cssText = value;
       else node.setAttribute(name, value);
     }
@@ -30,6 +30,13 @@ export function fill(parent, ...children) {
     if (focused) child.focus({ preventScroll: true });
   });
   while (parent.children.length > wanted.length) parent.lastChild.remove();
+}
+
+/** Text that is shortened in its middle, since ids and versions differ at their ends. */
+export function shortened(text, kept = 8) {
+  const letters = [...text];
+  const [head, tail] = [letters.slice(0, -kept), letters.slice(-kept)].map((part) => part.join(""));
+  return el("span.shortened", { title: text }, el("span.clip", head), el("span", tail));
 }
 
 export const themeColour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`);

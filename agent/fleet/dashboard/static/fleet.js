@@ -1,6 +1,8 @@
 // The fleet's view: its filters, and the rows that pass them.
 
 import { byId, el, fill } from "./dom.js";
+import { filters, setFilters } from "./filters.js";
+import { notes, rollout } from "./notes.js";
 import { drawOverview } from "./overview.js";
 import { drawMosaic } from "./mosaic.js";
 import { drawTable } from "./table.js";
@@ -9,53 +11,53 @@ import * as words from "./words.js";
 const FACETS = {
   state: (row) => row.state,
   model: (row) => words.model(row.model),
-  rollout: (row) => row.update && words.rollout(row.update),
+  rollout: (row) => row.update && rollout(row.update),
   group: (row) => row.group,
   backend: (row) => row.model?.backend,
 };
-const chosen = new Map(); // by facet
 const searchable = new WeakMap();
 
 /** The attributes of a button that turns a filter on and off. With no value, it turns it off. */
 function toggle(facet, value) {
-  const on = chosen.has(facet) && chosen.get(facet) === value;
-  const onclick = () => (on || value == null ? chosen.delete(facet) : chosen.set(facet, value));
-  return { "aria-pressed": on, onclick };
+  const on = filters.has(facet) && filters.get(facet) === value;
+  return { "aria-pressed": on, onclick: () => setFilters({ [facet]: on ? null : value }) };
 }
 
 function textOf(row) {
   if (!searchable.has(row)) {
-    const notes = words.notes(row).flatMap((note) => [note.title, note.text]);
+    const noted = notes(row).flatMap((note) => [note.title, note.text, note.code]);
+    const models = Object.entries(row.models).flatMap(([name, model]) => [name, words.model(model)]);
     const facets = Object.values(FACETS).map((facet) => facet(row));
-    const parts = [row.device, row.version, ...facets, ...Object.keys(row.sources), ...notes];
+    const parts = [row.device, row.version, ...facets, ...models, ...Object.keys(row.sources), ...noted];
+    if (row.warnings.length) parts.push("warnings");
     searchable.set(row, parts.join("\n").toLowerCase());
   }
   return searchable.get(row);
 }
 
 function drawChoices(facet, rows) {
-  const values = new Set([...rows.map(FACETS[facet]), chosen.get(facet)].filter(Boolean));
+  const values = new Set([...rows.map(FACETS[facet]), filters.get(facet)].filter(Boolean));
   const options = [...values].sort().map((value) => el("option", { value }, value));
   fill(byId(facet), el("option", { value: "" }, `All ${facet}s`), options);
-  byId(facet).value = chosen.get(facet) ?? "";
+  byId(facet).value = filters.get(facet) ?? "";
   byId(facet).hidden = !values.size;
 }
 
 export function drawFleet(rows, broker) {
   const terms = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  const filters = [...chosen];
+  const chosen = [...filters].filter(([name]) => Object.hasOwn(FACETS, name));
   const passing = rows.filter(
     (row) =>
-      filters.every(([facet, value]) => FACETS[facet](row) === value) &&
+      chosen.every(([facet, value]) => FACETS[facet](row) === value) &&
       terms.every((term) => textOf(row).includes(term)),
   );
   drawOverview(rows, FACETS, toggle);
   drawChoices("group", rows);
   drawChoices("backend", rows);
-  drawTable(passing, JSON.stringify([terms, filters]));
+  drawTable(passing, JSON.stringify([terms, chosen]));
   drawMosaic(rows, new Set(passing));
 
-  const filtered = terms.length + filters.length > 0;
+  const filtered = terms.length + chosen.length > 0;
   const total = `${words.count(rows.length)} device${rows.length === 1 ? "" : "s"}`;
   byId("matches").textContent = filtered ? `${words.count(passing.length)} of ${total}` : total;
   byId("clear").hidden = !filtered;
@@ -65,11 +67,10 @@ export function drawFleet(rows, broker) {
     : `No device has reported under ${broker.prefix}/ yet. On AWS IoT Core, use --devices FILE.`;
 }
 
-for (const facet of ["group", "backend"]) {
-  byId(facet).oninput = ({ target: { value } }) =>
-    value ? chosen.set(facet, value) : chosen.delete(facet);
+for (const name of ["search", "group", "backend"]) {
+  byId(name).oninput = ({ target }) => setFilters({ [name]: target.value });
 }
 byId("clear").onclick = () => {
-  chosen.clear();
+  setFilters(Object.fromEntries(["search", ...Object.keys(FACETS)].map((name) => [name, null])));
   byId("search").value = "";
 };

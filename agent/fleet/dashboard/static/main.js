@@ -1,15 +1,23 @@
 // Holds the fleet's rows, and shows the view that the address names.
 
-import { drawDevice, takeLiveView } from "./device.js";
-import { byId, oncePerFrame } from "./dom.js";
-import { drawFleet } from "./fleet.js";
+import { offerApplying } from "./apply.js";
+import { now, setClock } from "./clock.js";
 import { Connection } from "./connection.js";
+import { drawDevice, leaveDevice, takeLiveView } from "./device.js";
+import { byId, oncePerFrame } from "./dom.js";
+import { readFilters } from "./filters.js";
+import { drawFleet } from "./fleet.js";
+import { keepPlace, restorePlace } from "./table.js";
+import * as words from "./words.js";
 
 const rows = new Map();
+const outdatedRows = new WeakMap();
 let broker;
+let link = { state: "Connecting", tone: "unknown" };
+let liveAt; // when the page was last known to be current
 
 function route() {
-  const [, view, ...path] = location.hash.split("/");
+  const [, view, ...path] = location.hash.split("?")[0].split("/");
   try {
     return view === "device" ? path.map(decodeURIComponent) : [];
   } catch {
@@ -17,24 +25,42 @@ function route() {
   }
 }
 
+/** With no server or no broker, nothing that a row says is known to be current. */
+function shown(row) {
+  if (!row || link.state === "Live") return row;
+  if (!outdatedRows.has(row)) {
+    const sources = Object.fromEntries(Object.keys(row.sources).map((name) => [name, "unknown"]));
+    const blanks = { fps: null, memory_bytes: null, temperature: null };
+    outdatedRows.set(row, { ...row, ...blanks, sources, state: "unknown", was: row.state });
+  }
+  return outdatedRows.get(row);
+}
+
+function drawLink() {
+  const isLive = link.state === "Live";
+  const since = !isLive && liveAt ? `This page is from ${words.ago(liveAt)}.` : "";
+  Object.assign(byId("link"), { textContent: link.state, className: `pill ${link.tone}` });
+  byId("trouble").textContent = link.trouble ?? "";
+  byId("since").textContent = since;
+  byId("banner").hidden = !link.trouble;
+  document.body.classList.toggle("stale", !isLive);
+}
+
 function draw() {
+  drawLink();
   if (!broker) return;
   const [name, source] = route();
   byId("fleet").hidden = Boolean(name);
   byId("device").hidden = !name;
   document.title = `${name || "Fleet"} · edge-agent`;
-  if (!name) drawFleet([...rows.values()], broker);
-  const selection = name ? drawDevice(name, rows.get(name), source) : {};
-  connection.select(document.hidden ? {} : selection);
+  if (!name) drawFleet([...rows.values()].map(shown), broker);
+  const selection = name ? drawDevice(name, shown(rows.get(name)), source) : {};
+  connection.select(document.hidden ? { hidden: true } : selection);
 }
 
-function showLink(state, tone, trouble) {
-  Object.assign(byId("link"), { textContent: state, className: `pill ${tone}` });
-  Object.assign(byId("banner"), { textContent: trouble, hidden: !trouble });
-  document.body.classList.toggle("stale", tone !== "online");
-}
-
-function takeFleet(update) {
+function takeFleet({ fleet: update, editing }) {
+  setClock(update.time);
+  if (editing) offerApplying(editing);
   if (update.whole) rows.clear();
   for (const row of update.rows) rows.set(row.device, row);
   for (const name of update.gone) rows.delete(name);
@@ -42,28 +68,43 @@ function takeFleet(update) {
   byId("broker").textContent = broker.name;
   if (broker.connected) {
     const tooMany = "The fleet is too large to show whole. Use --devices FILE to see a part of it.";
-    showLink("Live", "online", broker.overflowed ? tooMany : "");
+    link = { state: "Live", tone: "online", trouble: broker.overflowed ? tooMany : "" };
+    liveAt = now();
   } else if (broker.error) {
-    showLink("No broker", "offline", `This may be out of date, ${broker.error}. Trying again.`);
+    link = { state: "No broker", tone: "offline", trouble: `${words.sentence(broker.error)} Trying again.` };
   } else {
-    showLink("Connecting", "unknown", "");
+    link = { state: "Connecting", tone: "unknown" };
   }
   redraw();
 }
 
-const redraw = oncePerFrame(draw);
-const connection = new Connection({
-  onFleet: takeFleet,
-  onLiveView: takeLiveView,
-  onLost: () => showLink("No server", "offline", "The dashboard does not answer. Trying again."),
-});
+function loseServer() {
+  link = { state: "No server", tone: "offline", trouble: "The dashboard does not answer. Trying again." };
+  redraw();
+}
 
-addEventListener("hashchange", () => {
+function navigate() {
+  const [name] = route();
+  if (name && !byId("fleet").hidden) keepPlace(name);
+  if (!name) {
+    leaveDevice();
+    readFilters();
+  }
+  const wasDevice = !byId("device").hidden;
   draw();
-  if (route().length) scrollTo(0, 0);
-});
+  if (name && !wasDevice) scrollTo(0, 0);
+  if (!name && wasDevice) restorePlace();
+}
+
+const redraw = oncePerFrame(draw);
+const connection = new Connection({ onFleet: takeFleet, onLiveView: takeLiveView, onLost: loseServer });
+
+history.scrollRestoration = "manual";
+navigate();
+addEventListener("hashchange", navigate);
 addEventListener("resize", redraw);
 addEventListener("input", redraw);
 addEventListener("click", redraw);
+setInterval(() => link.state === "Live" || redraw(), 1000); // ages grow with no word from the server
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 document.addEventListener("visibilitychange", draw); // at once: a hidden page gets no frames

@@ -14,7 +14,7 @@ export function drawMosaic(rows, passing) {
   while (Math.ceil(rows.length / columns) * (width / columns) > height && columns < width) columns++;
   const size = width / columns;
   const side = size > 4 ? size - Math.max(1.5, size / 7) : size;
-  const states = ["online", "degraded", "offline", "unknown"];
+  const states = ["online", "degraded", "offline", "silent", "checking", "unknown"];
   const colours = new Map(states.map((state) => [state, themeColour(`${state}-fill`)]));
   layout = { rows: [...rows].sort(byName), columns, size };
   layout.rows.forEach((row, index) => {

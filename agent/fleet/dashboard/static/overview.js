@@ -1,10 +1,13 @@
 // The fleet in numbers: how it is, which model runs where, and how far each rollout has come.
 
-import { byId, el, fill } from "./dom.js";
+import { byId, el, fill, shortened } from "./dom.js";
+import { isCurrent, stage, updateTone } from "./notes.js";
+import { collator } from "./table.js";
 import * as words from "./words.js";
 
 const MAX_LISTED = 20;
-const STAGES = ["active", "probation", "checking", "downloading", "rolled_back", "rejected", "refused", "waiting"];
+const STAGES = ["active", "probation", "checking", "downloading", "reverted", "stalled", "rolled_back", "rejected", "refused", "waiting"];
+const FAILURES = ["rolled_back", "rejected", "refused"];
 
 /** [[key, rows], …], the largest group first. Rows with no key are left out. */
 function grouped(rows, keyOf) {
@@ -13,15 +16,15 @@ function grouped(rows, keyOf) {
     const key = keyOf(row);
     if (key) (groups.get(key) ?? groups.set(key, []).get(key)).push(row);
   }
-  return [...groups].sort((a, b) => b[1].length - a[1].length).slice(0, MAX_LISTED);
+  return [...groups].sort((a, b) => b[1].length - a[1].length);
 }
 
 const segment = (tone, share) => el(`i.${tone}`, { style: `width: ${100 * share}%` });
 
 function modelCard([name, rows], total, attributes) {
-  const backends = grouped(rows, (row) => row.model.backend);
+  const backends = grouped(rows, (row) => (isCurrent(row) ? row.model.backend : "last known"));
   return el("button.share", attributes,
-    el("b.clip", name),
+    el("b", shortened(name)),
     el("span", words.count(rows.length)),
     el("span.bar", segment("busy", rows.length / total)),
     el("small", backends.map(([backend, on]) => el("span", `${words.count(on.length)} ${backend}`))),
@@ -29,36 +32,47 @@ function modelCard([name, rows], total, attributes) {
 }
 
 function rolloutCard([name, rows], attributes) {
-  const stages = grouped(rows, (row) => row.update.state)
+  const stages = grouped(rows, stage)
     .sort((a, b) => STAGES.indexOf(a[0]) - STAGES.indexOf(b[0]))
-    .map(([state, { length }]) => ({ state, length, tone: words.updateTone(state) }));
-  const done = stages.find(({ state }) => state === "active")?.length ?? 0;
+    .map(([state, { length }]) => ({ state, length, tone: updateTone(state) }));
+  const done = stages.find(({ state }) => ["active", "reverted"].includes(state))?.length ?? 0;
+  const turnedDown = rows.find(({ update }) => FAILURES.includes(update.state))?.update;
+  const failure = rows.find(({ update }) => update.failure)?.update.failure;
+  const hasFailed = failure || stages.every(({ state }) => FAILURES.includes(state));
+  const reason = failure ?? turnedDown?.reason;
   return el("button.share", attributes,
-    el("b.clip", name),
-    el("span", `${words.count(done)} of ${words.count(rows.length)}`),
+    el("b", shortened(name)),
+    hasFailed ? el("span.pill.failed", "failed") : el("span", `${words.count(done)} of ${words.count(rows.length)}`),
     el("span.bar", stages.map(({ tone, length }) => segment(tone, length / rows.length))),
     el("small", stages.map(({ state, length, tone }) =>
       el(`span.dot.${tone}`, `${words.count(length)} ${words.spaced(state)}`))),
+    reason && el("small.reason.toned.failed", { title: reason }, reason),
   );
 }
 
 export function drawOverview(rows, facets, toggle) {
   const states = new Map(grouped(rows, facets.state));
-  const listed = ["online", "degraded", "offline", ...(states.has("unknown") ? ["unknown"] : [])];
+  const listed = ["online", "degraded", "offline", ...["silent", "checking", "unknown"].filter((state) => states.has(state))];
   fill(byId("states"),
     el("button", toggle("state"), el("b", words.count(rows.length)), el("span", "in all")),
     listed.map((state) => el(`button.${state}`, toggle("state", state),
       el("b", words.count(states.get(state)?.length ?? 0)), el("span.dot", state))),
   );
 
-  const models = grouped(rows, facets.model);
+  const released = new Map(); // by release: when it was last sent out
+  for (const { update } of rows) {
+    if (update?.release) released.set(update.release, Math.max(update.serial, released.get(update.release) ?? 0));
+  }
+  const models = grouped(rows, facets.model)
+    .sort(([a], [b]) => (released.get(b) ?? 0) - (released.get(a) ?? 0) || collator.compare(b, a))
+    .slice(0, MAX_LISTED);
   fill(byId("models"),
     models.map((group) => modelCard(group, rows.length, toggle("model", group[0]))),
     !models.length && el("p.muted", "No device has a model yet."),
   );
 
   const newest = ([, rows]) => rows.reduce((most, row) => Math.max(most, row.update.serial), 0);
-  const rollouts = grouped(rows, facets.rollout).sort((a, b) => newest(b) - newest(a));
+  const rollouts = grouped(rows, facets.rollout).sort((a, b) => newest(b) - newest(a)).slice(0, MAX_LISTED);
   fill(byId("rollouts"),
     rollouts.map((group) => rolloutCard(group, toggle("rollout", group[0]))),
     !rollouts.length && el("p.muted", "None yet. Send a model with edge-agent deploy."),

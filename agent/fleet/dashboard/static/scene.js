@@ -18,12 +18,13 @@ const rgbOf = ({ class_id: id = 0 }) => PALETTE[Math.abs(id) % PALETTE.length];
 const colourOf = (item) => `rgb(${rgbOf(item)})`;
 const percent = (score) => (score == null ? "" : `${Math.round(100 * score)}%`);
 
-export function drawScene(canvas, result, shapes, image) {
+/** `frame` gives the proportions. Returns where on the canvas it was drawn. */
+export function drawScene(canvas, frame, { result, shapes, image, margin = 0 }) {
   const { pen, ...room } = freshCanvas(canvas);
-  const frame = result?.frame ?? image ?? { width: 16, height: 9 };
-  const scale = Math.min(room.width / frame.width, room.height / frame.height);
+  const scale = Math.min((room.width - 2 * margin) / frame.width, (room.height - 2 * margin) / frame.height);
   const view = { pen, scale, width: frame.width * scale, height: frame.height * scale };
-  pen.translate((room.width - view.width) / 2, (room.height - view.height) / 2);
+  const [left, top] = [(room.width - view.width) / 2, (room.height - view.height) / 2];
+  pen.translate(left, top);
   Object.assign(pen, { lineJoin: "round", lineCap: "round", textBaseline: "middle" });
 
   const { detections = [], regions = [], classes = [], depth } = result ?? {};
@@ -38,6 +39,7 @@ export function drawScene(canvas, result, shapes, image) {
   for (const detection of placed) drawLabel(view, detection); // over every outline
   [...classes, ...regions].forEach((item, index) =>
     tag(view, `${item.label} ${percent(item.score ?? item.fraction)}`, 12, 12 + 22 * index, colourOf(item)));
+  return { left, top, width: view.width, height: view.height };
 }
 
 function drawBlank({ pen, width, height }) {
@@ -107,8 +109,9 @@ function drawLine(view, name, fractions) {
   trace(view.pen, [[x1, y1], [x2, y2]], LINE);
   // The arrow points the way that counts as `in`.
   const angle = Math.atan2(y2 - y1, x2 - x1) + Math.PI / 2;
-  const arrow = [[13, -5], [19, 0], [0, 0], [19, 0], [13, 5]];
-  trace(view.pen, turned(arrow, (x1 + x2) / 2, (y1 + y2) / 2, angle), LINE);
+  const [[x, y], ...arrow] = turned([[40, 0], [19, -6], [26, 0], [0, 0], [26, 0], [19, 6]], (x1 + x2) / 2, (y1 + y2) / 2, angle);
+  trace(view.pen, arrow, LINE);
+  tag(view, "in", x - 10, y - 9, LINE);
   tag(view, name, x1 + 6, y1 + 6, "#0b0d13c0", LINE);
 }
 
@@ -135,7 +138,8 @@ function drawLabel(view, detection) {
   const { label, score, track_id: track } = detection;
   const points = scaled(view, outline(detection));
   const [x, y] = points.reduce((best, point) => (point[1] < best[1] ? point : best));
-  const text = [label, track != null && `#${track}`, view.width > 480 && percent(score)];
+  const attributes = Object.values(detection.attributes ?? {}).map((attribute) => attribute.label);
+  const text = [label, track != null && `#${track}`, ...attributes, view.width > 480 && percent(score)];
   tag(view, text.filter(Boolean).join(" "), x - 1, y - 19, colourOf(detection));
 }
 

@@ -1,25 +1,31 @@
 // The list of devices. It grows as it is scrolled, and only rows that changed are touched.
 
-import { byId, el, fill } from "./dom.js";
+import { byId, el, fill, shortened } from "./dom.js";
+import { filters, setFilters } from "./filters.js";
+import { isCurrent, lastHeard, notes } from "./notes.js";
 import * as words from "./words.js";
 
 const PAGE = 200;
-const collator = new Intl.Collator("en", { numeric: true });
+export const collator = new Intl.Collator("en", { numeric: true });
 
 export const byName = (a, b) => collator.compare(a.device, b.device);
 
-const modelCell = ({ model }) => (model ? [model.name, " ", el("span.muted", model.version)] : []);
+function modelCell(row) {
+  const others = Object.keys(row.models).filter((name) => name !== "default").length;
+  const more = others > 0 && el("span.muted.more-models", `+${others}`);
+  return row.model ? [!isCurrent(row) && el("span.muted", "ran "), shortened(words.model(row.model)), more] : [more];
+}
 
 function notesCell(row) {
-  const notes = words.notes(row);
-  const title = notes.map((note) => note.text).join("\n");
-  return notes.map(({ tone, text }, index) =>
-    el(`span.toned.${tone}`, { title }, index ? `; ${text}` : text));
+  const found = notes(row);
+  const title = found.map((note) => note.text).join("\n");
+  return found.map(({ tone, text }, index) =>
+    el(`span.toned.${tone}`, { title }, index + 1 < found.length ? `${text}; ` : text));
 }
 
 // Class, heading, what it sorts by, and what it shows.
 const COLUMNS = [
-  ["name", "Device", (row) => row.device],
+  ["name", "Device", (row) => row.device, (row) => shortened(row.device)],
   ["state", "State", (row) => row.rank, (row) => el(`span.pill.${row.state}`, row.state)],
   ["group", "Group", (row) => row.group],
   ["model", "Model", (row) => row.model && words.model(row.model), modelCell],
@@ -27,13 +33,14 @@ const COLUMNS = [
   ["fps", "FPS", (row) => row.fps, (row) => words.decimal(row.fps)],
   ["memory", "Memory", (row) => row.memory_bytes, (row) => words.bytes(row.memory_bytes)],
   ["heat", "Temp", (row) => row.temperature, (row) => words.celsius(row.temperature)],
-  ["notes", "Problems", (row) => words.notes(row)[0]?.text, notesCell],
+  ["notes", "Problems", (row) => notes(row)[0]?.text, notesCell],
 ].map(([name, heading, key, show]) => ({ name, heading, key, show: show ?? key }));
 
-let order = { column: COLUMNS[1], sign: 1 };
+let order;
 let limit = PAGE;
 let lastFilters;
-let drawn = new Map(); // by device: {row, node}
+let drawn = new Map(); // by device: {row, heard, node}
+let place; // where the list was when it was left
 
 function compare(a, b) {
   const [x, y] = [order.column.key(a), order.column.key(b)];
@@ -43,32 +50,50 @@ function compare(a, b) {
 
 function heading(column) {
   const current = order.column === column;
-  const onclick = () => (order = { column, sign: current ? -order.sign : 1 });
+  const onclick = () => setFilters({ sort: column.name, reverse: current && order.sign > 0 && "1" });
   const attributes = { onclick, ...(current && { "data-order": order.sign }) };
   return el(`button.${column.name}`, attributes, column.heading);
 }
 
-function nodeFor(row) {
+function entryFor(row) {
   const old = drawn.get(row.device);
   const node = old?.node ?? el("a.row", { href: words.deviceLink(row.device) });
-  if (old?.row !== row) fill(node, COLUMNS.map(({ name, show }) => el(`span.${name}`, show(row))));
-  return node;
+  const heard = isCurrent(row) || lastHeard(row);
+  if (old?.row !== row || old.heard !== heard) {
+    fill(node, COLUMNS.map(({ name, show }) => el(`span.${name}`, show(row))));
+  }
+  return { row, heard, node };
 }
 
-export function drawTable(rows, filters) {
-  if (filters !== lastFilters) [limit, lastFilters] = [PAGE, filters];
+export function drawTable(rows, filteredBy) {
+  if (filteredBy !== lastFilters) [limit, lastFilters] = [PAGE, filteredBy];
+  const column = COLUMNS.find(({ name }) => name === filters.get("sort")) ?? COLUMNS[1];
+  order = { column, sign: filters.has("reverse") ? -1 : 1 };
   const shown = [...rows].sort(compare).slice(0, limit);
-  const next = new Map(shown.map((row) => [row.device, { row, node: nodeFor(row) }]));
+  const next = new Map(shown.map((row) => [row.device, entryFor(row)]));
   for (const [name, { node }] of drawn) if (!next.has(name)) node.remove();
   drawn = next;
 
-  let place = byId("rows").firstChild;
+  let following = byId("rows").firstChild;
   for (const { node } of drawn.values()) {
-    if (node === place) place = place.nextSibling;
-    else byId("rows").insertBefore(node, place);
+    if (node === following) following = following.nextSibling;
+    else byId("rows").insertBefore(node, following);
   }
   fill(byId("headings"), COLUMNS.map(heading));
   byId("more").hidden = rows.length <= limit;
+}
+
+export function keepPlace(name) {
+  place = { name, scroll: scrollY, top: drawn.get(name)?.node.getBoundingClientRect().top };
+}
+
+/** By the row that was opened, as others may have come and gone above it. */
+export function restorePlace() {
+  scrollTo(0, place?.scroll ?? 0);
+  const node = drawn.get(place?.name)?.node;
+  if (!node || !(place.top >= 0 && place.top < innerHeight)) return;
+  scrollBy(0, node.getBoundingClientRect().top - place.top);
+  node.focus({ preventScroll: true });
 }
 
 byId("more").onclick = () => (limit += PAGE);

@@ -1,5 +1,7 @@
 // How values are put in words. A value that is not known is put as nothing.
 
+import { age, now } from "./clock.js";
+
 const known = (format) => (value) => (value == null ? "" : format(value));
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
@@ -10,7 +12,8 @@ export const celsius = known((value) => `${count(value)} °C`);
 export const bytes = known((n) => (n >= 1e9 ? `${decimal(n / 1e9)} GB` : `${count(n / 1e6)} MB`));
 export const model = known(({ name, version }) => `${name} ${version}`.trim());
 export const spaced = (word) => word.replaceAll("_", " ");
-export const clock = (date) => (isNaN(date) ? "" : date.toTimeString().slice(0, 8));
+export const clock = (date) => date.toTimeString().slice(0, 8);
+export const sentence = (text) => (/^\w+:/.test(text) ? text : text.replace(/^./, (c) => c.toUpperCase())).replace(/\.?\s*$/, ".");
 
 export const duration = known((seconds) => {
   const units = [[86400, "d"], [3600, "h"], [60, "min"]];
@@ -18,33 +21,16 @@ export const duration = known((seconds) => {
   return `${count(seconds / size)} ${unit}`;
 });
 
-const SETTLED = ["active", "waiting", "rejected", "rolled_back", "refused"];
+export const ago = known((time) => `${duration(age(time))} ago`);
+export const day = (date) => date.toLocaleDateString("en-GB", { day: "numeric", month: "short" });
 
-/** The class that colours a state of an update. */
-export const updateTone = (state) => (SETTLED.includes(state) ? state : "busy");
-
-export function rollout({ action, release }) {
-  if (action === "revert") return `Revert from ${release}`;
-  return action === "reset" ? "Reset to the local model" : release ?? "Earlier orders";
-}
-
-/** What is wrong with a device, or under way on it. */
-export function notes({ state, problems, update }) {
-  const found = problems.map(({ code, message, source }) => ({
-    tone: state === "offline" ? "offline" : "degraded",
-    title: spaced(code),
-    text: [source, message || code].filter(Boolean).join(": "),
-  }));
-  if (state === "unknown") {
-    found.push({ tone: "unknown", title: "", text: "The broker has no status for it" });
-  }
-  if (update && update.state !== "active") {
-    const progress = update.progress == null ? "" : ` ${percent(100 * update.progress)}`;
-    const stage = update.state === "probation" ? "on probation" : spaced(update.state);
-    const text = `Update ${stage}${progress}${update.reason ? `: ${update.reason}` : ""}`;
-    found.push({ tone: updateTone(update.state), title: rollout(update), text });
-  }
-  return found;
+/** The time of day, and the date too unless it is today's. */
+export function moment(date) {
+  if (isNaN(date)) return "";
+  const today = new Date(1000 * now());
+  if (date.toDateString() === today.toDateString()) return clock(date);
+  const year = date.getFullYear() === today.getFullYear() ? "" : ` ${date.getFullYear()}`;
+  return `${day(date)}${year}, ${clock(date)}`;
 }
 
 export const deviceLink = (...path) => `#/device/${path.map(encodeURIComponent).join("/")}`;

@@ -1,0 +1,50 @@
+"""What a page asks a device for when it is wanted: its counts over time, and its log."""
+
+import io
+import time
+
+from aiohttp import web
+
+from agent.config.hours import time_zone
+from agent.errors import AgentError
+from agent.fleet.report import formats
+from agent.fleet.report.gather import Report, gather
+from agent.fleet.report.periods import Periods
+from agent.fleet.report.rows import COLUMNS
+from agent.fleet.requests import Requests
+
+SPANS = {"hour": "47h", "day": "29d"}  # and the one that is under way
+
+
+class Queries:
+    def __init__(self, requests: Requests) -> None:
+        self._requests = requests
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get("/counts", self._counts), web.get("/counts.csv", self._counts_as_csv)]
+
+    async def _counts(self, request: web.Request) -> web.Response:
+        report = await self._report(request)
+        rows = [dict(zip(COLUMNS, row, strict=True)) for row in report.rows]
+        return web.json_response({"rows": rows, "notes": report.notes})
+
+    async def _counts_as_csv(self, request: web.Request) -> web.Response:
+        text = io.StringIO(newline="")
+        formats.write_csv((await self._report(request)).rows, text)
+        headers = {"Content-Disposition": "attachment"}
+        return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
+
+    async def _report(self, request: web.Request) -> Report:
+        """In the browser's time zone."""
+        device, every = request.query.get("device", ""), request.query.get("every", "hour")
+        if every not in SPANS:
+            raise web.HTTPBadRequest(text=f"`every` is one of {', '.join(SPANS)}")
+        try:
+            zone = time_zone(request.query.get("timezone"))
+        except (ValueError, AgentError) as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
+        periods = Periods.parse(SPANS[every], None, every, zone, time.time())
+        report = await gather(self._requests, [device], periods)
+        if report.unanswered:
+            raise web.HTTPBadGateway(text=str(report.rows[0].note).removeprefix("no answer: "))
+        return report

@@ -1,0 +1,64 @@
+"""A device's row on the page: the row of `fleet`, with ages, and what its readings warn of."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from agent.fleet import summary
+from agent.fleet.dashboard.liveness import Liveness, Record
+from agent.fleet.devices import Device
+from agent.messages import Problem
+
+HOT_CELSIUS = 80  # where a Raspberry Pi begins to slow down
+FULL_SHARE, FULL_BYTES = 0.05, 1_000_000_000  # a disk is nearly full with less free than both
+DAY = 86_400
+WORST_FIRST = ("offline", "silent", "degraded", "unknown", "online")
+
+
+def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> dict[str, Any]:
+    listed, record = summary.summarise(device, usual), liveness.record(device.name)
+    state = liveness.state(device)
+    is_current = state in ("online", "degraded")
+    reported = device.status.get("warnings", []) if device.status else []
+    warnings = [*reported[: summary.MAX_PROBLEMS], *_from_readings(record)]
+    found: dict[str, Any] = {**listed, "state": state, "warnings": warnings}
+    found["models"] = record.status.get("models", {}) if record.status else {}
+    if not liveness.telemetry(device):
+        found |= dict.fromkeys(("fps", "memory_bytes", "temperature"))
+    if not is_current:
+        stored = device.model_state["active"] if device.model_state else None
+        found["model"] = (record.status and record.status["model"]) or stored
+        sources = device.status["sources"] if device.status else {}
+        found["sources"] = dict.fromkeys(sources, "unknown")
+        found["reported"] = record.reported_at
+    update = listed["update"]
+    is_troubled = warnings or (update and update["failure"]) or summary.rank(listed) % 2 == 0
+    # One that is being checked keeps its place, or the list would jump whenever a page opens.
+    place = WORST_FIRST.index(device.state if state == "checking" else state)
+    return found | {"heard": device.heard_at, "rank": 2 * place + (not is_troubled)}
+
+
+def _from_readings(record: Record) -> Iterator[Problem]:
+    """From the last readings, however old: they may tell why a device went."""
+    if not (telemetry := record.telemetry):
+        return
+    cpu, disk = telemetry["cpu"], telemetry.get("disk")
+    if (heat := summary.hottest(telemetry) or 0) >= HOT_CELSIUS:
+        yield {"code": "hot", "message": f"hot, at {heat:.0f} °C"}
+    if cpu.get("under_voltage"):
+        yield {"code": "under_voltage", "message": "under-voltage: the power supply is too weak"}
+    elif cpu.get("under_voltage_since_boot"):
+        yield {"code": "under_voltage", "message": "under-voltage at some time since it booted"}
+    if cpu.get("throttled"):
+        yield {"code": "throttled", "message": "the CPU is throttled"}
+    free = disk.get("free_bytes", FULL_BYTES) if disk else FULL_BYTES
+    if disk and free < min(FULL_BYTES, FULL_SHARE * disk.get("total_bytes", 0)):
+        yield {"code": "disk_full", "message": f"disk nearly full, {free / 1e6:,.0f} MB free"}
+    if restarts := telemetry.get("restarts"):
+        yield {"code": "restarts", "message": f"the worker restarted {_times(restarts)}"}
+    if starts := sum(time.time() - moment < DAY for moment in record.starts):
+        yield {"code": "restarts", "message": f"the daemon restarted {_times(starts)} in a day"}
+
+
+def _times(count: int) -> str:
+    return "once" if count == 1 else f"{count:,} times"

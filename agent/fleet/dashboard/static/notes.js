@@ -1,0 +1,63 @@
+// What is wrong with a device, or under way on it, in words.
+
+import * as words from "./words.js";
+
+const SETTLED = ["active", "waiting", "rejected", "rolled_back", "refused", "reverted", "failed", "stalled"];
+const UNDER_WAY = ["downloading", "checking", "probation"];
+
+export const isCurrent = (row) => row?.state === "online" || row?.state === "degraded";
+
+/** The class that colours a stage of an update. */
+export const updateTone = (stage) => (SETTLED.includes(stage) ? stage : "busy");
+
+/** The state of its update, except that going back, or going silent halfway, is no success. */
+export function stage({ update, state, was = state }) {
+  if (UNDER_WAY.includes(update.state) && ["offline", "silent"].includes(was)) return "stalled";
+  return update.action === "revert" && update.state === "active" ? "reverted" : update.state;
+}
+
+export function rollout({ action, release, failure }) {
+  if (action === "revert" && !failure) return `Revert from ${release}`;
+  return action === "reset" ? "Reset to the local model" : release ?? "Earlier orders";
+}
+
+export function lastHeard({ heard, reported }) {
+  if (heard) return `Last heard ${words.ago(heard)}`;
+  return reported ? `Last known report ${words.ago(reported)}` : "Not heard since the dashboard started";
+}
+
+function presence(row) {
+  const why = {
+    silent: "It does not answer",
+    unknown: row.was ? `It was ${row.was}` : "The broker has no status for it",
+  }[row.state];
+  return { tone: row.state, code: row.state, text: [why, lastHeard(row)].filter(Boolean).join(". ") };
+}
+
+function updateNotes(row) {
+  const { update } = row;
+  const [title, now] = [rollout(update), stage(row)];
+  const failure = update.failure && { tone: "failed", title, text: `Rollout failed: ${update.failure}` };
+  if (update.state === "active") return [failure];
+  const progress = update.progress == null ? "" : ` ${words.percent(100 * update.progress)}`;
+  const step = update.state === "probation" ? "on probation" : words.spaced(update.state);
+  const what = update.action === "revert" ? "Revert" : "Update";
+  const text = `${what} ${now === "stalled" ? "stalled " : ""}${step}${progress}`;
+  return [failure, { tone: updateTone(now), title, text: [text, update.reason].filter(Boolean).join(": ") }];
+}
+
+/** Each has a tone and a text, and perhaps a title and a code. */
+export function notes(row) {
+  const then = isCurrent(row) ? "" : "then ";
+  const reported = (tone) => ({ code, message, source }) => ({
+    tone, code,
+    title: words.spaced(code),
+    text: then + [source, message || code].filter(Boolean).join(": "),
+  });
+  return [
+    !isCurrent(row) && presence(row),
+    ...row.problems.map(reported(row.state === "offline" ? "offline" : "degraded")),
+    ...(row.update ? updateNotes(row) : []),
+    ...row.warnings.map(reported("warning")),
+  ].filter(Boolean);
+}
