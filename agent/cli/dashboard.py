@@ -11,6 +11,7 @@ import typer
 
 from agent.cli import options
 from agent.cli.fleet import Devices
+from agent.cli.keygen import existing_password
 from agent.errors import SettingsError
 
 
@@ -30,12 +31,21 @@ def dashboard(
         list[str] | None,
         typer.Option(metavar="NAME", help="A DNS name that the page is reached by. Repeatable."),
     ] = None,
+    key: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A secret key, to apply zones and lines from the page."),
+    ] = None,
+    trust_key: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Also build on settings that this key signed."),
+    ] = None,
 ) -> None:
-    """Serve the fleet as a live, read-only web page, and print its address."""
+    """Serve the fleet as a live web page, and print its address. With no key, it is read-only."""
     from agent.config.fields import read_secret
     from agent.config.load import load_settings
-    from agent.fleet.dashboard import serve
+    from agent.fleet.dashboard import Signer, serve
     from agent.fleet.devices import read_device_list
+    from agent.signing.minisign import PublicKey, SecretKey
 
     mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
     names = read_device_list(devices) if devices else None
@@ -43,17 +53,34 @@ def dashboard(
         token = read_secret(token_file).strip() if token_file else None
     except ValueError as error:
         raise SettingsError(str(error)) from None
+    signer = None
+    if key:
+        secret = SecretKey.read(key, lambda: existing_password(key))
+        signer = Signer(secret, [PublicKey.read(file) for file in trust_key or ()])
+    flags = ["--config", str(config)] if config else []
+    flags += ["--broker", mqtt.name()] if broker or not config else []
 
     async def run() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             with contextlib.suppress(NotImplementedError):  # on Windows
                 asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        page = serve(mqtt, host, port, devices=names, token=token, allowed_hosts=allow_host or ())
+        page = serve(
+            mqtt,
+            host,
+            port,
+            devices=names,
+            token=token,
+            allowed_hosts=allow_host or (),
+            signer=signer,
+            flags=flags,
+        )
         async with page as url:
             print(url, flush=True)
             if token:
                 print("Add ?token=… to the address once in each browser.", file=sys.stderr)
+            if signer:
+                print("Whoever has this whole address can move zones and lines.", file=sys.stderr)
             await stop.wait()
 
     asyncio.run(run())

@@ -38,7 +38,7 @@ class Access:
                 "the token must be one word of 16 to 256 letters and digits; "
                 "make one with `openssl rand -hex 16`"
             )
-        private = _is_loopback(host) and not allowed_hosts
+        private = is_loopback(host) and not allowed_hosts
         self.token = token or (None if private else secrets.token_urlsafe(24))
         own = socket.gethostname()
         self._names = {_name(name) for name in (host, own, f"{own}.local", *allowed_hosts)}
@@ -56,27 +56,28 @@ class Access:
 
     def _answers_to(self, name: str) -> bool:
         """Any other name may be a stranger's, pointed at this address to read the page."""
-        if _is_loopback(name):
+        if is_loopback(name):
             return True
         return self.token is not None and (name in self._names or _address(name) is not None)
 
     def _check_token(self, request: web.Request, token: str, host: str) -> None:
-        def matches(given: str) -> bool:
-            return hmac.compare_digest(given.encode(errors="replace"), token.encode())
-
         cookie = "edge-agent-" + re.sub(r"\W", "-", host)  # cookies do not tell ports apart
-        if matches(request.query.get("token", "").replace(" ", "+")):
+        if is_token(request.query.get("token", "").replace(" ", "+"), token):
             onward = web.HTTPSeeOther("./")  # which takes the token out of the address bar
             onward.set_cookie(cookie, token, max_age=COOKIE_SECONDS, httponly=True, samesite="Lax")
             raise onward
         bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not (matches(request.cookies.get(cookie, "")) or matches(bearer)):
+        if not (is_token(request.cookies.get(cookie, ""), token) or is_token(bearer, token)):
             why = "The token has changed" if cookie in request.cookies else "This page has a token"
             raise web.HTTPUnauthorized(
                 text=(STATIC / "token.html").read_text("utf-8").replace("{why}", why),
                 content_type="text/html",
                 headers={"WWW-Authenticate": "Bearer"},
             )
+
+
+def is_token(given: str, token: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), token.encode())
 
 
 async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
@@ -95,6 +96,6 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return None
 
 
-def _is_loopback(name: str) -> bool:
+def is_loopback(name: str) -> bool:
     address = _address(name)
     return address.is_loopback if address else name == "localhost"

@@ -9,8 +9,9 @@ from collections.abc import AsyncIterator, Sequence
 from aiohttp import web
 
 from agent.config.broker import Mqtt
-from agent.errors import AgentError
-from agent.fleet.dashboard.access import STATIC, Access, add_headers
+from agent.errors import AgentError, SettingsError
+from agent.fleet.dashboard.access import STATIC, Access, add_headers, is_loopback
+from agent.fleet.dashboard.editing import Editing, Signer
 from agent.fleet.dashboard.history import History
 from agent.fleet.dashboard.live_view import LiveViews
 from agent.fleet.dashboard.liveness import Liveness
@@ -38,12 +39,16 @@ async def serve(
     devices: Sequence[str] | None = None,
     token: str | None = None,
     allowed_hosts: Sequence[str] = (),
+    signer: Signer | None = None,
     flags: Sequence[str] = (),
 ) -> AsyncIterator[str]:
-    """Yields the page's address, with the token in it if one had to be made.
+    """Yields the page's address, with any token in it that had to be made.
 
+    With a `signer`, the page can apply zones and lines. `flags` name the broker in its commands.
     The broker need not be up: the page says what is wrong, and recovers by itself.
     """
+    if signer and not is_loopback(host):
+        raise SettingsError("--key needs a --host on loopback; from elsewhere, use an SSH tunnel")
     access = Access(host, token, allowed_hosts)
     async with contextlib.AsyncExitStack() as stack:
         watcher = await stack.enter_async_context(
@@ -52,9 +57,11 @@ async def serve(
         liveness, live_views = Liveness(watcher), LiveViews(watcher)
         for job in (liveness.run(), live_views.run()):
             stack.callback(asyncio.create_task(job).cancel)
-        editing = {"editing": {"flags": flags or ["--broker", mqtt.name()], "applies": False}}
-        fleet = Fleet(watcher, liveness, History(watcher, liveness), live_views, editing)
-        app = _application(access, fleet, Queries(Requests(watcher)).routes())
+        editing = Editing(watcher, signer) if signer else None
+        offer = {"flags": flags or ["--broker", mqtt.name()], "applies": bool(editing)}
+        fleet = Fleet(watcher, liveness, History(watcher, liveness), live_views, offer)
+        routes = Queries(Requests(watcher)).routes() + (editing.routes() if editing else [])
+        app = _application(access, fleet, routes)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -67,7 +74,8 @@ async def serve(
                 f"cannot listen on {host}, port {port}: {cause}; choose another --host or --port"
             ) from None
         query = f"?token={access.token}" if access.token and not token else ""
-        yield f"http://{_reachable(host)}:{runner.addresses[0][1]}/{query}"
+        fragment = f"#apply={editing.token}" if editing else ""
+        yield f"http://{_reachable(host)}:{runner.addresses[0][1]}/{query}{fragment}"
 
 
 def _reachable(host: str) -> str:

@@ -105,7 +105,8 @@ class Session:
                     "gone": gone,
                 }
                 sent_at = time.monotonic()
-                await self._send({"fleet": update}, {} if was_broker else self._fleet.editing)
+                once = {} if was_broker else {"editing": self._fleet.editing}
+                await self._send({"fleet": update}, once)
             await asyncio.sleep(FLEET_SECONDS)
 
     def _broker(self) -> dict[str, Any]:
