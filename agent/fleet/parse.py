@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+from datetime import datetime
 from typing import Any, TypeVar, cast
 
 from pydantic import TypeAdapter
@@ -50,6 +51,14 @@ def read(shape: type[T], payload: bytes) -> T | None:
         mended = json.dumps(json.loads(payload), ensure_ascii=False).encode(errors="replace")
         return cast(T, validator.validate_json(mended))
     return None
+
+
+def time_of(message: messages.Envelope) -> float:
+    """Its `ts`, in seconds since 1970. 0 if it has none, as a will does not."""
+    try:
+        return datetime.fromisoformat(message.get("ts", "").replace("Z", "+00:00")).timestamp()
+    except (ValueError, OverflowError):
+        return 0
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from agent.fleet.watcher import FleetWatcher
 BUDGET_BYTES = 32_000_000  # for samples, and again for events; the devices share it evenly
 MAX_SAMPLES = 300
 MAX_EVENTS = 50
+CLOCK_SECONDS = 60
 
 
 class DatedEvent(messages.Event, messages.Envelope):
@@ -76,6 +77,8 @@ class History:
             return
         if len(payload) > self.events.share() / 10:
             event.pop("snapshot", None)
+        if abs(parse.time_of(event) - time.time()) < CLOCK_SECONDS:
+            event.pop("clock_synced", None)  # set or not, it agrees with ours
         self.events.add(name, event["id"] or None, event)
 
     def _add_sample(self, name: str, telemetry: messages.Telemetry) -> None:

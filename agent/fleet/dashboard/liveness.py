@@ -11,13 +11,13 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import NoReturn
 
 import aiomqtt
 
 from agent import messages
 from agent.fleet import parse, pings
+from agent.fleet.deploy.clock import BEFORE_FIRST_RELEASE
 from agent.fleet.devices import Device
 from agent.fleet.watcher import RETAINED, FleetWatcher
 from agent.tasks import first_of
@@ -106,14 +106,16 @@ class Liveness:
             await asyncio.sleep(TICK_SECONDS)
 
     async def _keep_asking_devices(self) -> NoReturn:
+        answers = False
         while True:
-            if self.broker_answers:
+            answered, answers = answers, self.broker_answers
+            if answers:
                 due = [device for device in self._watcher.devices.values() if self._is_due(device)]
                 await pings.send(self._watcher, due, self._note_ping)
             else:
                 self._broker_lost_at = time.time()
                 for record in self._records.values():
-                    record.outages += 1
+                    record.outages += answered
                     record.unanswered_since, record.pinged_at = None, -math.inf
             await asyncio.sleep(TICK_SECONDS)
 
@@ -171,10 +173,7 @@ def _within(moment: float, seconds: float) -> bool:
 
 
 def _sent_at(payload: bytes) -> float:
-    """0 for a will, and where the device's clock cannot be believed."""
+    """0 for a will, and where the device's clock is plainly wrong."""
     envelope = parse.read(messages.Envelope, payload)
-    if envelope and envelope.get("clock_synced") is not False:
-        with contextlib.suppress(ValueError, OverflowError):
-            sent = datetime.fromisoformat(envelope.get("ts", "").replace("Z", "+00:00")).timestamp()
-            return sent if sent <= time.time() else 0
-    return 0
+    sent = parse.time_of(envelope) if envelope else 0
+    return sent if BEFORE_FIRST_RELEASE < sent <= time.time() else 0

@@ -3,7 +3,7 @@
 import { age } from "./clock.js";
 import { drawBoard, drawCounts, drawEvents, drawModels } from "./details.js";
 import { byId, el, fill, jpeg, oncePerFrame } from "./dom.js";
-import { drawEditor, editedShapes, isEditing, startEditor } from "./editor.js";
+import { drawEditor, editedShapes, startEditor } from "./editor.js";
 import { showHistory } from "./history.js";
 import { showLog } from "./log.js";
 import { isCurrent, notes } from "./notes.js";
@@ -14,7 +14,6 @@ import * as words from "./words.js";
 const KEPT = { samples: 300, events: 50 };
 const FRESH_SECONDS = 3; // anything older is shown with its age
 const PICTURE_SECONDS = 5;
-const HANDLE_ROOM = 16;
 const BLIND = ["source_black", "source_frozen"];
 
 const picturesWanted = () => byId("pictures").querySelector("input").checked;
@@ -49,8 +48,8 @@ const redrawScene = oncePerFrame(() => {
   const pictured = allowed && picturesWanted() && age(picture?.time) < PICTURE_SECONDS;
   const { result, image } = pictured ? picture : liveView;
   liveView.frame = result?.frame ?? image ?? liveView.frame;
-  const margin = isEditing() ? HANDLE_ROOM : 0;
-  const area = drawScene(byId("scene"), liveView.frame, { result, image, margin, shapes: editedShapes() ?? shapes });
+  const edited = editedShapes();
+  const area = drawScene(byId("scene"), liveView.frame, { result, image, shapes: edited ?? shapes, editing: edited });
   drawEditor(area, shapes);
 
   const { width, height, index } = result?.frame ?? {};

@@ -23,7 +23,7 @@ let placing; // the shape that the picture takes points for
 let listed; // the shapes that the panel lists
 let focus; // [shape, index] of the point that is to get the focus
 
-export const isEditing = () => Boolean(draft);
+const isEditing = () => Boolean(draft);
 export const editedShapes = () => draft?.current();
 
 function changed(options) {

@@ -46,7 +46,7 @@ function startOf({ start }) {
 function describe(period, figures) {
   if (period[figures[0]] == null) return `${startOf(period)}: not observed`;
   const counted = figures.map((figure) => `${words.count(period[figure])} ${figure}`).join(", ");
-  const share = words.percent(Math.floor(100 * period.observed_share));
+  const share = words.percent(Math.floor(100 * period.observed_share)).replace(/^0/, "under 1");
   return [`${startOf(period)}: ${counted}`, `${share} observed`, period.note].filter(Boolean).join("; ");
 }
 
@@ -58,7 +58,7 @@ function chart({ kind, name, periods }) {
   const bar = (period) => {
     const text = describe(period, figures);
     return el("div.period", { role: "img", "aria-label": text, onpointerenter: () => (readout.textContent = text) },
-      el("div.unobserved", { style: `height: ${100 * (1 - period.observed_share)}%` }),
+      el("div.observed", { style: `height: ${100 * period.observed_share}%` }),
       figures.map((figure) => el(`i.${figure}`, { style: `height: ${(100 * period[figure]) / most}%` })),
     );
   };
@@ -68,7 +68,7 @@ function chart({ kind, name, periods }) {
       el("span", el("i.unobserved"), "not observed"),
     )),
     el("span.most", words.count(most)),
-    el("div.bars", periods.map(bar)),
+    el("div.bars.unobserved", periods.map(bar)),
     el("div.axis", [periods[0], periods[periods.length >> 1], periods.at(-1)].map((period) => el("span", startOf(period)))),
     readout,
   );

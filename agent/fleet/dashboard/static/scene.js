@@ -8,6 +8,7 @@ const PALETTE = [
   [255, 140, 100], [90, 225, 235], [190, 230, 90],
 ];
 const [INK, ZONE, LINE] = ["#0b0d13", "#c7ccff", "#ffe9a8"];
+const HANDLE_ROOM = 16; // round the frame, for points on its edge
 // The limbs between COCO's 17 keypoints.
 const LIMBS = [
   [0, 1], [0, 2], [1, 3], [2, 4], [5, 6], [5, 7], [7, 9], [6, 8], [8, 10],
@@ -19,7 +20,8 @@ const colourOf = (item) => `rgb(${rgbOf(item)})`;
 const percent = (score) => (score == null ? "" : `${Math.round(100 * score)}%`);
 
 /** `frame` gives the proportions. Returns where on the canvas it was drawn. */
-export function drawScene(canvas, frame, { result, shapes, image, margin = 0 }) {
+export function drawScene(canvas, frame, { result, shapes, image, editing }) {
+  const margin = editing ? HANDLE_ROOM : 0;
   const { pen, ...room } = freshCanvas(canvas);
   const scale = Math.min((room.width - 2 * margin) / frame.width, (room.height - 2 * margin) / frame.height);
   const view = { pen, scale, width: frame.width * scale, height: frame.height * scale };
@@ -33,10 +35,10 @@ export function drawScene(canvas, frame, { result, shapes, image, margin = 0 }) 
   if (depth) drawDepth(view, depth, image ? 0.7 : 1);
   drawMasks(view, [...regions, ...detections]);
   for (const zone of Object.entries(shapes?.zones ?? {})) drawZone(view, ...zone);
-  for (const line of Object.entries(shapes?.lines ?? {})) drawLine(view, ...line);
   const placed = detections.filter(({ box, obb }) => box || obb);
   for (const detection of placed) drawDetection(view, detection);
-  for (const detection of placed) drawLabel(view, detection); // over every outline
+  for (const detection of editing ? [] : placed) drawLabel(view, detection); // over every outline
+  for (const line of Object.entries(shapes?.lines ?? {})) drawLine(view, ...line);
   [...classes, ...regions].forEach((item, index) =>
     tag(view, `${item.label} ${percent(item.score ?? item.fraction)}`, 12, 12 + 22 * index, colourOf(item)));
   return { left, top, width: view.width, height: view.height };

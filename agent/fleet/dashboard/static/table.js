@@ -13,7 +13,7 @@ export const byName = (a, b) => collator.compare(a.device, b.device);
 function modelCell(row) {
   const others = Object.keys(row.models).filter((name) => name !== "default").length;
   const more = others > 0 && el("span.muted.more-models", `+${others}`);
-  return row.model ? [!isCurrent(row) && el("span.muted", "ran "), shortened(words.model(row.model)), more] : [more];
+  return row.model ? [!isCurrent(row) && row.state !== "checking" && el("span.muted", "ran "), shortened(words.model(row.model)), more] : [more];
 }
 
 function notesCell(row) {
