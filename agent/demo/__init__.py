@@ -3,3 +3,12 @@
 from pathlib import Path
 
 DETECTOR = Path(__file__).with_name("detector")
+
+
+def film_the_street(folder: Path) -> Path:
+    """A clip that loops without a seam."""
+    from agent.demo.scene import Scene
+
+    scene, file = Scene(), folder / "street.mp4"
+    scene.write_video(file, scene.period)
+    return file

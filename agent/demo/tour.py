@@ -1,4 +1,4 @@
-"""The demo itself: a broker, the real daemon, the dashboard, a subscriber and two updates."""
+"""The demo itself: a broker, the real daemon, the dashboard, a subscriber and three orders."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from typing import Any
 
 from agent import mqtt
 from agent.config.broker import Mqtt
-from agent.demo import DETECTOR
+from agent.demo import DETECTOR, film_the_street
 from agent.demo.broker import embedded_broker
 from agent.demo.viewer import Viewer
 from agent.errors import AgentError
@@ -22,13 +22,18 @@ from agent.system import child_process
 from agent.tasks import first_of
 
 LINE = {"middle": {"points": [[0.5, 0], [0.5, 1]], "classes": ["car", "bus"]}}
+MOVE = "sources.camera.lines.middle.points=[[0.6,0],[0.6,1]]"
+PAUSE_SECONDS = 2
+OWN_MODEL_SECONDS = 10
 
 
 class Tour:
-    def __init__(self, folder: Path, show: Callable[[str], None]) -> None:
+    def __init__(self, folder: Path, show: Callable[[str], None], waits: bool = False) -> None:
+        """If it `waits`, it falls quiet after the tour, with the address as its last line."""
         self.viewer = Viewer(show)
-        self._folder, self._show = folder, show
+        self._folder, self._show, self._waits = folder, show, waits
         self._config = folder / "settings.yaml"
+        self._key = SecretKey.generate()
 
     async def run(self, source: str | None, model: str | None, seconds: float | None) -> None:
         """Until the time is up, or a signal comes."""
@@ -37,25 +42,18 @@ class Tour:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with embedded_broker() as url:
             link = Mqtt(url=url, protocol="3.1.1")
-            self._write_settings(url, source or self._film_the_street(), model)
-            async with mqtt.connect(link) as client, dashboard.serve(link) as page:
-                self._show(f"Broker:    {url}\nDashboard: {page}\n")
+            self._write_settings(url, source or str(film_the_street(self._folder)), model)
+            page = dashboard.serve(link, signer=dashboard.Signer(self._key))
+            async with mqtt.connect(link) as client, page as address:
+                self._show(f"Broker:    {url}\nDashboard: {address}\n")
                 client.deliver_to(self.viewer.hear)
                 await client.subscribe("edge/demo/#", qos=1)
                 async with self._command("run", log="daemon.log") as daemon:
                     jobs = [stop.wait(), self._outlive(daemon), self._wait_out(seconds)]
-                    await first_of(*jobs, *([] if model else [self._show_updates()]))
-
-    def _film_the_street(self) -> str:
-        from agent.demo.scene import Scene
-
-        scene, file = Scene(), self._folder / "street.mp4"
-        scene.write_video(file, scene.period)
-        return str(file)
+                    await first_of(*jobs, self._present(address, is_own_model=bool(model)))
 
     def _write_settings(self, broker: str, source: str, model: str | None) -> None:
-        for name in ("owner", "stranger"):
-            key = SecretKey.generate()
+        for name, key in {"owner": self._key, "stranger": SecretKey.generate()}.items():
             key.write(self._folder / f"{name}.key")
             key.public.write(self._folder / f"{name}.pub")
         camera: dict[str, Any] = {"url": source, "loop": True, "snapshots": "request"}
@@ -66,7 +64,8 @@ class Tour:
             "model": model or str(DETECTOR),
             "sources": {"camera": camera if model else camera | {"lines": LINE}},
             "telemetry": {"interval": 5},
-            "updates": {"trusted_keys": ["owner.pub"], "probation": 2},
+            "updates": {"trusted_keys": ["owner.pub"], "probation": 1, "settings": True},
+            "summaries": {"every": 10},
         }
         self._config.touch(0o600)  # a source's URL may hold a password
         self._config.write_text(json.dumps(settings, ensure_ascii=False), "utf-8")
@@ -80,24 +79,32 @@ class Tour:
         last_words = (self._folder / "daemon.log").read_text().strip().rpartition("\n")[2]
         raise AgentError(f"the daemon stopped: {last_words.removeprefix('edge-agent: ')}")
 
-    async def _show_updates(self) -> None:
-        for key, version, story in [
-            ("owner", "2", "Deploying version 2, signed by the key that the device trusts."),
-            ("stranger", "3", "Deploying version 3, signed by a stranger."),
-        ]:
-            await self.viewer.started.wait()
-            await asyncio.sleep(3)
-            self._show(f"\n{story}\n")
-            signed = ["--key", str(self._folder / f"{key}.key"), "--version", version]
-            async with self._command(
-                "deploy", str(DETECTOR), "--device", "demo", *signed
-            ) as deploy:
-                await deploy.wait()
+    async def _present(self, address: str, is_own_model: bool) -> None:
+        await self.viewer.started.wait()
+        await (asyncio.sleep(OWN_MODEL_SECONDS) if is_own_model else self._show_changes())
+        if self._waits:
+            self.viewer.fall_quiet(
+                "\nThe demo runs until you press Ctrl-C. Open the device, and draw a line of your "
+                f"own.\nDashboard: {address}"
+            )
         await asyncio.Future()
+
+    async def _show_changes(self) -> None:
+        deploy = ["deploy", str(DETECTOR), "--version"]
+        for story, words, key in [
+            ("Moving the line from afar.", ["config", "set", MOVE], "owner"),
+            ("Deploying version 2, signed by the key that it trusts.", [*deploy, "2"], "owner"),
+            ("Deploying version 3, signed by a stranger.", [*deploy, "3"], "stranger"),
+        ]:
+            await asyncio.sleep(PAUSE_SECONDS)
+            self._show(f"\n{story}\n")
+            signed = ["--device", "demo", "--key", str(self._folder / f"{key}.key")]
+            async with self._command(*words, *signed) as command:
+                await command.wait()
 
     @contextlib.asynccontextmanager
     async def _command(
-        self, *words: str, log: str = "deploy.log"
+        self, *words: str, log: str = "command.log"
     ) -> AsyncIterator[asyncio.subprocess.Process]:
         """`edge-agent` with the demo's settings, and none of the user's own."""
         with (self._folder / log).open("w") as file:

@@ -19,6 +19,12 @@ class Viewer:
         self._events: Counter[str] = Counter()
         self._shown: dict[str, str] = {}
         self._next_result = 0.0
+        self._last_words = ""
+
+    def fall_quiet(self, last_words: str) -> None:
+        """From now on only a change of status is shown, and these words after it."""
+        self._last_words = last_words
+        self._show(last_words)
 
     def hear(self, topic: str, payload: bytes, retained: bool) -> None:
         describe = {
@@ -26,12 +32,17 @@ class Viewer:
             "detections": self._result,
             "events": self._event,
             "telemetry": _telemetry,
+            "summaries": _summary,
             "model": _update,
+            "settings": _settings,
         }.get(topic.split("/")[2] if topic.startswith("edge/demo/") else "")
         text = describe and payload and describe(json.loads(payload))
-        if text and self._shown.get(topic) != text:
+        is_wanted = not self._last_words or topic.endswith("/status")
+        if text and is_wanted and self._shown.get(topic) != text:
             self._shown[topic] = text
             self._show("".join(filter(str.isprintable, f"{topic:29} {text}")))
+            if self._last_words:
+                self._show(self._last_words)
 
     def summary(self) -> str:
         return (
@@ -66,6 +77,19 @@ def _telemetry(report: Any) -> str:
     fps = sum(source["fps"] for source in report["sources"].values())
     inference, megabytes = report["latency_ms"].get("infer", 0), report["memory"]["pss_bytes"] / 1e6
     return f"{fps:.1f} frames a second, {inference:.1f} ms an inference, {megabytes:.0f} MB"
+
+
+def _summary(summary: Any) -> str:
+    lines = [
+        f"{name}: {sum(ways['in'].values())} in, {sum(ways['out'].values())} out"
+        for name, ways in summary["lines"].items()
+    ]
+    span = f"{summary['start'][11:19]} to {summary['end'][11:19]} UTC"
+    return "; ".join([f"{span}, {summary['observed']:.0f} s observed", *lines])
+
+
+def _settings(state: Any) -> str | None:
+    return ": ".join(filter(None, [state.get("state"), state.get("reason")]))
 
 
 def _update(state: Any) -> str | None:
