@@ -1,18 +1,19 @@
-"""Log lines go to standard error: readable on a terminal, JSON otherwise."""
+"""Log lines go to standard error: as text, or as JSON where `logs.as_json` says so."""
 
 import contextlib
-import logging
 import os
 import select
 import sys
 import time
 from collections import OrderedDict
-from typing import TextIO, cast
+from typing import Any, TextIO, cast
+
+from agent import logs
 
 # structlog loads rich if it can, for tracebacks that we do not use: 5 MB in each process.
 _hiding_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
 import structlog  # noqa: E402
-from structlog.typing import EventDict, Processor, WrappedLogger  # noqa: E402
+from structlog.typing import EventDict, WrappedLogger  # noqa: E402
 
 if _hiding_rich:
     del sys.modules["rich"]
@@ -67,14 +68,26 @@ class Output:
         """Nothing is held back."""
 
 
+def _drop_the_minor(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+    if level in logs.LEVELS[: logs.LEVELS.index(logs.threshold)]:
+        raise structlog.DropEvent
+    return event
+
+
+def _render(logger: WrappedLogger, level: str, event: EventDict) -> Any:
+    for listener in logs.listeners:
+        listener(event)
+    return (_json if logs.as_json else _text)(logger, level, event)
+
+
 _output = Output()
-_render: Processor = (
-    structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-    if sys.stderr.isatty()
-    else structlog.processors.JSONRenderer(ensure_ascii=False)
+_json = structlog.processors.JSONRenderer(ensure_ascii=False)
+_text = structlog.dev.ConsoleRenderer(
+    colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
 )
 structlog.configure(
     processors=[
+        _drop_the_minor,
         SummariseRepeats(),
         _output.note_losses,
         structlog.processors.add_log_level,
@@ -82,7 +95,7 @@ structlog.configure(
         structlog.processors.format_exc_info,
         _render,
     ],
-    wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+    wrapper_class=structlog.make_filtering_bound_logger(0),
     logger_factory=lambda: structlog.WriteLogger(cast("TextIO", _output)),
 )
 logger = structlog.get_logger()

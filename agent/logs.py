@@ -1,10 +1,17 @@
 """The log. structlog takes 7 MB, so a healthy worker, which has nothing to say, never loads it."""
 
 import logging
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
+
+LEVELS = ("debug", "info", "warning", "error")
+
+threshold = "info"  # the lowest level that is written
+as_json = False  # for the daemon's log. Any other command writes text, like the rest of its output.
+listeners: list[Callable[[Mapping[str, Any]], None]] = []  # told of each line
 
 
 class _Deferred:

@@ -390,7 +390,7 @@ class Command(TypedDict):
     own: NotRequired[bool]  # of `config`: the settings as they would be with none from afar
     since: NotRequired[float]  # seconds since 1970
     periods: NotRequired[list[tuple[int, int]]]  # of `summaries`: seconds, and how many such
-    now: NotRequired[float]  # of `summaries`: the asker's time, for a device that has none
+    now: NotRequired[float]  # the asker's time, for a device whose clock is wrong
 
 
 class Shapes(TypedDict):
@@ -431,6 +431,7 @@ class Reply(TypedDict):
     items: NotRequired[list[Any]]  # one page of a long answer
     next: NotRequired[int | str]  # if there are more pages
     undated: NotRequired[int]  # of `summaries`: how many have no true date
+    cursor: NotRequired[str]  # of `logs`: send it as `after` to get the lines that come later
     revision: NotRequired[str]  # of `config`: pages of different revisions do not fit together
     seconds: NotRequired[float]  # of `watch`
     watching: NotRequired[dict[str, Shapes]]

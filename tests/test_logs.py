@@ -16,7 +16,7 @@ def test_the_workers_first_warning_is_written_as_json(daemon):
 
 def test_a_repeating_warning_comes_once_and_later_with_its_count():
     code = (
-        "from agent import log_format; from agent.logs import log\n"
+        "from agent import log_format, logs; from agent.logs import log; logs.as_json = True\n"
         "for _ in range(4): log.warning('down')\n"
         "log_format.QUIET_SECONDS = 0; log.warning('down')"
     )

@@ -23,6 +23,7 @@ COMMANDS = (
     "sample",
     "deploy",
     "fleet",
+    "logs",
     "report",
     "dashboard",
     "schema",

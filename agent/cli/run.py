@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from agent import logs
 from agent.cli import options
 from agent.system import memory
 
@@ -56,5 +57,6 @@ def run(
         sys.stderr.flush()
         os._exit(0)  # Python would wait for any thread that is stuck on a name lookup
 
+    logs.as_json = not sys.stderr.isatty()
     memory.tune_allocator()
     asyncio.run(serve())

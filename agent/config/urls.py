@@ -112,7 +112,13 @@ def may_hold_secret(text: str) -> bool:
 
 def hide_secrets(text: str) -> str:
     """The text, with each URL in it cut down to scheme, host and port."""
-    return re.sub(r"[A-Za-z][A-Za-z0-9+.-]{0,15}://\S+", lambda found: shown(found[0]), text)
+
+    def cut(found: re.Match[str]) -> str:
+        url = found[0].rstrip(":;,.'\")")
+        return shown(url) + found[0][len(url) :]
+
+    # A password may hold spaces, so a URL runs on to the last @ that is near.
+    return re.sub(r"[A-Za-z][A-Za-z0-9+.-]{0,15}://(.{0,200}\S@)?\S*", cut, text)
 
 
 def shown(text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
+from agent import logs
 from agent.config.load import LocalSettings
 from agent.config.overlay import Overlay
 from agent.config.settings import Settings
@@ -53,7 +54,8 @@ class Daemon:
         )
         status = self.status = Status(settings, connection)
         watchdog = self.watchdog = WorkerWatchdog(settings, start_worker)
-        commands = Commands(connection)
+        commands = self.commands = Commands(connection)
+        commands.decline("logs", "the log is not shared; set updates.logs in its file")
         DuplicateIdWatch(connection, status)
 
         self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
@@ -148,6 +150,7 @@ class Daemon:
         self._jobs.append(remote.run)
 
     def _use(self, settings: Settings) -> None:
+        logs.threshold = settings.log_level
         if settings.group != self._group:  # or an offline device would be in its old group
             self._group = settings.group
             self._connection.renew_will()

@@ -8,8 +8,9 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from agent import __version__
+from agent import __version__, logs
 from agent.config.load import LocalSettings
 from agent.errors import AgentError, SettingsError
 from agent.logs import log
@@ -19,12 +20,16 @@ from agent.supervisor.worker.watchdog import StartWorker
 from agent.system import disk
 from agent.tasks import first_of
 
+if TYPE_CHECKING:
+    from agent.supervisor.monitoring.recent_log import RecentLog
+
 
 class Service:
     def __init__(self, read: Callable[[], LocalSettings], start_worker: StartWorker) -> None:
         self._read, self._start_worker = read, start_worker
         self._reload_asked, self._stop_asked = asyncio.Event(), asyncio.Event()
         self._daemon = Daemon(read(), start_worker)
+        self._recent_log: RecentLog | None = None  # outlives a restart of the daemon's parts
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT. SIGHUP reads the settings again."""
@@ -33,18 +38,45 @@ class Service:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop_asked.set)
         while not self._stop_asked.is_set():
-            daemon = self._daemon
-            with _holding(daemon.state_dir):
-                log.info("starting", device=daemon.device_id, version=__version__)
-                systemd.notify("READY=1")
-                await first_of(
-                    daemon.run(),
-                    systemd.show_status(daemon.status),
-                    systemd.feed_watchdog(daemon.watchdog),
-                    self._reload_until_restart(),
-                    self._await_stop(),
-                )
-        log.info("stopped")
+            with _holding(self._daemon.state_dir):
+                self._set_up_log(self._daemon)
+                await self._run_daemon(self._daemon)
+
+    async def _run_daemon(self, daemon: Daemon) -> None:
+        log.info("starting", device=daemon.device_id, version=__version__)
+        systemd.notify("READY=1")
+        try:
+            await first_of(
+                daemon.run(),
+                systemd.show_status(daemon.status),
+                systemd.feed_watchdog(daemon.watchdog),
+                self._reload_until_restart(),
+                self._await_stop(),
+            )
+        except Exception as error:
+            if not isinstance(error, AgentError):
+                log.exception("crashed")
+            await self._save_log()
+            raise error if isinstance(error, AgentError) else SystemExit(1) from None
+        if self._stop_asked.is_set():
+            log.info("stopped")
+            await self._save_log()
+
+    def _set_up_log(self, daemon: Daemon) -> None:
+        settings = daemon.watchdog.settings
+        logs.threshold = settings.log_level
+        if settings.updates.logs or settings.updates.settings:
+            from agent.supervisor.monitoring.recent_log import RecentLog
+
+            self._recent_log = self._recent_log or RecentLog(daemon.state_dir)
+            daemon.commands.register("logs", self._recent_log.answer)
+        elif self._recent_log:
+            self._recent_log.close()
+            self._recent_log = None
+
+    async def _save_log(self) -> None:
+        if self._recent_log:
+            await self._recent_log.save()
 
     async def _await_stop(self) -> None:
         await self._stop_asked.wait()

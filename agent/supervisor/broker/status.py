@@ -138,6 +138,7 @@ class Status:
 
     def set_source(self, name: str, state: SourceState) -> None:
         self.sources[name] = state
+        log.debug("source", source=name, state=state.state)
         if state.problem:
             self.report(f"source {name}", state.problem, state.message, name)
         else:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 import subprocess
-import sys
 
 from agent.system import child_process
 
@@ -30,8 +29,10 @@ def worker() -> Launched:
                 child_process.command("agent.vision.worker.main", str(theirs.fileno())),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
-                stdout=sys.stderr,  # vendors' libraries print
-                env={k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"}
+                | {"PYTHONUNBUFFERED": "1"},  # or a crash would swallow its last words
                 start_new_session=True,  # Ctrl-C is for the supervisor to act on
             )
         except OSError:

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from agent import ipc
 from agent.supervisor.worker import launch
+from agent.supervisor.worker.output import WorkerOutput
 
 EXIT_SECONDS = 1.0  # to leave by itself, and again to die once killed
 
@@ -46,6 +47,8 @@ class WorkerProcess:
     ) -> None:
         self.pid = process.pid
         self._process, self._reader, self._writer = process, reader, writer
+        assert process.stdout
+        self._output = WorkerOutput(process.stdout)
 
     def send(self, request: ipc.Request) -> None:
         self._writer.write(ipc.pack(request))
@@ -56,6 +59,7 @@ class WorkerProcess:
             report: ipc.Report = pickle.loads(await self._reader.readexactly(size))
         except (asyncio.IncompleteReadError, OSError):
             code = await self._exit_code()
+            self._output.close()
             if code is not None and code < 0:
                 cause = signal.strsignal(-code)
                 raise WorkerLostError(f"the worker crashed with signal {-code} ({cause})") from None
@@ -69,6 +73,7 @@ class WorkerProcess:
                 await self._exit_code()
         finally:
             self._process.kill()
+            self._output.close()
         await self._exit_code()
 
     async def _exit_code(self) -> int | None:

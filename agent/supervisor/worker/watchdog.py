@@ -12,6 +12,7 @@ import psutil
 
 from agent import ipc
 from agent.config.settings import Settings
+from agent.logs import log
 from agent.supervisor.worker.process import Worker, WorkerLostError
 from agent.system import memory
 from agent.tasks import backoff, first_of
@@ -73,6 +74,8 @@ class WorkerWatchdog:
             self.worker.send(request)
             if isinstance(request, ipc.Load):
                 self._loads.add(request.id)
+                file, backend = str(request.candidate.file), request.candidate.backend
+                log.debug("loading", file=file, backend=backend)
 
     def replace(self, reason: str) -> None:
         if self._replace and not self._replace.done():
@@ -120,6 +123,7 @@ class WorkerWatchdog:
         return self.budget - memory.usage(os.getpid()).pss
 
     async def _run_worker(self, worker: Worker) -> None:
+        log.debug("started a worker", pid=worker.pid)
         limits = self.settings.worker
         self._promise, self._silent_seconds = ipc.Alive(limits.load_timeout, "starting"), 0
         self._at_work = frozenset()

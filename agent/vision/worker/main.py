@@ -1,6 +1,7 @@
 """The worker's main loop: it does as the supervisor tells it, and reports."""
 
 import contextlib
+import faulthandler
 import os
 import pickle
 import socket
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, cast
 
-from agent import ipc
+from agent import ipc, logs
 from agent.logs import log
 from agent.system import memory
 from agent.vision.pipeline.outcome import Outcome
@@ -146,6 +147,8 @@ class Worker:
 
 
 def main() -> None:
+    logs.as_json, logs.threshold = True, "debug"  # the supervisor reads it, and chooses
+    faulthandler.enable(all_threads=False)  # so that a crash says where it was
     memory.tune_allocator()
     channel = Channel(int(sys.argv[1]))
     if setup := channel.receive():
