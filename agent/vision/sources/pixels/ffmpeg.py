@@ -28,8 +28,11 @@ ONE_THREAD_UP_TO = 2048 * 1152  # pixels. Each further thread holds frames back,
 MAX_THREADS = 4
 MAX_ASPECT = 4  # of a pixel's sides; beyond this, the declaration is a mistake
 LIMITS = {"max_pixels": str(MAX_PIXELS)}
+_PYAV = tuple(map(int, av.__version__.split(".")[:2]))
+# Before 17.1, any option for the streams crashes PyAV on a video that names them late, as FLV does.
+PROBE_LIMITS = LIMITS if _PYAV >= (17, 1) else {}
 # Before 19, PyAV refuses a video whose tags are not UTF-8, unless told otherwise.
-ANY_TAGS: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+ANY_TAGS: Any = {"metadata_errors": "ignore"} if _PYAV < (19,) else {}
 
 av.logging.set_level(None)  # FFmpeg's own messages quote URLs
 
@@ -56,8 +59,15 @@ def open_video(
     options: Mapping[str, str],
     format: str | None = None,
 ) -> Video:
-    options = {**LIMITS, **options}
-    container = av.open(location, "r", format, options=options, timeout=timeout, **ANY_TAGS)
+    container = av.open(
+        location,
+        "r",
+        format,
+        options=PROBE_LIMITS,
+        container_options=dict(options),
+        timeout=timeout,
+        **ANY_TAGS,
+    )
     try:
         stream = container.streams.best("video")
         if not isinstance(stream, VideoStream):

@@ -26,7 +26,7 @@ _SCALED_FORMATS = {
 }
 _DEEP_GREY = re.compile(r"gray(\d+)(le|be)")
 _MATRICES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020", 10: "BT2020"}  # by AVColorSpace
-_LIMITED_RANGE, _FULL_RANGE = 1, 2
+_FULL_RANGE = 2  # by AVColorRange
 
 
 def as_picture(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Picture:
@@ -90,8 +90,8 @@ def _colour_options(matrix: str, full: bool) -> dict[str, Any]:
     known = av.video.reformatter.Colorspace.__members__
     return {
         "src_colorspace": matrix if matrix in known else "ITU709",  # older PyAV lacks BT.2020
-        "src_color_range": _FULL_RANGE if full else _LIMITED_RANGE,
-        "dst_color_range": _FULL_RANGE,
+        "src_color_range": "JPEG" if full else "MPEG",  # PyAV 14.0 takes only names
+        "dst_color_range": "JPEG",
     }
 
 

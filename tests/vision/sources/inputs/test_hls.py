@@ -1,24 +1,22 @@
 """HLS plays from a recording or live, and nothing in a stream opens anything but HTTP."""
 
 import socket
+import subprocess
 import time
 
-import av
 import pytest
 
 from agent.vision.sources import reader
 from agent.vision.sources.inputs import hls
 from tests.support.cameras import HttpCamera, number_of
+from tests.support.needs import need_program
 
 
 def serve_hls(camera, clip, folder, **options):
     """The clip as three segments of a second. Returns the playlist's text."""
-    options = {"hls_time": "1", **options}
-    with av.open(str(clip)) as video, av.open(f"{folder}/a.m3u8", "w", options=options) as out:
-        stream = out.add_stream_from_template(video.streams.video[0])
-        for packet in filter(lambda packet: packet.size, video.demux()):
-            packet.stream = stream
-            out.mux(packet)
+    command = [need_program("ffmpeg"), "-v", "error", "-i", clip, "-c", "copy", "-hls_time", "1"]
+    command += [word for key, value in options.items() for word in (f"-{key}", value)]
+    subprocess.run([*command, folder / "a.m3u8"], check=True)
     for file in folder.iterdir():
         camera.pages[f"/hls/{file.name}"] = 200, {}, file.read_bytes()
     return (folder / "a.m3u8").read_text()

@@ -20,6 +20,7 @@ CONTAINERS = [
     ("a.mp4", {}),
     ("a.mkv", {}),
     ("a.ts", {}),
+    ("a.flv", {}),
     ("a.h264", {}),
     ("a.avi", {"codec": "mjpeg", "pixels": "yuvj422p"}),
     ("b.avi", {}),
