@@ -1,6 +1,6 @@
 #!/bin/sh
 # Build a Debian 13 armel root that holds edge-agent, for a camera with a 32-bit HiSilicon chip.
-# Run it again on the same folder to upgrade edge-agent and keep the settings.
+# Run it again on the same folder to upgrade edge-agent. write-card.sh then puts it on a card.
 #
 #     sudo scripts/build-armel-root.sh FOLDER
 #
