@@ -1,8 +1,11 @@
 """A strict double of Picamera2: it raises wherever the real library would fail or hang."""
 
 import concurrent.futures
+import enum
+import os
 import time
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -13,10 +16,41 @@ _IN_MEMORY = {
     "XRGB8888": (BLUE, GREEN, RED, 255),
     "XBGR8888": (RED, GREEN, BLUE, 255),
 }
+# Each mode's size, and the part of the sensor that it sees.
+MODULE_2 = {
+    (640, 480): (1000, 752, 1280, 960),
+    (1640, 1232): (0, 0, 3280, 2464),
+    (1920, 1080): (680, 692, 1920, 1080),
+    (3280, 2464): (0, 0, 3280, 2464),
+}
+MODULE_3 = {
+    (1536, 864): (768, 432, 3072, 1728),
+    (2304, 1296): (0, 0, 4608, 2592),
+    (4608, 2592): (0, 0, 4608, 2592),
+}
+CONTROLS = {
+    "AeEnable": (False, True, None),
+    "AnalogueGain": (1.0, 16.0, None),
+    "FrameDurationLimits": (8333, 220535845, None),
+    "NoiseReductionMode": (0, 4, 0),
+    "ScalerCrop": ((0, 0, 64, 64), (0, 0, 4608, 2592), (0, 0, 4608, 2592)),
+}
+FOCUS_CONTROLS = {"AfMode": (0, 2, 0), "LensPosition": (0.0, 32.0, 1.0)}
+libcamera = SimpleNamespace(
+    controls=SimpleNamespace(
+        AfModeEnum=enum.IntEnum("AfModeEnum", "Manual Auto Continuous", start=0),
+        draft=SimpleNamespace(
+            NoiseReductionModeEnum=enum.IntEnum("Enum", "Off Fast HighQuality", start=0)
+        ),
+    )
+)
 
 
 @dataclass
 class Sensor:
+    modes: dict = field(default_factory=MODULE_3.copy)
+    mode: tuple | None = None  # in use, as are `controls`
+    controls: dict = field(default_factory=dict)
     rate: float = 100
     stalled: bool = False
     acquired: bool = False
@@ -39,23 +73,51 @@ class Picamera2:
         return [{"Model": "imx708", "Num": number} for number in range(len(sensors))]
 
     def __init__(self, camera_num=0):
-        self._sensor = sensors[camera_num]
+        self._sensor, self.is_open = sensors[camera_num], False
+        self.notifyme_r, self.notifyme_w = os.pipe()
+        self.notifymeread = os.fdopen(self.notifyme_r, "rb")
         if self._sensor.acquired:
             raise RuntimeError("Camera __init__ sequence did not complete.")
-        self._sensor.acquired = True
+        self._sensor.acquired = self.is_open = True
         self._config, self._started, self._job_pending, self._held = None, False, False, 0
 
-    def create_video_configuration(self, main=None, *, buffer_count=6):
+    @property
+    def camera_controls(self):
+        return CONTROLS | (FOCUS_CONTROLS if self._sensor.modes == MODULE_3 else {})
+
+    @property
+    def sensor_modes(self):
+        self._sensor.require(not self._started, "listing the modes configures the camera")
+        modes = self._sensor.modes.items()
+        raw = [{"size": size, "bit_depth": 10, "crop_limits": crop} for size, crop in modes]
+        return raw or [{"format": "MJPEG"}]
+
+    def create_video_configuration(self, main=None, *, buffer_count=6, controls=None, sensor=None):
         main = {"format": "XBGR8888", "size": (1280, 720), **(main or {})}
         self._sensor.require(set(main) == {"format", "size"}, "unknown key in a stream")
         self._sensor.require(type(main["size"]) is tuple, "size must be a tuple")
         self._sensor.require(main["format"] in _IN_MEMORY, "unknown format")
         main["size"] = tuple(side - side % 2 for side in main["size"])
-        return {"main": main, "buffer_count": buffer_count}
+        controls = {"FrameDurationLimits": (33333, 33333)} | (controls or {})
+        return {"main": main, "buffer_count": buffer_count, "controls": controls, "sensor": sensor}
 
     def configure(self, camera_config):
         self._sensor.require(not self._started, "configured while running")
-        self._config = camera_config
+        for name, value in camera_config["controls"].items():
+            self._sensor.require(name in self.camera_controls, "a control is not advertised")
+            kinds = {type(v) for v in np.ravel(np.array(value, object))}
+            least = np.ravel(np.array(self.camera_controls[name][0], object))[0]
+            self._sensor.require(kinds == {type(least)}, "a control has the wrong type")
+        width, height = (camera_config["sensor"] or {}).get(
+            "output_size", camera_config["main"]["size"]
+        )
+        large_enough = [(w, h) for w, h in self._sensor.modes if w >= width and h >= height]
+        self._sensor.mode = min(
+            large_enough,
+            key=lambda m: (round(abs(m[0] / m[1] - width / height), 1), m),
+            default=None,
+        )
+        self._config, self._sensor.controls = camera_config, camera_config["controls"]
 
     def start(self):
         self._sensor.require(self._config, "started without a configuration")
@@ -78,9 +140,13 @@ class Picamera2:
         self._job_pending = False
 
     def close(self):
+        if not self.is_open:
+            return  # and so its pipe stays open
+        self.notifymeread.close()
+        os.close(self.notifyme_w)
         self._sensor.require(not self._job_pending, "closing hangs behind a capture that timed out")
         self._sensor.require(not self._held, "closed with a request held")
-        self._sensor.acquired = self._started = False
+        self._sensor.acquired = self._started = self.is_open = False
 
 
 class CompletedRequest:

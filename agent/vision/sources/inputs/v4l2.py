@@ -21,6 +21,7 @@ _FOURCCS = {
     "gray": "GREY",
 }
 _PACKED = {"YUYV": cv2.COLOR_YUV2BGR_YUYV, "UYVY": cv2.COLOR_YUV2BGR_UYVY}
+RAW_UP_TO = 640 * 480  # pixels. OpenCV prefers YUYV, but USB 2 carries no more at 30 a second.
 _ADVICE: dict[type[OSError], str] = {
     FileNotFoundError: "there is no such camera; `ls /dev/v4l/by-id` lists those plugged in",
     PermissionError: "permission denied; add this user to the group `video`",
@@ -52,7 +53,9 @@ def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Ra
     """Where we can convert the camera's format later, have OpenCV hand it over as it is."""
     if source.format:
         wanted = _FOURCCS.get(source.format.lower(), source.format.upper()).ljust(4)
-        camera.set(cv2.CAP_PROP_FOURCC, int.from_bytes(wanted.encode()[:4], "little"))
+        _ask_for(camera, wanted)
+    elif source.size and math.prod(source.size) > RAW_UP_TO:
+        _ask_for(camera, "MJPG")  # a camera that lacks it stays as it is
     if source.size:
         camera.set(cv2.CAP_PROP_FRAME_WIDTH, source.size[0])
         camera.set(cv2.CAP_PROP_FRAME_HEIGHT, source.size[1])
@@ -77,6 +80,10 @@ def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Ra
     if not camera.get(cv2.CAP_PROP_CONVERT_RGB):
         raise SourceError(f"{source.url} gives {fourcc!r}; set `format: mjpeg` or `format: yuyv`")
     return lambda pixels: RawFrame(BgrPicture(pixels))
+
+
+def _ask_for(camera: cv2.VideoCapture, fourcc: str) -> None:
+    camera.set(cv2.CAP_PROP_FOURCC, int.from_bytes(fourcc.encode()[:4], "little"))
 
 
 def _unpack(data: Array, width: int, height: int, fourcc: str, device: str) -> Picture:
