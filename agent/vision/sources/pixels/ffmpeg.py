@@ -149,7 +149,7 @@ class Decoder:
         if source.hwaccel and not self.standalone:
             try:
                 self._codec = _accelerated(codec, source.hwaccel)
-            except (av.FFmpegError, ValueError, ImportError) as error:
+            except (av.FFmpegError, ValueError) as error:
                 self._fall_back(error)
 
     def decode(self, packet: Packet | None) -> list[av.VideoFrame | Damage]:

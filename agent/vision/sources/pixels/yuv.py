@@ -30,7 +30,7 @@ _FULL_RANGE = 2  # by AVColorRange
 
 
 def as_picture(frame: av.VideoFrame, pixel_aspect: float = 1.0) -> Picture:
-    quarter_turns = round(-getattr(frame, "rotation", 0) / 90)  # PyAV 14.0 does not say
+    quarter_turns = round(-frame.rotation / 90)
     picture: Picture = VideoPicture(frame, pixel_aspect)
     if deep := _DEEP_GREY.fullmatch(frame.format.name):
         dtype = np.dtype(f"{'<' if deep[2] == 'le' else '>'}u2")
@@ -90,7 +90,9 @@ def _colour_options(matrix: str, full: bool) -> dict[str, Any]:
     known = av.video.reformatter.Colorspace.__members__
     return {
         "src_colorspace": matrix if matrix in known else "ITU709",  # older PyAV lacks BT.2020
-        "src_color_range": "JPEG" if full else "MPEG",  # PyAV 14.0 takes only names
+        "src_color_range": "JPEG" if full else "MPEG",
+        # BGR has no matrix, but older PyAV ignores the source's unless something differs.
+        "dst_colorspace": "ITU601" if matrix == "FCC" else "FCC",
         "dst_color_range": "JPEG",
     }
 

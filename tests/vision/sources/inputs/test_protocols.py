@@ -14,6 +14,8 @@ from tests.support.cameras import RtspCamera, number_of
 from tests.support.needs import skip_or_fail
 from tests.support.waiting import free_port
 
+pytestmark = pytest.mark.faults
+
 PASSPHRASE = "correct+horse"
 
 
@@ -44,7 +46,7 @@ def address(ports, scheme, path):
     [
         ("rtmp", "/cam"),
         ("srt", f"?streamid=read:cam&passphrase={PASSPHRASE}&latency=50000"),
-        pytest.param("hls", "/cam/index.m3u8", marks=pytest.mark.faults),
+        ("hls", "/cam/index.m3u8"),
     ],
 )
 def test_frames_come_in_order(watch, ports, scheme, path):

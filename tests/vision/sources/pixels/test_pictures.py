@@ -64,7 +64,7 @@ def test_scaling_by_a_whole_number_is_bilinear(times):
 
 def test_odd_and_grey_frames():
     for stored, size in [("yuv420p", (321, 181)), ("yuv420p", (1, 1)), ("gray", (33, 17))]:
-        frame = av.VideoFrame.from_ndarray(np.full((*size[::-1], 3), 99, np.uint8), format="bgr24")
+        frame = av.VideoFrame.from_ndarray(np.full(size[::-1], 99, np.uint8), format="gray")
         picture = as_picture(frame.reformat(format=stored))
         assert picture.bgr().shape == (size[1], size[0], 3)
         assert np.abs(scaled(picture, 16, 9) - 99.0).max() <= 3
