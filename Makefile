@@ -34,10 +34,10 @@ test-faults test-upgrade test-systemd test-arm test-runtimes test-peers: test-%:
 soak: $(VENV)/.test
 	$(BIN)/python -m benchmarks.soak
 
-bench: $(VENV)/.test
+bench: $(VENV)/.test $(VENV)/.openvino
 	$(BIN)/python -m benchmarks.peer
 
-$(VENV)/.demo $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.openvino: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	@touch $@
 

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import trials
-from benchmarks.peer import DETECTOR, of, rounds, spread
 from benchmarks.rig import clip
+from benchmarks.trials import DETECTOR, of, ratios, rounds, spread
 from tests.support.releases import RELEASES, Release
 
 MEASURES = {
@@ -36,8 +36,7 @@ def compare(commit, folder):
     print(f"| Measure | This tree | {commit} | Ratio |\n|---|---|---|---|")
     for name, title in MEASURES.items():
         now, then = of(ours, name), of(theirs, name)
-        ratios = [a / b for a, b in zip(now, then, strict=True)]
-        print(f"| {title} | {spread(now)} | {spread(then)} | {spread(ratios)} |")
+        print(f"| {title} | {spread(now)} | {spread(then)} | {spread(ratios(now, then))} |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""One run each of us, of the peer and of the limit, for `benchmarks.peer` to compare."""
+"""One run each of the daemon, of the peer and of the runtime alone, and comparing such runs."""
 
-import json
 import statistics
 import subprocess
 import threading
@@ -11,19 +10,32 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from agent import ipc, messages
-from agent.config.sources import Source
-from agent.vision.inference.loading import load_best
-from agent.vision.pipeline.offline import outcomes
-from agent.vision.pipeline.result_json import render
 from backends.onnxruntime import import_runtime
-from benchmarks.rig import Reading, delay, results, rig
-from decoders.results import Thresholds
+from benchmarks.rig import KIT, Reading, delay, results, rig
 from tests.runtimes import workshop
 from tests.support.daemon import COMMAND
 from tests.support.waiting import wait_for
 
-SECONDS, WARM_UP_SECONDS = 6, 1
+ROUNDS, SECONDS, WARM_UP_SECONDS = 5, 4, 1
+DETECTOR = KIT / "models/yolov8n/yolov8n.onnx"
+
+
+def rounds(*runs):
+    """Interleaved, so that a change in the machine's load meets all alike."""
+    return zip(*([run() for run in runs] for _ in range(ROUNDS)), strict=True)
+
+
+def of(runs, name):
+    return [getattr(run, name) for run in runs]
+
+
+def ratios(ours, theirs):
+    """One for each round."""
+    return [a / b for a, b in zip(ours, theirs, strict=True)]
+
+
+def spread(values):
+    return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
 
 
 def _observe(process, listener, started):
@@ -69,25 +81,6 @@ def idle_percent(model):
     return 100 * (after.cpu - before.cpu) / (after.at - before.at)
 
 
-def our_host_ms(model, source):
-    """CPU time from a decoded frame to a packed message, on one thread."""
-    loaded, spent = load_best(model), []
-    lane, frames = loaded.lanes[0], outcomes(loaded, "cam", Source(url=source, pace=False), print)
-    pictures = [outcome.frame.picture for _, outcome in zip(range(64), frames, strict=False)]
-    frames.close()
-    for picture in pictures:
-        started = time.thread_time()
-        placement = lane.prepare(picture)
-        prepared = time.thread_time()
-        outputs = lane.run()
-        inferred = time.thread_time()
-        result = lane.decode(outputs, placement, Thresholds())
-        ipc.pack(render(result, loaded.labels, messages.MAX_BODY_BYTES))
-        spent.append(time.thread_time() - inferred + prepared - started)
-    loaded.close()
-    return 1000 * statistics.median(spent)
-
-
 def peer(model, source):
     with rig() as (daemon, broker):
         script = Path(__file__).with_name("peer_loop.py")
@@ -97,11 +90,9 @@ def peer(model, source):
             command, env=workshop.user_env(workshop.QUIET), stdout=quiet
         ) as process:
             try:
-                run = _observe(process, daemon.heard, started)
+                return _observe(process, daemon.heard, started)
             finally:
                 process.kill()
-    run.host_ms = statistics.median(json.loads(heard.payload)["host_ms"] for heard in run.heard)
-    return run
 
 
 def limit(model, cores):
