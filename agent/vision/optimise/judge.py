@@ -20,7 +20,7 @@ from decoders.objects import TASKS
 from decoders.results import Thresholds
 
 # A model loses about this much mAP for each part of disagreement. docs/optimise.md has the figures.
-LOSS_PER_DISAGREEMENT = 0.2
+LOSS_PER_DISAGREEMENT = 0.25
 FEWEST_OBJECTS = 10
 LOWEST_SCORE, IOU = 0.001, 0.7  # as for `val`
 TIMED_RUNS, MOST_RUNS, TIMED_MS = 12, 100, 200  # a quick model is given more runs

@@ -21,6 +21,7 @@ BETWEEN_LAYERS = (
     *("MaxPool", "AveragePool", "GlobalAveragePool", "Resize"),
 )
 SILU_FLOOR = -8.0  # below it x * sigmoid(x) is zero, so no steps are spent there
+HIGH_ZERO_POINT = 0.25  # of the range
 
 
 class _Feeds:
@@ -51,7 +52,11 @@ class Quantiser:
         self.layers = [node.name for node in nodes]  # in the order in which they run
         self._file, self._input = scratch / "floats.onnx", graph.input_spec(model)
         onnx.save(model, self._file)
-        self._ranges = self._calibrate(tensors)
+        self._overrides = ranges = self._calibrate(tensors)
+        for node in nodes:
+            if node is nodes[0] or _may_overflow(**ranges[node.input[0]][0]):
+                axis = _channel_axis(node)
+                self._overrides[node.input[1]] = [{"axis": axis, "reduce_range": True}]
 
     def quantise(self, layers: Collection[str], between: bool) -> ModelProto:
         """With `between`, the values stay in 8 bits from one of these layers to the next.
@@ -71,9 +76,8 @@ class Quantiser:
                 nodes_to_quantize=nodes,
                 activation_type=_tools().QuantType.QUInt8,
                 per_channel=True,
-                reduce_range=True,  # with all 8 bits of a weight, sums overflow on many x86 CPUs
                 extra_options={
-                    "TensorQuantOverrides": self._ranges,
+                    "TensorQuantOverrides": self._overrides,
                     "OpTypesToExcludeOutputQuantization": [] if between else list(LAYERS),
                 },
             )
@@ -113,6 +117,20 @@ class Quantiser:
         if not chosen:
             raise NotApplicableError("it has too few layers")
         return list(chosen)
+
+
+def _may_overflow(rmin: float, rmax: float) -> bool:
+    """Whether a layer with this input needs weights of only 7 bits, which cost accuracy.
+
+    An x86 CPU without VNNI adds two products in 16 bits. That is enough while most inputs are small
+    bytes, as they are after an activation. Pixels are not, nor are values around a high zero point.
+    """
+    return -rmin > HIGH_ZERO_POINT * (rmax - rmin)
+
+
+def _channel_axis(layer: NodeProto) -> int:
+    is_transposed = any(each.name == "transB" and each.i for each in layer.attribute)
+    return 0 if layer.op_type == "Conv" or is_transposed else -1
 
 
 def _tools() -> Any:

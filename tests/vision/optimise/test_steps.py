@@ -79,6 +79,17 @@ def run(model, tensor):
     return session.run(None, {model.graph.input[0].name: tensor})[0]
 
 
+def test_weights_lose_a_bit_only_where_sums_could_overflow(tmp_path):
+    model = three_layers(3, 1, 1)
+    model.graph.node.insert(2, helper.make_node("Relu", ["c"], ["positive"]))
+    model.graph.node[3].input[0] = "positive"
+    tensor = np.random.default_rng(1).random((1, 3, 16, 24), np.float32)
+    quantiser = quantise.Quantiser(model, [tensor], tmp_path)
+    constants = quantiser.quantise(quantiser.layers, between=False).graph.initializer
+    weights = [numpy_helper.to_array(each) for each in constants if len(each.dims) == 4]
+    assert {len(each): abs(each).max() for each in weights} == {16: 64, 4: 64, 2: 127}
+
+
 def test_bytes_are_scaled_inside_as_they_were_outside():
     model, how = three_layers(3, 1, 1), Preparation(mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4))
     pixels = np.random.default_rng(1).integers(0, 256, (1, 16, 24, 3), np.uint8)
