@@ -78,9 +78,10 @@ class VideoPicture:
 def _scale(plane: Array, out: Array) -> None:
     height, width, _ = out.shape
     step = len(plane) // height
-    if step % 2 and plane.shape == (height * step, width * step, 1):
+    if step in (1, 3, 5, 7) and plane.shape == (height * step, width * step, 1):
         # As from 1080p to 640 px: each bilinear sample falls exactly on a pixel.
-        out[:] = plane[step // 2 :: step, step // 2 :: step]
+        rows = plane[step // 2 :: step].reshape(height, width, step)
+        cv2.extractChannel(rows, step // 2, out)  # twice as fast as NumPy's copy
     else:
         cv2.resize(plane, (width, height), dst=out)
 
