@@ -21,6 +21,9 @@ def deploy(
     device: options.Device = None,
     devices: options.Devices = None,
     group: options.Group = None,
+    as_name: Annotated[
+        str, typer.Option("--as", metavar="NAME", help="Which of the devices' `models` it is.")
+    ] = "default",
     key: options.Key = None,
     broker: options.Broker = None,
     config: options.Config = None,
@@ -54,6 +57,7 @@ def deploy(
     from agent.fleet.deploy import run
     from agent.fleet.deploy.packing import Recipe, prepare
     from agent.fleet.deploy.request import Request
+    from agent.fleet.devices import is_device_id
     from agent.signing.minisign import SecretKey
     from agent.signing.orders import MAX_FPS, check_url
 
@@ -69,6 +73,7 @@ def deploy(
         "--url, --stages and --max-failures are for installing a model, not for going back": (
             (revert or reset) and (url or staged)
         ),
+        "--as takes a name, of letters, digits, - and _": not is_device_id(as_name),
         "--timeout must be 0 or more seconds": not 0 <= timeout < math.inf,
         f"--min-fps must be above 0, and at most {MAX_FPS}": (
             min_fps is not None and not 0 < min_fps <= MAX_FPS
@@ -88,6 +93,7 @@ def deploy(
             expires=lapse,
             min_fps=min_fps,
             compare=not no_compare or revert or reset,
+            model=as_name,
         ),
         stages=totals,
         max_failures=most_failures,
@@ -99,6 +105,7 @@ def deploy(
         "--device": ",".join(device or ()),
         "--devices": devices,
         "--group": group,
+        "--as": job.request.is_named and as_name,
         "--key": key,
         "--config": config,
         "--broker": broker and job.mqtt.name(),  # with no login

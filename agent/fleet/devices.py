@@ -14,6 +14,7 @@ from agent.messages import ModelState, SettingsState, Status, Telemetry
 from agent.signing.orders import Order, OrderError, claimed, claimed_failure
 
 MAX_DEVICES = 20_000
+MAX_NAMED_STATES = 64
 SETTINGS_ORDERS = ("settings/in_force", "settings/desired")
 STATES = ("online", "degraded", "offline")
 HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")
@@ -26,6 +27,7 @@ class Device:
     name: str  # from the topic, so it may be any text
     status: Status | None = None
     model_state: ModelState | None = None
+    named_states: dict[str, ModelState] = field(default_factory=dict)  # of its named models
     telemetry: Telemetry | None = None
     order: Order | None = None  # as claimed on `model/desired`: nothing here verifies it
     order_digest: str = ""
@@ -88,7 +90,17 @@ class Device:
                 return False
             self.telemetry = telemetry
         else:
+            return self._take_named_state(kind, payload)
+        return True
+
+    def _take_named_state(self, kind: str, payload: bytes) -> bool:
+        if not (named := re.fullmatch(r"models/([\w-]{1,64})/state", kind)):
             return False
+        has_room = named[1] in self.named_states or len(self.named_states) < MAX_NAMED_STATES
+        if not payload:
+            self.named_states.pop(named[1], None)
+        elif has_room and (state := parse.read(ModelState, payload)):
+            self.named_states[named[1]] = state
         return True
 
 

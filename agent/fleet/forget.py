@@ -27,6 +27,7 @@ async def forget(settings: Mqtt, names: Sequence[str]) -> None:
                 raise AgentError(f"{settings.name()} holds nothing of {name}; check the id")
         async with mqtt.connect(settings) as client:  # this finds sources that it once had, too
             filters = [watcher.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]
+            filters += [watcher.topics(name)("models", "+", "+") for name in names]
             found = await retained.read(client, filters)
         known = [
             watcher.topics(d.name)(kind) for d in watcher.devices.values() for kind in _kinds(d)
@@ -44,6 +45,7 @@ def _kinds(device: Device) -> list[str]:
     settings = [*SETTINGS_ORDERS, SETTINGS]
     return [
         *by_source,
+        *(f"models/{name}/{end}" for name in device.named_states for end in ("desired", "state")),
         *(settings if device.settings_state else ()),
         ORDER,
         "model/state",

@@ -34,8 +34,10 @@ class Row(TypedDict):
     group: str | None
     version: str | None
     model: Model | None
+    models: dict[str, Model | None]  # each one in use, if it has named ones
     sources: dict[str, str]  # each one's state
     update: Update | None
+    named_updates: dict[str, Update]  # the last order for each named model that has had one
     fps: float | None  # of all sources together
     memory_bytes: int | None  # PSS of both processes
     temperature: float | None  # of the hottest sensor
@@ -63,8 +65,14 @@ def summarise(device: Device, usual: Mapping[str | None, str]) -> Row:
         "group": device.group,
         "version": (status["version"] or None) if status else None,
         "model": status["model"] if status else None,
+        "models": status.get("models", {}) if status else {},
         "sources": {name: source["state"] for name, source in sources.items()},
         "update": _update(device),
+        "named_updates": {
+            name: update
+            for name, state in device.named_states.items()
+            if (update := _update(Device(device.name, model_state=state)))
+        },
         "fps": frame_rate(telemetry) if telemetry else None,
         "memory_bytes": memory_used(telemetry) if telemetry else None,
         "temperature": hottest(telemetry) if telemetry else None,
@@ -86,7 +94,8 @@ def hottest(telemetry: Telemetry) -> float | None:
 
 def rank(row: Row) -> int:
     """Lower is more unwell. A failed update is a lesser trouble, as the old model serves on."""
-    failed = row["update"] and row["update"]["state"] in FAILED
+    updates = filter(None, [row["update"], *row["named_updates"].values()])
+    failed = any(update["state"] in FAILED for update in updates)
     failed = failed or any(problem["code"] == DIFFERS for problem in row["problems"])
     return 2 * WORST_FIRST.index(row["state"]) + (not failed)
 

@@ -8,11 +8,12 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from agent.fleet.summary import FAILED, WORST_FIRST, Row
+from agent.messages import DEFAULT_MODEL, Model
 
 HEADINGS = ("DEVICE", "STATE", "GROUP", "MODEL", "BACKEND", "FPS", "MEMORY", "TEMP", "PROBLEMS")
 NUMBERS = ("FPS", "MEMORY", "TEMP")
 COLOURS = {"online": "green", "degraded": "yellow", "offline": "red", "unknown": "magenta"}
-MAX_CELL = 64
+MAX_CELL = 100
 MAX_NOTE = 300
 MAX_NOTES = 5
 
@@ -53,17 +54,23 @@ def plain(text: str, most: int) -> str:
 
 
 def _cells(row: Row) -> list[str]:
-    model, fps, memory, heat = row["model"], row["fps"], row["memory_bytes"], row["temperature"]
+    fps, memory, heat = row["fps"], row["memory_bytes"], row["temperature"]
+    models = row["models"] or {DEFAULT_MODEL: row["model"]}
     return [
         row["device"],
         row["state"],
         row["group"] or "-",
-        f"{model['name']} {model['version']}".strip() if model else "-",
-        model["backend"] if model else "-",
+        ", ".join(_model(name, model) for name, model in models.items()),
+        ", ".join(dict.fromkeys(m["backend"] for m in models.values() if m)) or "-",
         "-" if fps is None else f"{fps:.1f}",
         "-" if memory is None else f"{memory / 1e6:,.0f} MB",
         "-" if heat is None else f"{heat:.0f} °C",
     ]
+
+
+def _model(name: str, model: Model | None) -> str:
+    title = f"{model['name']} {model['version']}".strip() if model else "-"
+    return title if name == DEFAULT_MODEL else f"{name}: {title}"
 
 
 def _notes(row: Row) -> str:
@@ -77,8 +84,10 @@ def _notes(row: Row) -> str:
         notes.append("the broker has no status for it")
     if (update := row["update"]) and update["failure"]:
         notes.append(f"the rollout of {update['release']} failed: {update['failure']}")
-    if update and update["state"] != "active":
-        note = f"update {update['state'].replace('_', ' ').replace('probation', 'on probation')}"
-        failed = update["state"] in FAILED and update["reason"]
-        notes.append(f"{note}: {update['reason']}" if failed else note)
+    named = {f"update of {name}": each for name, each in row["named_updates"].items()}
+    for what, update in {"update": row["update"], **named}.items():
+        if update and update["state"] != "active":
+            state = update["state"].replace("_", " ").replace("probation", "on probation")
+            failed = update["state"] in FAILED and update["reason"]
+            notes.append(f"{what} {state}: {update['reason']}" if failed else f"{what} {state}")
     return "; ".join(plain(note, MAX_NOTE) for note in notes)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
@@ -12,12 +13,13 @@ from agent import compat, messages, mqtt
 from agent.config.broker import Mqtt
 from agent.fleet.devices import MAX_DEVICES, Device
 from agent.logs import log
-from agent.messages import Topics
+from agent.messages import DEFAULT_MODEL, Topics, model_levels
 from agent.tasks import backoff
 
 RETAINED = ("status", "model/state")
 ORDER = "model/desired"  # retained too, but many devices have none
 SETTINGS = "settings/state"  # likewise
+NAMED_STATES = "models/+/state"
 MAX_NAME = 128
 QUIET_SECONDS = 0.3  # with no retained message, after which the broker has sent them all
 MAX_SETTLE_SECONDS = 30
@@ -39,8 +41,10 @@ class FleetWatcher:
         names: Sequence[str] | None,
         also: Sequence[str],
         retained: Sequence[str] = (),
+        model: str = DEFAULT_MODEL,
     ) -> None:
         self.settings = settings
+        self._model_levels = model_levels(model)
         self.listed = names is not None
         self.devices = {name: Device(name) for name in names or ()}
         self.revision = 0  # rises with every change
@@ -54,6 +58,7 @@ class FleetWatcher:
         # Those that a device may lack come first, as only the others can be waited for.
         self._retained_kinds = [*retained, ORDER, SETTINGS, *RETAINED]
         self._kinds = [*self._retained_kinds, "telemetry", self.replies, *also]
+        self._kinds += [NAMED_STATES] if model == DEFAULT_MODEL else []
         self._heard: set[tuple[str, str]] = set()  # devices' RETAINED topics, on this connection
         self._unannounced: dict[str, Device] = {}  # whose status has yet to come
         self._retained = 0  # how many such messages came
@@ -143,7 +148,7 @@ class FleetWatcher:
     async def _settle(self, client: mqtt.Client) -> None:
         few = self.listed and len(self.devices) <= FEW_DEVICES
         names = list(self.devices) if few else ["+"]
-        await subscribe(client, [self.topics(name)(kind) for kind in self._kinds for name in names])
+        await subscribe(client, self._filters(self._kinds, names))
         await self._await_retained(client, self.devices if self.listed else None)
         if self.listed and not few:
             await self._fetch_retained(client)
@@ -161,10 +166,14 @@ class FleetWatcher:
         at_once = FILTERS_A_FETCH // len(self._retained_kinds)
         for start in range(0, len(unheard), at_once):
             names = unheard[start : start + at_once]
-            filters = [self.topics(name)(kind) for kind in self._retained_kinds for name in names]
+            filters = self._filters(self._retained_kinds, names)
             await subscribe(client, filters)
             await self._await_retained(client, names)
             await unsubscribe(client, filters)
+
+    def _filters(self, kinds: Sequence[str], names: Sequence[str]) -> list[str]:
+        levels = [re.sub("^model/", f"{self._model_levels}/", kind) for kind in kinds]
+        return [self.topics(name)(each) for each in levels for name in names]
 
     async def _await_retained(self, client: mqtt.Client, names: Iterable[str] | None) -> None:
         """MQTT marks no end to them: wait for those of `names`, or else for a lull."""
@@ -184,6 +193,8 @@ class FleetWatcher:
             topic, payload = message.topic.value, message.payload
             self._retained += message.retain
             name, _, kind = topic.removeprefix(prefix).partition("/")
+            if kind.startswith(f"{self._model_levels}/"):
+                kind = "model" + kind.removeprefix(self._model_levels)
             if topic.startswith(prefix) and 0 < len(name) <= MAX_NAME:
                 self._take(name, kind, payload)
                 device = self.devices.get(name)
@@ -229,15 +240,17 @@ async def follow(
     *,
     also: Sequence[str] = (),
     retained: Sequence[str] = (),
+    model: str = DEFAULT_MODEL,
     patient: bool = False,
 ) -> AsyncIterator[FleetWatcher]:
     """Watch every device, or `names`, from when the retained messages are in. It reconnects.
 
     `also` names further topics of each device, for its `listeners`, which hear every message.
     `retained` names further retained ones, which the devices keep.
+    `model` names the one whose order and state the devices are to show as theirs.
     Raises BrokerError if the first connection fails. If `patient`, it waits for nothing.
     """
-    watcher = FleetWatcher(settings, names, also, retained)
+    watcher = FleetWatcher(settings, names, also, retained, model)
     task = asyncio.create_task(watcher._stay_connected(patient), name="watcher")
     try:
         await watcher.until(lambda: patient or watcher.connections)

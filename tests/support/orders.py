@@ -6,7 +6,7 @@ import itertools
 import tarfile
 import time
 
-from agent.messages import CHUNK_BYTES, chunk_topic
+from agent.messages import CHUNK_BYTES, chunk_topic, model_levels
 from agent.models import bundle
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
@@ -19,10 +19,15 @@ VERDICTS = ("active", "rejected", "rolled_back")
 class Operator:
     def __init__(self, daemon, probation=0, **updates):
         self.daemon, self.folder = daemon, daemon.folder
+        self.model = "default"  # the one that the orders are for
         self.key, self.key_file = SecretKey.generate(), self.folder / "k.key"
         self.key.write(self.key_file)
         self.key.public.write(self.folder / "k.pub")
         daemon.configure(updates={"trusted_keys": ["k.pub"], "probation": probation, **updates})
+
+    @property
+    def state_topic(self):
+        return f"{model_levels(self.model)}/state"
 
     def pack(self, name, extra=None, **model):
         """A bundle of the colour detector. `extra` adds or replaces files, by name."""
@@ -37,7 +42,8 @@ class Operator:
         sha256 = hashlib.sha256(content).hexdigest()
         for number in range(-(-len(content) // CHUNK_BYTES)) if numbers is None else numbers:
             chunk = content[number * CHUNK_BYTES :][:CHUNK_BYTES]
-            self.daemon.heard.publish(chunk_topic("edge", sha256, number), chunk, retain=True)
+            topic = chunk_topic("edge", sha256, number, named=self.model != "default")
+            self.daemon.heard.publish(topic, chunk, retain=True)
 
     def write(self, content=None, action="install", version="2", bundle=None, **fields):
         """An order. `bundle` overrides what it says of the content."""
@@ -47,10 +53,13 @@ class Operator:
                 name="new", version=version, **facts | (bundle or {})
             )
         target = {"prefix": "edge", "device": self.daemon.name, "serial": next(SERIALS)}
+        target |= {} if self.model == "default" else {"model": self.model}
         return orders.Order(action=action, **target | fields)
 
     def post(self, payload):
-        self.daemon.heard.publish(self.daemon.topic("model", "desired"), payload, retain=True)
+        self.daemon.heard.publish(
+            self.daemon.topic(model_levels(self.model), "desired"), payload, retain=True
+        )
 
     def send(self, *arguments, key=None, **fields):
         written = self.write(*arguments, **fields)
@@ -59,7 +68,9 @@ class Operator:
 
     def reached(self, sent, *states, **options):
         return self.daemon.wait(
-            "model/state", lambda s: s["serial"] == sent.serial and s["state"] in states, **options
+            self.state_topic,
+            lambda s: s["serial"] == sent.serial and s["state"] in states,
+            **options,
         )
 
     def verdict(self, sent, **options):
@@ -73,7 +84,7 @@ class Operator:
         self.post(payload)
         digest = hashlib.sha256(payload).hexdigest()
         return self.daemon.wait(
-            "model/state", lambda s: s.get("refused", {}).get("digest") == digest
+            self.state_topic, lambda s: s.get("refused", {}).get("digest") == digest
         )
 
 

@@ -23,7 +23,10 @@ POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_len
 class ChunkTopics:
     """One bundle's place on the broker."""
 
-    def __init__(self, settings: Mqtt, bundle: BundleRef, archive: Path) -> None:
+    def __init__(
+        self, settings: Mqtt, bundle: BundleRef, archive: Path, named: bool = False
+    ) -> None:
+        self._named = named
         self._settings, self._bundle, self._archive = settings, bundle, archive
         self._published = 0
 
@@ -42,26 +45,26 @@ class ChunkTopics:
                     self._published += 1
 
     def _topic(self, number: int) -> str:
-        return chunk_topic(self._settings.prefix, self._bundle.sha256, number)
+        return chunk_topic(self._settings.prefix, self._bundle.sha256, number, self._named)
 
 
-async def sweep(settings: Mqtt) -> None:
-    """Clear each bundle that no device has yet to fetch.
+async def sweep(settings: Mqtt, named: bool = False) -> None:
+    """Clear each bundle that no device has yet to fetch: the named models', or the default's.
 
     A broker that gives wildcards no retained messages shows no bundles, and so keeps them all.
     """
     async with mqtt.connect(settings) as client:
-        firsts = await retained.read(client, [chunk_topic(settings.prefix, "+", 0)])
+        firsts = await retained.read(client, [chunk_topic(settings.prefix, "+", 0, named)])
         uploaded = {topic.split("/")[-2] for topic in firsts}
         uploaded = {sha256 for sha256 in uploaded if re.fullmatch(r"[0-9a-f]{64}", sha256)}
         if uploaded:
-            for sha256 in uploaded - await _needed(client, settings.prefix):
-                await _clear(client, settings.prefix, sha256)
+            for sha256 in uploaded - await _needed(client, settings.prefix, named):
+                await _clear(client, settings.prefix, sha256, named)
 
 
-async def _needed(client: mqtt.Client, prefix: str) -> set[str]:
-    every = Topics(prefix, "+")
-    found = await retained.read(client, [every("model", "desired"), every("model", "state")])
+async def _needed(client: mqtt.Client, prefix: str, named: bool) -> set[str]:
+    every, levels = Topics(prefix, "+"), "models/+" if named else "model"
+    found = await retained.read(client, [every(levels, "desired"), every(levels, "state")])
     now, needed = datetime.now(timezone.utc), set()
     for topic, payload in found.items():
         with contextlib.suppress(OrderError):
@@ -75,12 +78,12 @@ async def _needed(client: mqtt.Client, prefix: str) -> set[str]:
     return needed
 
 
-async def _clear(client: mqtt.Client, prefix: str, sha256: str) -> None:
+async def _clear(client: mqtt.Client, prefix: str, sha256: str, named: bool) -> None:
     """A few samples bound how many chunks there are, without fetching them all."""
-    samples = {chunk_topic(prefix, sha256, number): number for number in POWERS_OF_TWO}
+    samples = {chunk_topic(prefix, sha256, number, named): number for number in POWERS_OF_TWO}
     present = [samples[topic] for topic in await retained.read(client, list(samples))]
     for number in reversed(range(2 * max(present, default=0) or 1)):
-        await _retain(client, chunk_topic(prefix, sha256, number), b"")
+        await _retain(client, chunk_topic(prefix, sha256, number, named), b"")
 
 
 async def _retain(client: mqtt.Client, topic: str, payload: bytes) -> None:

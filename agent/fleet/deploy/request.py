@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from agent.fleet.deploy.outcomes import Report
 from agent.fleet.devices import Device
+from agent.messages import DEFAULT_MODEL, model_levels
 from agent.signing.orders import Action, Addressed, BundleRef, Order
 
 Lapse = datetime | timedelta | None  # a span starts when each order is signed
@@ -56,12 +57,21 @@ class Request:
     expires: Lapse = None
     min_fps: float | None = None
     compare: bool = True  # whether the device compares the model with the one that it serves
+    model: str = DEFAULT_MODEL  # the watcher must follow the same one
 
-    topic = "model"
     noun = "this bundle"
+
+    @property
+    def topic(self) -> str:
+        return model_levels(self.model)
+
+    @property
+    def is_named(self) -> bool:
+        return self.model != DEFAULT_MODEL
 
     def order(self, to: Device, **fields: Any) -> Order:
         compare: Any = None if self.compare or _never_compares(to) else False
+        fields["model"] = self.model if self.is_named else None
         return Order(
             action=self.action, bundle=self.bundle, min_fps=self.min_fps, compare=compare, **fields
         )
@@ -72,8 +82,16 @@ class Request:
     def standing(self, device: Device) -> Order | None:
         return device.order
 
-    def obstacle(self, device: Device) -> None:
-        return None
+    def obstacle(self, device: Device) -> str | None:
+        status = device.status
+        if not (self.is_named and status) or device.model_state:
+            return None
+        starting = any(problem["code"] == "starting" for problem in status["problems"])
+        if "models" in status and (starting or not device.reachable):
+            return None  # it may yet report one
+        if self.model in status.get("models", {}):
+            return f"it reports nothing on {self.topic}/state; check the broker's ACL"
+        return f"it has no model named {self.model}; add that to `models` in its settings"
 
     def is_held(self, device: Device) -> bool:
         state = self.report(device)
@@ -87,7 +105,7 @@ class Request:
         return reported == ("active", bundle.sha256, bundle.name, bundle.version)
 
     def undoing(self, sent: Mapping[str, Addressed]) -> "Request":
-        return Request("revert", self.bundle)
+        return Request("revert", self.bundle, model=self.model)
 
 
 def _never_compares(device: Device) -> bool:

@@ -13,6 +13,7 @@ from agent.fleet.deploy.clock import is_far_ahead
 from agent.fleet.deploy.outcomes import UNDER_WAY, has_verdict
 from agent.fleet.devices import Device
 from agent.fleet.table import plain
+from agent.messages import DEFAULT_MODEL
 from agent.signing.orders import BundleRef, Order, OrderError, claimed
 
 MAX_LISTED = 10
@@ -55,10 +56,10 @@ def title(bundle: BundleRef) -> str:
     return f"{bundle.name} {bundle.version}"
 
 
-def running(device: Device) -> str:
+def running(device: Device, name: str) -> str:
     """The name and version of the model that it last reported."""
     state, status = device.model_state, device.status
-    model = (state and state["active"]) or (status and status["model"])
+    model = (state and state["active"]) or (status and name == DEFAULT_MODEL and status["model"])
     return plain(f"{model['name']} {model['version']}", 200) if model else "no known model"
 
 

@@ -65,7 +65,7 @@ def check_hosted(url: str, release: Release, file: Path) -> None:
 
 
 async def dry_run(job: Job) -> DryRun:
-    async with follow(job.mqtt, job.names) as watcher:
+    async with follow(job.mqtt, job.names, model=job.request.model) as watcher:
         devices = choose(watcher, job.group)
         requests = await _requests(watcher, devices, job)
     backends = job.release.backends if job.release else None
@@ -74,7 +74,7 @@ async def dry_run(job: Job) -> DryRun:
     running: dict[str, list[str]] = {}
     for device in sorted(devices, key=lambda device: device.name):
         if device.known:
-            running.setdefault(revert.running(device), []).append(device.name)
+            running.setdefault(revert.running(device, job.request.model), []).append(device.name)
     return DryRun(
         plan=make_plan(ordered, job.request, backends, job.stages, job.max_failures),
         bundles=list(bundles.values()),
@@ -89,8 +89,8 @@ async def carry_out(job: Job, key: SecretKey, observer: Observer) -> None:
     request, release, stopped = job.request, job.release, None
     chunk_topics = None
     if release and request.bundle and not request.bundle.url:
-        chunk_topics = chunks.ChunkTopics(job.mqtt, release.ref, release.archive)
-    async with follow(job.mqtt, job.names) as watcher:
+        chunk_topics = chunks.ChunkTopics(job.mqtt, release.ref, release.archive, request.is_named)
+    async with follow(job.mqtt, job.names, model=job.request.model) as watcher:
         devices = choose(watcher, job.group)
         if job.check_clock:
             await clock.check(watcher)
@@ -107,10 +107,12 @@ async def carry_out(job: Job, key: SecretKey, observer: Observer) -> None:
             requests = await _requests(watcher, devices, job)
             for device in devices:
                 if device.name not in requests:
-                    sender.note(device.name, Outcome("skipped", _why_left_alone(device)))
+                    sender.note(
+                        device.name, Outcome("skipped", _why_left_alone(device, request.model))
+                    )
             await deliver(sender, requests)
             observer.finished(sender.outcomes)
-        await _clear_old_chunks(watcher)
+        await _clear_old_chunks(watcher, request.is_named)
     if stopped:
         raise AgentError(f"the rollout stopped: {stopped}")
     if not succeeded(sender.outcomes):
@@ -124,16 +126,17 @@ async def _requests(
     names, request = [device.name for device in devices], job.request
     if request.action != "revert" or request.bundle:
         return dict.fromkeys(names, request)
-    leaving = revert.choose(devices, await standing_orders(watcher, names), job.from_version)
+    standing = await standing_orders(watcher, names, request.topic)
+    leaving = revert.choose(devices, standing, job.from_version)
     return {name: replace(request, bundle=bundle) for name, bundle in leaving.items()}
 
 
-def _why_left_alone(device: Device) -> str:
+def _why_left_alone(device: Device, model: str) -> str:
     if not device.known:
         return NEVER_HEARD_OF
     if not (device.model_state and device.model_state["bundle"]):
         return "left alone: it reports no deployed model to revert"
-    return f"left alone: it runs {revert.running(device)}"
+    return f"left alone: it runs {revert.running(device, model)}"
 
 
 def choose(watcher: FleetWatcher, group: str | None) -> list[Device]:
@@ -147,8 +150,8 @@ def choose(watcher: FleetWatcher, group: str | None) -> list[Device]:
     )
 
 
-async def _clear_old_chunks(watcher: FleetWatcher) -> None:
+async def _clear_old_chunks(watcher: FleetWatcher, named: bool) -> None:
     try:
-        await chunks.sweep(watcher.settings)
+        await chunks.sweep(watcher.settings, named)
     except mqtt.BrokerError as error:
         log.warning("old chunks stay on the broker until the next deploy", cause=str(error))

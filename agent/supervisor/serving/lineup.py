@@ -239,11 +239,11 @@ class Lineup:
     def _on_lost(self, lost: events.WorkerLost, now: float) -> None:
         serving, loading, reason = self.serving, self.loading, lost.reason
         self.serving, self.loading, self._worker_up, self.lost = None, None, False, reason
-        if lost.blame == "shared":
-            self._suspect([each.candidate for each in (serving, loading) if each], now)
-        if lost.blame != "sole":
+        if lost.blame == "none":
             return
-        if loading and not (serving and lost.model == serving.id):
+        if lost.blame == "shared" and not (loading and self._has_crashed(loading.candidate)):
+            self._suspect([each.candidate for each in (serving, loading) if each], now)
+        elif loading and not (serving and lost.model == serving.id):
             file, backend = loading.candidate.file, loading.candidate.backend
             doing = "" if str(file) in reason else f" while loading {file} on {backend}"
             self._fail((loading.release, loading.candidate), "crashed", reason + doing, now)
@@ -255,6 +255,10 @@ class Lineup:
                 self._fail(choice, "crashed", reason, now)
             elif suspect and self._histories[serving.candidate].strike(now):
                 self._fail(choice, "crashed", f"{backend} keeps failing: {reason}", now)
+
+    def _has_crashed(self, candidate: ipc.Candidate) -> bool:
+        failure = self._histories[candidate].failure
+        return failure is not None and failure.kind == "crashed"
 
     def _suspect(self, candidates: Sequence[ipc.Candidate], now: float) -> None:
         for candidate in candidates:

@@ -209,7 +209,7 @@ class Device:
 
     def _carry_out(self, action):
         match action:
-            case actions.Load() | ipc.Exercise() | actions.RestartWorker():
+            case actions.Load() | actions.Unload() | ipc.Exercise() | actions.RestartWorker():
                 self.worker.requests.append(action)
             case actions.Build(candidate):
                 self.builds.append(candidate)
@@ -230,7 +230,7 @@ class Device:
 
     def _look_at_local_files(self):
         state = self.shown.state
-        wanted = state and not state["bundle"]
+        wanted = self.shown.wanted and state and not state["bundle"]
         seen, self.watched = self.watched, self.local if wanted else None
         if self.watched in (None, seen):
             return False
@@ -308,6 +308,9 @@ class Device:
                 )
                 self.worker.serving = None
                 self._lose_worker(reason)
+            case actions.Unload():
+                self._count_time()
+                self.worker.serving = self.last_worked = self.inferring = None
             case ipc.Exercise():
                 self._infer(self.worker.serving)
                 self.tell(ipc.Exercised(self.now - 0.01, self.now, id=request.id))
@@ -354,13 +357,13 @@ class Device:
         if self.worker:
             self.worker.alive = False
 
-    def _lose_worker(self, reason, model=None):
+    def _lose_worker(self, reason, model=None, blame="sole"):
         self._end_worker()
-        if load := self.worker.serving:
+        if (load := self.worker.serving) and blame == "sole":
             self.losses[load.candidate.digest] += 1
         self.worker = self.last_worked = self.inferring = None
         before = str(self.problems)
-        self.tell(events.WorkerLost(reason, model))
+        self.tell(events.WorkerLost(reason, model, blame))
         set_aside = "keeps failing" in str(self.problems) and "keeps failing" not in before
         if set_aside and load and load.candidate.digest in self.held:
             assert self.losses[load.candidate.digest] >= 3, "a model got another one's strikes"
