@@ -1,5 +1,6 @@
 """Where a frame lies in a network's input, the way back, and the forms of a box."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,17 @@ class Placement:
         """Map (..., 2) input pixels to frame pixels."""
         mapped: Array = (points - (self.left, self.top)) * self.gain
         return mapped
+
+    def rotated_to_frame(self, obb: Array) -> Array:
+        """Map rows of x, y, width, height and angle. Unequal gains keep direction and area."""
+        (across, down), (width, height, angle) = self.gain, obb[:, 2:].T
+        if math.isclose(across, down, rel_tol=0.01):  # they differ only by rounding
+            return np.column_stack([self.to_frame(obb[:, :2]), obb[:, 2:4] * self.gain, angle])
+        along = np.exp(1j * angle)
+        mapped = along.real * across + 1j * along.imag * down
+        sides = width * abs(mapped), height * across * down / abs(mapped)
+        turned = angle + np.angle(mapped / along)
+        return np.column_stack([self.to_frame(obb[:, :2]), *sides, turned])
 
     def clip(self, points: Array) -> Array:
         clipped: Array = np.minimum(np.maximum(points, 0), (self.frame_width, self.frame_height))

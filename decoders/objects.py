@@ -150,7 +150,7 @@ def may_have_boxes(evidence: Evidence) -> bool:
 
 
 def _rotated(obb: Array, scores: Array, class_ids: Array, placement: Placement) -> Detections:
-    obb = np.hstack([placement.to_frame(obb[:, :2]), obb[:, 2:4] * placement.gain, obb[:, 4:]])
+    obb = placement.rotated_to_frame(obb)
     corners = placement.clip(rotated_corners(obb))
     low, high = corners.min(1), corners.max(1)
     found = Detections(np.hstack([low, high]), scores, class_ids, obb=obb)
