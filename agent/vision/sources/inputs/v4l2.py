@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import partial
 
 import cv2
+import numpy as np
 
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.vision.sources.frames import BgrPicture, Picture
+from agent.vision.sources.pixels.bit_depth import to_bgr8
 from agent.vision.sources.raw_frame import RawFrame, RawFrames, check_size
 from backends.contract import Array
 
@@ -19,9 +21,11 @@ _FOURCCS = {
     "uyvy422": "UYVY",
     "yuv420p": "YU12",
     "gray": "GREY",
+    "gray16le": "Y16",
 }
 _PACKED = {"YUYV": cv2.COLOR_YUV2BGR_YUYV, "UYVY": cv2.COLOR_YUV2BGR_UYVY}
 RAW_UP_TO = 640 * 480  # pixels. OpenCV prefers YUYV, but USB 2 carries no more at 30 a second.
+DEEP_GREY = "Y16 "  # of thermal cameras; OpenCV would keep only the top bits
 _ADVICE: dict[type[OSError], str] = {
     FileNotFoundError: "there is no such camera; `ls /dev/v4l/by-id` lists those plugged in",
     PermissionError: "permission denied; add this user to the group `video`",
@@ -74,7 +78,7 @@ def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Ra
         camera.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         jpegs = JpegDecoder(source.url)
         return lambda data: jpegs.raw_frame(data.tobytes())
-    if fourcc in _PACKED:
+    if fourcc in (*_PACKED, DEEP_GREY):
         camera.set(cv2.CAP_PROP_CONVERT_RGB, 0)
         return lambda data: RawFrame(partial(_unpack, data, width, height, fourcc, source.url))
     if not camera.get(cv2.CAP_PROP_CONVERT_RGB):
@@ -87,7 +91,10 @@ def _ask_for(camera: cv2.VideoCapture, fourcc: str) -> None:
 
 
 def _unpack(data: Array, width: int, height: int, fourcc: str, device: str) -> Picture:
+    data = data.view(np.uint8)
     if data.size % height or data.size < width * height * 2:
         raise SourceError(f"{device} sent part of a frame; try `format: mjpeg`, or a smaller size")
     rows = data.reshape(height, -1)[:, : width * 2].reshape(height, width, 2)  # less any padding
+    if fourcc == DEEP_GREY:
+        return BgrPicture(to_bgr8(np.ascontiguousarray(rows).view("<u2")))
     return BgrPicture(cv2.cvtColor(rows, _PACKED[fourcc]))

@@ -164,6 +164,8 @@ class Webcam:
         pixels = numbered(self.sent, (width, height))
         if self.formats[fourcc] == "MJPG":
             return True, cv2.imencode(".jpg", pixels)[1].reshape(1, -1)
+        if self.formats[fourcc] == "Y16 ":
+            return True, 29_000 + pixels[..., 0].astype(np.uint16)
         return True, np.dstack([pixels[..., 0], np.full((height, width), 128, np.uint8)])
 
     def release(self):
@@ -190,10 +192,11 @@ def test_a_webcam_takes_a_size_and_a_format(watch, webcam, layout):
         ({}, ["YUYV", "MJPG"], "YUYV"),
         ({"size": "1280x720"}, ["YUYV", "MJPG"], "MJPG"),
         ({"size": "1280x720"}, ["YUYV"], "YUYV"),
+        ({"format": "y16"}, ["YUYV", "Y16 "], "Y16 "),
         ({"size": "1280x720", "format": "yuyv"}, ["YUYV", "MJPG"], "YUYV"),
     ],
 )
-def test_a_picture_too_large_for_usb_2_comes_as_mjpeg(monkeypatch, settings, offered, taken):
+def test_the_format_is_the_users_or_else_one_that_fits_usb_2(monkeypatch, settings, offered, taken):
     camera = Webcam("", cv2.CAP_V4L2, offered)
     monkeypatch.setattr(v4l2.cv2, "VideoCapture", lambda *_: camera)
     assert number_of(next(open_source(Source(url="/dev/null", **settings), None)).decode()) == 1
