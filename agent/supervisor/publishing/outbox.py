@@ -188,7 +188,7 @@ class Outbox:
         if not 0 < version <= len(tables.MIGRATIONS):
             raise sqlite3.DatabaseError(f"this release does not know its format, {version}")
         if not self._is_checked:
-            _check(database)
+            self._check(database)
         tables.migrate(database, version)
         query = "SELECT kind, source, count(*), max(number) FROM events GROUP BY kind, source"
         topics = database.execute(query).fetchall()
@@ -198,6 +198,18 @@ class Outbox:
         self.unread = frozenset(tables.join(kind, source) for kind, source, *_ in topics)
         self._last_number = max([self._last_number, *(last for *_, last in topics)])
         return database
+
+    def _check(self, database: sqlite3.Connection) -> None:
+        (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+        if verdict != "ok":
+            raise sqlite3.DatabaseError("its structure is damaged")
+        # SQLite ignores all of its log after a bad frame. A power cut tears only the last write.
+        _, frames, _ = database.execute("PRAGMA wal_checkpoint").fetchone()
+        if sum(commit > frames for commit in self._pages().commits) > 1:
+            raise sqlite3.DatabaseError("its log is damaged")
+
+    def _pages(self) -> Pages:
+        return Pages(self._held[self.file], self._held.get(self._log))
 
     def _hold(self) -> None:
         if self.file not in self._held:  # only once, as closing it would release SQLite's lock
@@ -209,7 +221,7 @@ class Outbox:
 
     def _rebuild(self, cause: str) -> None:
         self._disconnect()
-        rows = Pages(self._held[self.file], self._held.get(self._log)).rows()
+        rows = self._pages().rows()
         known = (self.backlog.events, self.backlog.dropped) if self._is_counted else None
         salvage = self._draft(lambda new: tables.refill(new, rows, self._last_number, known))
         self.close()
@@ -242,12 +254,6 @@ class Outbox:
             with contextlib.suppress(sqlite3.Error):
                 self._database.close()
         self._database = None
-
-
-def _check(database: sqlite3.Connection) -> None:
-    (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
-    if verdict != "ok":
-        raise sqlite3.DatabaseError("its structure is damaged")
 
 
 def _states(database: sqlite3.Connection) -> dict[str, bytes]:

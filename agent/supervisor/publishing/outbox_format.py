@@ -37,7 +37,8 @@ class QueuedMessage(NamedTuple):
 
 class Salvage(NamedTuple):
     saved: int
-    lost: int | None  # None if the file no longer says how many there were
+    lost: int
+    is_exact: bool  # or else the file no longer says how many there were, and more may be lost
     states: list[str]  # the names of those that were saved
 
 
@@ -101,8 +102,9 @@ def refill(
                 message = QueuedMessage(join(str(kind), source), payload)
                 if payload and is_sound(*message, checksum):
                     saved += insert(database, [(offset + number, message)])
-            case [str(name), bytes(content), checksum] if is_sound(name, content, checksum):
-                save_state(database, name, content)
+            case [str(name), bytes(content), checksum]:
+                if content and is_sound(name, content, checksum):
+                    save_state(database, name, content)
             case [b"", int(), int()]:
                 _, dropped, waiting = values
             case [bytes(totals), int(dropped)]:
@@ -112,13 +114,15 @@ def refill(
             case ["events", int(numbered)]:
                 pass
     first, last = database.execute("SELECT min(number), max(number) FROM events").fetchone()
+    is_exact = known is not None or waiting is not None
     if is_gapless and saved:
         waiting = max(last, offset + numbered) - first + 1
     waiting, dropped = known or (waiting, dropped)
-    lost = None if waiting is None else max(0, waiting - saved)
-    database.execute("DELETE FROM states WHERE content = x'' AND checksum IS NULL")
-    database.execute("UPDATE notes SET waiting = ?, dropped = ?", [saved, dropped + (lost or 0)])
-    return Salvage(saved, lost, [name for (name,) in database.execute("SELECT name FROM states")])
+    lost = max(0, (waiting or 0) - saved)
+    database.execute("DELETE FROM states WHERE content = x''")
+    database.execute("UPDATE notes SET waiting = ?, dropped = ?", [saved, dropped + lost])
+    states = [name for (name,) in database.execute("SELECT name FROM states")]
+    return Salvage(saved, lost, is_exact, states)
 
 
 def _checksum(name: str, content: bytes) -> int:

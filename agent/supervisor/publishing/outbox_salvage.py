@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 PAGE_BYTES = 4096
 TABLE_LEAF = 13
-LOG_HEADER, FRAME_HEADER = 32, 24
+LOG_HEADER, FRAME_HEADER, LOG_MAGIC = 32, 24, b"\x37\x7f\x06"
 MAX_ROW_BYTES = 16_000_000
 INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}  # by serial type
 
@@ -23,7 +23,10 @@ class Pages:
 
     def __init__(self, database: int, log: int | None) -> None:
         self._database, self._log = database, log
-        self._logged = self._committed_frames(log) if log is not None else {}
+        self._logged: dict[int, int] = {}  # where each page's newest copy lies in the log
+        self.commits: list[int] = []  # the numbers of the log's frames that end a transaction
+        if log is not None:
+            self._read_log(log)
         self._count = -(-os.fstat(database).st_size // PAGE_BYTES)
 
     def rows(self) -> Iterator[tuple[int, list[Value]]]:
@@ -41,16 +44,19 @@ class Pages:
             return _read(self._log, self._logged[number], PAGE_BYTES)
         return _read(self._database, (number - 1) * PAGE_BYTES, PAGE_BYTES)
 
-    def _committed_frames(self, log: int) -> dict[int, int]:
-        committed: dict[int, int] = {}
-        pending, salt = {}, _read(log, 16, 8)
-        for at in range(LOG_HEADER, os.fstat(log).st_size, FRAME_HEADER + PAGE_BYTES):
+    def _read_log(self, log: int) -> None:
+        """Frames with another salt are left over from before the log was last begun anew."""
+        step = FRAME_HEADER + PAGE_BYTES
+        has_header = _read(log, 0, len(LOG_MAGIC)) == LOG_MAGIC
+        pending, salt = {}, _read(log, 16 if has_header else LOG_HEADER + step + 8, 8)
+        for frame, at in enumerate(range(LOG_HEADER, os.fstat(log).st_size - step + 1, step), 1):
             number, commits, its_salt = struct.unpack(">II8s", _read(log, at, 16))
             if its_salt == salt and number:
                 pending[number] = at + FRAME_HEADER
                 if commits:
-                    committed |= pending
-        return committed
+                    self._logged |= pending
+                    self.commits.append(frame)
+                    pending = {}
 
     def _free(self) -> set[int]:
         """Pages that may still hold rows which were delivered long ago."""

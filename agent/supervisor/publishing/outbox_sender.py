@@ -245,12 +245,12 @@ class OutboxSender:
         return result
 
     def _report_repair(self, repair: Repair) -> None:
-        saved, lost = repair.salvage.saved, repair.salvage.lost
-        missing = ", ".join(name for name in self._take_over if name not in repair.salvage.states)
+        saved, lost, is_exact, states = repair.salvage
+        missing = ", ".join(name for name in self._take_over if name not in states)
         message = (
             f"{self._outbox.file} was unreadable ({repair.cause}), and was rebuilt. "
-            f"Waiting events saved: {saved}; lost: {'unknown' if lost is None else lost}. "
-            + (f"Lost, and starting from zero: {missing}. " if missing else "No totals were lost. ")
+            f"Waiting events saved: {saved}; lost: {lost}{'' if is_exact else ' or more'}. "
+            + (f"Lost, and starting from zero: {missing}. " if missing else "")
             + f"What was left of the file is now {self._outbox.damaged_file.name}"
         )
         self._status.report_for_a_while("damaged outbox", "outbox_damaged", message)
