@@ -322,4 +322,6 @@ def _limits() -> Properties:
 def _explain(error: Exception) -> str:
     if isinstance(error, MqttConnectError) and error.rc in (BAD_LOGIN, NOT_AUTHORIZED):
         return "it refused the login; check the user name and password"
+    if "WebSocket handshake" in str(error):
+        return "it does not take WebSockets there; check the port and the path, or use mqtt://"
     return str(error)

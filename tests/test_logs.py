@@ -1,8 +1,11 @@
 """Log lines are JSON from either process, and a repeating warning is summarised."""
 
 import json
+import os
 import subprocess
 import sys
+
+import pytest
 
 from tests.support.models import colour_detector
 
@@ -22,3 +25,23 @@ def test_a_repeating_warning_comes_once_and_later_with_its_count():
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert [json.loads(line).get("repeated") for line in run.stderr.splitlines()] == [None, 3]
+
+
+@pytest.mark.parametrize("reader", ["gone", "asleep"])
+def test_a_log_that_takes_nothing_neither_stops_nor_stalls_the_program(reader):
+    code = "from agent.logs import log\nfor n in range(300): log.info('x' * 1000, n=n)"
+    reading, writing = os.pipe()
+    with open(reading, "rb") as pipe, open(writing, "wb") as log:  # noqa: PTH123
+        if reader == "gone":
+            pipe.close()
+        subprocess.run([sys.executable, "-c", code], stderr=log, check=True, timeout=30)
+
+
+def test_the_next_line_says_how_many_were_lost():
+    code = (
+        "import os; from agent.logs import log\n"
+        "good = os.dup(2); os.dup2(os.open('/dev/full', os.O_WRONLY), 2)\n"
+        "log.info('a'); log.info('b'); os.dup2(good, 2); log.info('c'); log.info('d')"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert [json.loads(line).get("lines_lost") for line in run.stderr.splitlines()] == [2, None]

@@ -23,6 +23,7 @@ NAMED_STATES = "models/+/state"
 MAX_NAME = 128
 QUIET_SECONDS = 0.3  # with no retained message, after which the broker has sent them all
 MAX_SETTLE_SECONDS = 30
+ANSWER_SECONDS = 5
 RETURN_SECONDS = 20  # twice a device's longest wait between attempts to connect
 # AWS IoT Core allows a client 50 subscriptions.
 FEW_DEVICES = 4  # so many are followed by exact topics alone
@@ -150,7 +151,9 @@ class FleetWatcher:
         names = list(self.devices) if few else ["+"]
         await subscribe(client, self._filters(self._kinds, names))
         await self._await_retained(client, self.devices if self.listed else None)
-        if self.listed and not few:
+        if not client.limits.retain:
+            await self._ask_for_states(client)
+        elif self.listed and not few:
             await self._fetch_retained(client)
         for device in self.devices.values():
             if device.status and (device.name, "status") not in self._heard:
@@ -159,6 +162,16 @@ class FleetWatcher:
         self.client, self.error, self._settled_at = client, None, time.monotonic()
         self.connections += 1
         self._announce()
+
+    async def _ask_for_states(self, client: mqtt.Client) -> None:
+        """Where nothing is retained, a device repeats them each minute, and when it is pinged."""
+        if not self.listed:
+            log.warning("the broker retains nothing, so name the devices with --devices")
+        for name in list(self.devices):
+            ping = messages.encode({"id": self._id})
+            await client.put(self.topics(name)("cmd", "ping"), ping)
+        wanted = {(name, kind) for name in self.devices for kind in RETAINED}
+        await self.until(lambda: wanted <= self._heard, ANSWER_SECONDS)
 
     async def _fetch_retained(self, client: mqtt.Client) -> None:
         """Subscribe to exact topics in passing, as some brokers give wildcards nothing retained."""

@@ -41,6 +41,16 @@ def test_discovery_follows_the_labels_and_presence_lingers(daemon, broker, tmp_p
     assert second["components"][blue] == {"platform": "binary_sensor"}
 
 
+def test_what_does_not_fit_is_left_out_and_the_topic_may_name_the_device(daemon, broker):
+    home = broker.listen("homeassistant/#")
+    zones = {f"z{n}": {"polygon": [[0, 0], [1, 0], [1, 1]]} for n in range(64)}
+    sources = {f"c{n}": daemon.source(zones=zones, max_fps=0.2) for n in range(4)}
+    daemon.configure(sources=sources, home_assistant={"enabled": True, "node_id": True})
+    daemon.start().now("status", lambda status: "too_many_entities" in str(status["warnings"]))
+    assert {"State", "c0 z63"} <= names(home.wait("homeassistant/device/d1/edge-d1/config"))
+    assert 63_000 < len(home.heard[0].payload) <= 64_000
+
+
 def test_an_alert_shows_in_both(daemon, broker, tmp_path):
     home, source = broker.listen("homeassistant/#"), standing(tmp_path)
     hall = source["zones"]["hall"] | {"alert_after": 0.5, "alert_count": 2}

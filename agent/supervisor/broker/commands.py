@@ -47,6 +47,8 @@ class Commands:
     async def run(self) -> None:
         while True:
             name, request_id, request = await self._requests.get()
+            if name == "ping":
+                self._connection.introduce()
             _page_bytes.set(min(PAGE_BYTES, self._connection.sender.comfortable_bytes()))
             try:
                 if name not in self._handlers:

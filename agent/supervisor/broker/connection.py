@@ -24,7 +24,8 @@ STEADY_SECONDS = 15  # a connection that lasted this long resets the back-off
 GOODBYE_SECONDS = 1
 EVICTIONS = 3  # short connections in a row, which suggest that another client has our id
 REPEAT_SECONDS = 60  # between copies of what a broker will not retain
-URGENT = ("status", "state")  # the last levels of the retained topics that go before events
+URGENT = ("/status", "/state")  # the ends of the retained topics that go before events
+RETAINED_PRIORITIES = (Priority.STATUS, Priority.ROUTINE)
 EXPENDABLE = ("warnings", "problems", "lines", "zones", "present", "labels", "sources")
 
 Handler = Callable[[str, bytes, bool], None]  # topic, payload, whether it was retained
@@ -108,9 +109,16 @@ class BrokerConnection:
             self._retained[topic] = content
             self._queue_retained(topic)
 
+    def introduce(self) -> None:
+        """Tell a newcomer the states that it would get from a broker that retained them."""
+        if self.client and not self.client.limits.retain:
+            for topic in filter(_is_urgent, self._retained):
+                self._queue_retained(topic)
+
     def warnings(self) -> dict[str, str | None]:
         """By code, with None for those that do not apply."""
         forgetful = self.client and not self.client.limits.retain
+        refused = ", ".join(filter(None, map(self.sender.refusals, RETAINED_PRIORITIES)))
         return {
             "broker_retains_nothing": (
                 "the broker retains no messages, so orders reach this device only while it is "
@@ -118,6 +126,7 @@ class BrokerConnection:
                 if forgetful
                 else None
             ),
+            "topics_refused": f"the broker refuses {refused}; check its ACL" if refused else None,
             "broker_size_limit": self.sender.oversize,
         }
 
@@ -220,8 +229,7 @@ class BrokerConnection:
         message = Message(topic, partial(self._encode, topic, content), retain=True)
         if not isinstance(content, bytes):
             message.shorten = partial(messages.shorten, fields=EXPENDABLE)
-        urgent = topic.rpartition("/")[2] in URGENT
-        self.sender.replace(message, Priority.STATUS if urgent else Priority.ROUTINE)
+        self.sender.replace(message, Priority.STATUS if _is_urgent(topic) else Priority.ROUTINE)
 
     def _encode(self, topic: str, content: Fields | bytes) -> bytes:
         if isinstance(content, bytes):
@@ -235,3 +243,7 @@ class BrokerConnection:
                     handler(topic, payload, retained)
                 except Exception:  # a retained message would otherwise end every connection
                     log.exception("cannot handle a message", topic=topic)
+
+
+def _is_urgent(topic: str) -> bool:
+    return topic.endswith(URGENT)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 QUEUE_SECONDS = 0.5  # that what we have written may wait in the link's buffers
 MIN_WINDOW, FIRST_WINDOW, MAX_WINDOW = 2_000, 8_000, 512_000  # bytes
 HOGGING_SECONDS = 3  # for one message to cross the link
-MEMORY_SECONDS = 60  # for which a loss, or a slow message, is held against the link
+FIRST_BAN, LONGEST_BAN = 15, 1000  # seconds without results that large
+MEMORY_SECONDS = 60  # for which a loss is held against the broker
 MIN_RATE = 5  # messages a second
 
 
@@ -36,7 +37,7 @@ class Window:
         self.round_trip = 0.0  # smoothed
         self.unconfirmed: deque[Packet] = deque()
         self._fastest, self._answered_at = math.inf, -math.inf
-        self._hog_bytes, self._hog_until = 0.0, -math.inf
+        self._hog_bytes, self._hog_until, self._ban = 0.0, -math.inf, FIRST_BAN
 
     def wrote(self, topic: str | None, size: int, now: float) -> Packet:
         self.used += size
@@ -55,9 +56,8 @@ class Window:
         else:  # at most twice what was tried, as a link may let a short burst through at any speed
             fitting = packet.ahead / max(now - packet.since, delay) * self.patience
             self.size = max(self.size, min(fitting, 2 * packet.ahead, MAX_WINDOW))
-        if delay > HOGGING_SECONDS and packet.ahead > FIRST_WINDOW:
-            self._hog_bytes = max(FIRST_WINDOW, packet.ahead / delay * HOGGING_SECONDS)
-            self._hog_until = now + MEMORY_SECONDS
+        if packet.ahead > FIRST_WINDOW and now > self._hog_until:
+            self._judge_large(packet.ahead, delay, now)
         passed = []
         while packet.passed_at is None:
             passed.append(first := self.unconfirmed.popleft())
@@ -72,6 +72,14 @@ class Window:
 
     def would_hog(self, size: int, now: float) -> bool:
         return now < self._hog_until and size > self._hog_bytes
+
+    def _judge_large(self, size: int, delay: float, now: float) -> None:
+        """Only trying shows whether the link has become faster, so try ever more rarely."""
+        if delay > HOGGING_SECONDS:
+            self._hog_bytes = max(FIRST_WINDOW, size / delay * HOGGING_SECONDS)
+            self._hog_until, self._ban = now + self._ban, min(LONGEST_BAN, 4 * self._ban)
+        elif size > self._hog_bytes:
+            self._ban = FIRST_BAN
 
 
 class Pace:

@@ -19,6 +19,7 @@ EVENT_WINDOW = 12_000  # bytes that events may have in flight, however slow the 
 ROUTINE_SHARE = 0.25  # of the bytes that events take, so that a backlog does not silence the rest
 BEHIND_SECONDS = 1
 REFUSED_SECONDS = 5  # before a topic is tried again
+REFUSED_RATE = 200  # bytes a second, for trying a routine message again
 SHORT_SECONDS, SINGLY = 5, 20  # after so short a connection, so many messages go one at a time
 
 
@@ -61,7 +62,7 @@ class Sender:
 
     def __init__(self, event_rate: float, on_change: Callable[[], None]) -> None:
         self.results_dropped = 0
-        self.refused: dict[str, str] = {}  # why, by topic, of events alone
+        self._refused: dict[str, str] = {}  # why, by topic
         self.oversize: str | None = None  # what was last cut or left out for its size
         self.was_interrupted = False  # whether the last connection ended with a message unanswered
         self.was_full = False  # whether it ended with no room for another
@@ -109,6 +110,11 @@ class Sender:
             self._next_result()
             self.results_dropped += 1
         self._wake.set()
+
+    def refusals(self, priority: Priority) -> str:
+        """The topics that the broker will not take, and why. Empty if there are none."""
+        topics = sorted(t for t in self._refused if self._lanes[t].priority is priority)
+        return ", ".join(f"{topic} ({self._refused[topic]})" for topic in topics)
 
     def payload_limit(self, topic: str) -> int:
         """The most that the broker is known to take."""
@@ -238,7 +244,7 @@ class Sender:
             lane.take_back()
         elif code < mqtt.FIRST_FAILURE:
             lane.accepted.add(flight)
-            if self.refused.pop(topic, None):
+            if self._refused.pop(topic, None):
                 self._on_change()
         elif code == mqtt.BAD_PAYLOAD:
             lane.sent.pop(flight).done(f"the broker refused it ({mqtt.reason(code)})")
@@ -251,7 +257,8 @@ class Sender:
                 lane.not_before = now + 1
                 self._hold(topic, min(self._suspects.blame_topic(topic), 10), mqtt.reason(code))
             else:
-                self._hold(topic, REFUSED_SECONDS, mqtt.reason(code))
+                wait = packet.size / REFUSED_RATE if lane.priority is Priority.ROUTINE else 0
+                self._hold(topic, max(REFUSED_SECONDS, wait), mqtt.reason(code))
         while (first := next(iter(lane.sent), None)) in lane.accepted:
             lane.accepted.remove(first)
             lane.sent.pop(first).done(None)
@@ -260,16 +267,16 @@ class Sender:
     def _hold(self, topic: str, seconds: float, cause: str) -> None:
         if not seconds or not (lane := self._lanes.get(topic)):
             return
-        lane.not_before = _now() + seconds
-        if lane.priority is Priority.EVENT:
-            self.refused[topic] = cause
+        lane.not_before = _now() + (
+            REFUSED_SECONDS if lane.priority is Priority.STATUS else seconds
+        )
+        if lane.priority is Priority.EVENT or lane.waiting[0].retain:
+            self._refused[topic] = cause
             self._on_change()
-            return
-        log.warning("the broker refused a message; check its ACL", topic=topic, cause=cause)
-        if lane.priority is Priority.STATUS:
-            lane.not_before = _now() + REFUSED_SECONDS
-        elif lane.waiting and not lane.waiting[0].retain:  # nobody waits so long for a reply
+        else:  # nobody waits so long for a reply
+            log.warning("the broker refused a reply; check its ACL", cause=cause)
             lane.waiting.popleft().done(cause)
+            self._tidy(topic)
 
     def _disconnected(self, link: Transmitter, code: int | None, lasted: float) -> None:
         now, oldest = _now(), next(iter(link.flights.values()), None)
@@ -296,7 +303,8 @@ class Sender:
     def _tidy(self, topic: str) -> None:
         if (lane := self._lanes.get(topic)) and not (lane.waiting or lane.sent):
             del self._lanes[topic]
-            if self.refused.pop(topic, None):
+            self._suspects.forget(topic)
+            if self._refused.pop(topic, None):
                 self._on_change()
 
 

@@ -33,9 +33,12 @@ class Suspects:
         self._passed = SMALL_BYTES
 
     def accepted(self, packet: Packet) -> None:
-        self._topics.pop(packet.topic or "", None)
+        self.forget(packet.topic or "")
         self._passed, self._limit = max(self._passed, packet.size), max(self._limit, packet.size)
         self._sizes = [size for size in self._sizes if size > packet.size]
+
+    def forget(self, topic: str) -> None:
+        self._topics.pop(topic, None)
 
     def too_large(self, size: int, now: float) -> None:
         if not self.is_hopeless(size, now):

@@ -223,8 +223,7 @@ class OutboxSender:
 
     async def _report_refusals(self) -> None:
         while True:
-            if refused := self._connection.sender.refused:
-                topics = ", ".join(f"{topic} ({refused[topic]})" for topic in sorted(refused))
+            if topics := self._connection.sender.refusals(Priority.EVENT):
                 message = f"the broker refuses {topics}; check its ACL"
                 self._status.report("events", "events_refused", message)
             else:

@@ -111,6 +111,39 @@ async def test_tls_checks_both_ends(broker, tmp_path, certificate, has_own, fail
         assert failure in link.failure if failure else link.client
 
 
+@pytest.mark.parametrize("scheme", ["ws", "wss"])
+async def test_a_websocket_carries_large_messages_both_ways(broker, tmp_path, scheme):
+    authority, port, heard = Authority(tmp_path), free_port(), []
+    listener, *tls, _ = authority.listener(port)
+    broker.restart(listener, "protocol websockets", *(tls if scheme == "wss" else []))
+    trust = {"ca_file": authority.file} if scheme == "wss" else {}
+    async with (
+        linked(url=f"{scheme}://127.0.0.1:{port}", **trust) as link,
+        link.listening(["big"], lambda *got: (heard.append(got[1]), link.changed.fire())),
+    ):
+        link.retain("big", content := bytes(range(250)) * 400)
+        assert await link.changed.until(lambda: content in heard, PATIENCE)
+
+
+async def test_a_websocket_url_for_a_plain_port_says_so(broker):
+    async with linked(url=f"ws://127.0.0.1:{broker.port}") as link:
+        assert "does not take WebSockets" in link.failure
+
+
+async def test_a_huge_message_is_skipped_unread_under_mqtt_3(broker):
+    heard, sender = [], broker.listen("nothing")
+    for topic, size in [("in/huge", 5_000_000), ("in/small", 5)]:
+        sender.publish(topic, bytes(size), retain=True)
+    async with (
+        linked(url=broker.url, protocol="3.1.1") as link,
+        link.listening(
+            ["in/huge", "in/small"], lambda *got: (heard.append(got[0]), link.changed.fire())
+        ),
+    ):
+        await link.changed.until(lambda: heard, PATIENCE)
+        assert heard == ["in/small"] and not link.last_disconnect
+
+
 async def test_a_broker_may_have_an_ipv6_address(broker):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()

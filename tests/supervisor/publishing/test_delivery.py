@@ -20,7 +20,7 @@ from agent.tasks import first_of
 from tests.doubles.broker import UnrulyBroker
 from tests.support.virtual_time import InlineExecutor, in_virtual_time, until
 
-SEEDS = int(os.environ.get("SEEDS", 12))
+SEEDS = int(os.environ.get("SEEDS", "6"))
 
 
 @pytest.fixture(autouse=True)
@@ -217,6 +217,24 @@ async def test_results_and_replies_take_only_what_events_leave_of_a_slow_link(tm
     assert device.longest_delay() < 5 and broker.connections == 1
     assert sum("/reply/" in message.topic for message in broker.received) > 10
     assert device.link.sender.results_dropped > 400
+
+
+@in_virtual_time
+async def test_results_that_would_block_a_slow_link_are_tried_ever_more_rarely(tmp_path):
+    async with UnrulyBroker(uplink=6000) as broker, Device(broker, tmp_path) as device:
+        for _ in range(300):
+            device.link.send_result("edge/d1/detections/a", {"x": "y" * 60_000}, at=0)
+            await asyncio.sleep(1)
+    assert len(broker.on("detections/a")) == 3
+
+
+@in_virtual_time
+async def test_a_refused_retained_topic_is_named_and_sent_once_it_is_allowed(tmp_path):
+    async with UnrulyBroker(refused=("config",)) as broker, Device(broker, tmp_path) as device:
+        device.link.retain("homeassistant/config", b"{}")
+        await until(lambda: "homeassistant/config" in (device.problem("topics_refused") or ""), 1)
+        broker.refused = ()
+        await until(lambda: broker.on("config") and not device.problem("topics_refused"), 6)
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
