@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from agent import __version__, logs
+from agent.cli.help import App
 from agent.errors import AgentError
 from backends.contract import BackendError
 
@@ -51,9 +52,9 @@ def main() -> None:
 
 def _build_app(words: list[str]) -> typer.Typer:
     """Import only the command that was asked for, as each import costs time and memory."""
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = App(add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
-    model = typer.Typer(no_args_is_help=True, help="Inspect, fetch, optimise and sign models.")
+    model = App(help="Inspect, fetch, optimise and sign models.")
     app.add_typer(model, name="model")
     every: dict[tuple[str, ...], typer.Typer] = {(name,): app for name in COMMANDS}
     every |= {("model", name): model for name in MODEL_COMMANDS}

@@ -10,19 +10,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from agent.cli import options
+from agent.cli.help import App
 from agent.cli.keygen import existing_password
 from agent.errors import AgentError, SettingsError
 
 if TYPE_CHECKING:
     from agent.fleet.config.edit import Edit
 
-commands = typer.Typer(no_args_is_help=True, help="Read and change devices' settings from afar.")
+commands = App(help="Read and change devices' settings from afar.")
 
 
 @commands.command()
 def get(
     keys: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY]...", help="Only these, such as detect.")
+        list[str] | None, typer.Argument(metavar="KEY", help="Only these, such as detect.")
     ] = None,
     device: options.Device = None,
     devices: options.Devices = None,
@@ -131,7 +132,7 @@ def _sending(name: str) -> Callable[[Callable[..., "Edit"]], None]:
 def _set(
     settings: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Such as detect.conf=0.4. Values are YAML."),
+        typer.Argument(metavar="KEY=VALUE", help="Such as detect.conf=0.4. Values are YAML."),
     ] = None,
     file: Annotated[
         Path | None, typer.Option("--file", metavar="FILE", help="Settings to merge in, as YAML.")
@@ -145,7 +146,7 @@ def _set(
 
 @_sending("unset")
 def _unset(
-    keys: Annotated[list[str], typer.Argument(metavar="KEY...", help="Such as detect.conf.")],
+    keys: Annotated[list[str], typer.Argument(metavar="KEY", help="Such as detect.conf.")],
 ) -> "Edit":
     """Return these keys to what each device's own file says."""
     from agent.fleet.config.edit import Edit

@@ -20,7 +20,11 @@ class Init(enum.Enum):
 
 def install(
     init: Annotated[
-        Init | None, typer.Option(help="What starts it. The default is systemd, where installed.")
+        Init | None,
+        typer.Option(
+            metavar="systemd|busybox",
+            help="What starts it. The default is systemd, where installed.",
+        ),
     ] = None,
 ) -> None:
     """Make the daemon a service of this board. Existing settings are kept."""

@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from agent.config.textfiles import TextFileError, read_text
 
+MAX_LISTED = 40
+
 
 class Section(BaseModel):
     """A group of settings. An unknown key is an error; an empty one takes its default."""
@@ -30,15 +32,27 @@ class Section(BaseModel):
 class FileText(str):
     """Text from a settings file, which knows where its relative paths start."""
 
+    __slots__ = ("folder",)
     folder: Path
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     choices = list(known)
     name = re.split(r"[:=]", name)[0]  # `password:secret`, with no space, is read as one key
-    if nearest := difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5):
-        return f"unknown {kind} `{name}`; did you mean `{nearest[0]}`?"
-    return f"unknown {kind} `{name}`; known: {', '.join(choices[:20]) or 'none'}"
+    if nearest := _nearest(name.lower(), choices):
+        return f"unknown {kind} `{name}`; did you mean `{nearest}`?"
+    more = f" and {len(choices) - MAX_LISTED:,} more" if len(choices) > MAX_LISTED else ""
+    return f"unknown {kind} `{name}`; known: {', '.join(choices[:MAX_LISTED]) or 'none'}{more}"
+
+
+def _nearest(name: str, choices: list[str]) -> str | None:
+    """One that is a slip of the hand away, or a shorter or longer form of the name."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(name, by_lower, n=1, cutoff=0.75)
+    near += [each for each in by_lower if sorted(each) == sorted(name)]
+    if len(name) >= 4:
+        near += [e for e in by_lower if len(e) >= 4 and (e.startswith(name) or name.startswith(e))]
+    return by_lower[near[0]] if near else None
 
 
 def locate(text: Any) -> Any:

@@ -20,6 +20,10 @@ from agent.errors import SettingsError
 
 ENVIRONMENT_PREFIX = "EDGE_AGENT_"
 MAX_REPORTED = 5
+FRACTIONS = (
+    "points are fractions of the frame, from 0 to 1, not pixels; "
+    "divide x by the frame's width and y by its height"
+)
 
 
 @dataclass(frozen=True)
@@ -128,7 +132,7 @@ def _from_file(file: Path) -> dict[str, Any]:
     def mark(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: mark(item) for key, item in value.items()}
-        if isinstance(value, list):
+        if isinstance(value, list) and not (value and isinstance(value[0], list)):  # not points
             return [mark(item) for item in value]
         if isinstance(value, str):
             value = FileText(value)
@@ -170,12 +174,28 @@ def _assign(section: Any, path: list[str], value: Any) -> Any:
 
 def _explain(mistakes: Sequence[ErrorDetails]) -> str:
     """One line for each mistake. Values are never quoted, as one may be a password."""
-    lines = []
-    for mistake in mistakes[:MAX_REPORTED]:
-        key = ".".join(str(part)[:64] for part in mistake["loc"] if part != "[key]")
-        if mistake["type"] in ("model_type", "dict_type"):
-            problem = "should be a group of `key: value` lines"
-        else:
-            problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        lines.append(f"{key or 'settings'}: {problem}")
+    lines: dict[str, None] = {}
+    for mistake in mistakes:
+        path, problem = _in_plain_words(mistake)
+        lines[f"{overlays.dotted(path) or 'settings'}: {problem}"] = None
+        if len(lines) == MAX_REPORTED:
+            break
     return "\n".join(lines)
+
+
+def _in_plain_words(mistake: ErrorDetails) -> tuple[list[str], str]:
+    kind, where = mistake["type"], [part for part in mistake["loc"] if part != "[key]"]
+    keys = [part for part in where if isinstance(part, str)]
+    shape, depth = keys[-1] if keys[:1] == ["sources"] else None, len(where) - len(keys)
+    if kind in ("model_type", "dict_type"):
+        return keys, "should be a group of `key: value` lines"
+    if shape in ("points", "polygon", "crop") and kind.endswith("_than_equal"):
+        return keys, FRACTIONS
+    if shape in ("points", "polygon") and depth > (kind == "missing"):
+        return keys, "write each point as [x, y], such as [0.5, 0.25]"
+    if shape == "points" and kind != "value_error":
+        return keys, "a line takes two points, such as [[0.5, 0], [0.5, 1]]; a zone takes more"
+    if shape == "polygon" and kind == "too_short":
+        return keys, "a polygon takes three points or more"
+    problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return list(map(str, where)), problem

@@ -33,7 +33,7 @@ MAX_ATTRIBUTES = 8
 ON, OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
-Polygon = Annotated[list[Point], Field(min_length=3, max_length=200)]
+Polygon = Annotated[list[Point], Field(min_length=3, max_length=200, fail_fast=True)]
 Side = Annotated[int, Field(gt=0, le=16_384)]
 Control = bool | int | float | str  # text is read as the type that the camera asks for
 

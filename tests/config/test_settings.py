@@ -45,6 +45,13 @@ def test_no_break_spaces_from_a_web_page_are_spaces(read):
     assert read("mqtt:\n\xa0\xa0prefix:\xa0site").mqtt.prefix == "site"
 
 
+def test_anchors_merges_and_tight_json_are_read(read):
+    shared = "sources:\n a: &a {url: 0, rotate: 90, timeout: 9}\n b: {timeout: 3, <<: [*a]}\n"
+    found = read(shared + "detect: {classes:[cat], conf: ~}")
+    assert (found.sources["b"].rotate, found.sources["b"].timeout) == (90, 3)
+    assert (found.detect.classes[0], found.detect.conf) == ("cat", None)
+
+
 def test_flags_win_over_variables_which_win_over_the_file(read, monkeypatch):
     monkeypatch.setenv("EDGE_AGENT_MQTT__URL", "mqtt://variable")
     monkeypatch.setenv("EDGE_AGENT_DEVICE_ID", "variable")
@@ -57,6 +64,14 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
 MISTAKES = {
     "modle: x": "unknown key `modle`; did you mean `model`?",
     "sources: {a: {url: x, max_fsp: 1}}": "a: unknown key `max_fsp`; did you mean `max_fps`",
+    "sources: {a: {url: x, tyres: 1}}": "unknown key `tyres`; known: url, ",
+    "detect: {confidence: 0.5}": "did you mean `conf`?",
+    "sources: {a: {url: x, lines: {l: {points: [[64, 0], [64, 48]]}}}}": "l.points: points are fr",
+    "sources: {a: {url: x, crop: [0, 0, 640, 480]}}": "a.crop: points are fractions",
+    "sources: {a: {url: x, lines: {l: {points: [[0, 0], [1, 0], [1, 1]]}}}}": "takes two points",
+    "sources: {a: {url: x, lines: {l: {points: [[0, 0]]}}}}": "a line takes two points",
+    "sources: {a: {url: x, zones: {z: {polygon: [0, 0, 1, 1]}}}}": "write each point as [x, y]",
+    "model: a\n---\nmodel: b": "line 2: a second document",
     "model: a\nmodel: b": "line 2: `model` is given twice",
     "sources: {a/#: x}": "may hold only letters, digits, - and _",
     "detect: {conf: 25}": "detect.conf: should be less than or equal to 1",
