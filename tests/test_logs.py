@@ -39,7 +39,7 @@ def test_a_log_that_takes_nothing_neither_stops_nor_stalls_the_program(reader):
 
 def test_the_next_line_says_how_many_were_lost():
     code = (
-        "import os; from agent.logs import log\n"
+        "import os; from agent import logs; from agent.logs import log; logs.as_json = True\n"
         "good = os.dup(2); os.dup2(os.open('/dev/full', os.O_WRONLY), 2)\n"
         "log.info('a'); log.info('b'); os.dup2(good, 2); log.info('c'); log.info('d')"
     )
