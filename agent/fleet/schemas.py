@@ -19,6 +19,7 @@ SHORT_FORMS = {
     "_as_size": ["string"],
     "_normalise_url": ["integer"],
     "_url_alone": ["string", "integer"],
+    "_read_tiles": ["string", "boolean"],
     "_motion_switch": ["boolean"],
 }
 

@@ -98,6 +98,13 @@ def test_bench_times_each_stage(edge_agent, model):
     assert report["frames"] > 0 and report["pss_bytes"] > report["buffer_bytes"] > 0
 
 
+def test_bench_says_what_the_tiles_cost(edge_agent, model, tmp_path):
+    cv2.imwrite(str(tmp_path / "frame.png"), colour_picture(size=128))
+    (tmp_path / "s.yaml").write_text("sources: {cam: {url: frame.png, tiles: 3x2}}")
+    said = edge_agent("bench", model, "--config", tmp_path / "s.yaml", "--seconds", 0.1).stdout
+    assert "3x2 of 48x70 px" in said and " 7.0 a frame" in said
+
+
 def test_bench_names_an_input_size_that_fits_the_frames(edge_agent, model, tmp_path):
     for height, advice in [(60, True), (128, False)]:
         cv2.imwrite(str(tmp_path / "frame.png"), colour_picture(size=128)[:height])

@@ -1,4 +1,4 @@
-"""Drawing a source's zones, lines and ignore-areas, so that users can check their set-up."""
+"""Drawing a source's zones, lines, ignore-areas and crop, so that users can check their set-up."""
 
 import cv2
 import numpy as np
@@ -8,6 +8,7 @@ from backends.contract import Array
 
 Colour = tuple[int, int, int]  # BGR
 ZONE, LINE, IGNORED = (90, 220, 60), (255, 80, 255), (130, 130, 130)
+CROP = (255, 255, 255)
 FONT = cv2.FONT_HERSHEY_SIMPLEX
 TINT = 0.25
 
@@ -25,6 +26,9 @@ def overlay(canvas: Array, source: Source) -> None:
         cv2.addWeighted(filled, TINT, canvas, 1 - TINT, 0, canvas)
         cv2.polylines(canvas, [corners], True, colour, pen, cv2.LINE_AA)
         _write(canvas, name, complex(*corners.mean(axis=0)), colour, pen)
+    if source.crop:
+        first, last = np.rint(np.reshape(source.crop, (2, 2)) * to_pixels).astype(int).tolist()
+        cv2.rectangle(canvas, first, last, CROP, pen)
     for name, line in source.lines.items():
         start, end = (complex(*point * to_pixels) for point in line.points)
         cv2.line(canvas, _pixel(start), _pixel(end), LINE, pen, cv2.LINE_AA)

@@ -82,7 +82,8 @@ def check_classifier(model: Model, name: str, sources: Iterable[Source]) -> None
             _check_has(model, used)
 
 
-def check_labels(model: Model, sources: Collection[Source]) -> None:
+def check_sources(model: Model, sources: Collection[Source]) -> None:
+    """Whether it can take their crops and tiles, and has the labels that they name."""
     for source in sources:
         check_windows(model, source)
     _check_has(model, {label for source in sources for label in source.labels()})

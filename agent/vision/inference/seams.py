@@ -1,5 +1,6 @@
 """Merging what overlapping windows found, so that an object on a seam is one object."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 
@@ -14,6 +15,7 @@ from decoders.results import Detections, Mask
 MAX_CANDIDATES = 2048  # each is compared with all the others
 MAX_RESULTS = 1000
 EDGE = 0.01  # of a tile's side: a box that ends this near a seam may go on beyond it
+SHOWN = 0.85  # a window that shows less of an object than this has cut it
 SAME = 0.5  # the IoU of two views of one object, within what both their windows show
 
 
@@ -24,16 +26,20 @@ def merge(windows: Sequence[Window], parts: Sequence[Detections]) -> Detections:
     best = (-found.scores).argsort(kind="stable")[:MAX_CANDIDATES]
     found, origins = found.select(best), origins[best]
     views = np.array(windows, float)[origins]
+    ours, theirs = _same_objects(found, origins, views)
     cut = _is_cut(found.boxes, views, windows[0])
+    # A model often ends a box short of the seam, yet another window shows the object going on.
+    others = found.boxes[theirs]
+    cut[ours[_area(_shared(others, views[ours])) < SHOWN * _area(others)]] = True
     # A tile that shows all of an object knows it best. The whole look is coarser.
     order = np.where(cut, 2, origins == 0).argsort(kind="stable")
-    groups = _group(order, origins, _likenesses(found, origins, views))
-    stubs = cut & _is_whole_elsewhere(found.boxes, windows)
-    groups = [group for group in groups if len(group) > 1 or not stubs[group[0]]]
+    groups = _group(order, origins, ours, theirs)
+    # A piece whose rest no other window found is seldom what it seems.
+    groups = [group for group in groups if len(group) > 1 or not cut[group[0]]]
     merged = found.select(np.array([group[0] for group in groups], np.intp))
     for row, group in enumerate(groups):
         merged.scores[row] = found.scores[group].max()
-        if cut[group[0]] and len(group) > 1:
+        if cut[group[0]]:
             _join(found.select(np.array(group)), merged, row)
     return merged.select((-merged.scores).argsort(kind="stable")[:MAX_RESULTS])
 
@@ -45,19 +51,11 @@ def _concatenate(parts: Sequence[Detections]) -> Detections:
 
 def _is_cut(boxes: Array, views: Array, whole: Window) -> Array:
     reach = np.tile(views[:, 2:] - views[:, :2], 2) * EDGE
-    return np.asarray(((abs(boxes - views) < reach) & (views != whole)).any(axis=-1))
+    return np.asarray(((abs(boxes - views) < reach) & (views != whole)).any(axis=1))
 
 
-def _is_whole_elsewhere(boxes: Array, windows: Sequence[Window]) -> Array:
-    """Whether some tile shows all of a box. If that found nothing there, it is part of a thing."""
-    tiles = np.array(windows[1:], float)
-    inside = (boxes[:, None, :2] >= tiles[:, :2]) & (boxes[:, None, 2:] <= tiles[:, 2:])
-    clear = ~_is_cut(boxes[:, None], tiles, windows[0])
-    return np.asarray((inside.all(axis=2) & clear).any(axis=1))
-
-
-def _likenesses(found: Detections, origins: Array, views: Array) -> list[list[int]]:
-    """For each box, those of other windows that may be the same object, likeliest first."""
+def _same_objects(found: Detections, origins: Array, views: Array) -> tuple[Array, Array]:
+    """The pairs of rows, from different windows, that may be one object. Likeliest first."""
     left, top, right, bottom = found.boxes.T
     touching = (left[:, None] < right) & (top[:, None] < bottom)
     alike = (found.class_ids[:, None] == found.class_ids) & (origins[:, None] != origins)
@@ -67,14 +65,14 @@ def _likenesses(found: Detections, origins: Array, views: Array) -> list[list[in
     common = _area(_shared(one, other))
     iou = common / (_area(one) + _area(other) - common + 1e-9)
     pairs = (-iou).argsort(kind="stable")[: np.count_nonzero(iou > SAME)]
-    likenesses: list[list[int]] = [[] for _ in range(len(found))]
-    for row, like in zip(ours[pairs].tolist(), theirs[pairs].tolist(), strict=True):
-        likenesses[row].append(like)
-    return likenesses
+    return ours[pairs], theirs[pairs]
 
 
-def _group(order: Array, origins: Array, likenesses: list[list[int]]) -> list[list[int]]:
+def _group(order: Array, origins: Array, ours: Array, theirs: Array) -> list[list[int]]:
     """The rows of each object. A window gives one at most, as it told its own objects apart."""
+    alike = defaultdict(list)
+    for row, other in zip(ours.tolist(), theirs.tolist(), strict=True):
+        alike[row].append(other)
     free, origin, groups = set(order.tolist()), origins.tolist(), []
     for first in order.tolist():
         if first not in free:
@@ -82,7 +80,7 @@ def _group(order: Array, origins: Array, likenesses: list[list[int]]) -> list[li
         free.remove(first)
         group, used = [first], {origin[first]}
         for member in group:  # which grows, since a long object spans many tiles
-            for row in likenesses[member]:
+            for row in alike[member]:
                 if row in free and origin[row] not in used:
                     free.remove(row)
                     used.add(origin[row])

@@ -15,7 +15,7 @@ from agent.messages import DEFAULT_MODEL
 from agent.models import pull
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
-from agent.vision.inference.requirements import check_classifier, check_labels, loosest_thresholds
+from agent.vision.inference.requirements import check_classifier, check_sources, loosest_thresholds
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.runner import Pipeline
@@ -135,6 +135,6 @@ def loaded_for(settings: Settings, sources: Sequence[Source]) -> Iterator[dict[s
             options = *loosest_thresholds(own), settings.backend_options, settings.cache_dir
             model = models[name] = load_best(path, settings.backend, *options)
             stack.callback(model.close)
-            check_labels(model, own)
+            check_sources(model, own)
             check_classifier(model, name, sources)
         yield models

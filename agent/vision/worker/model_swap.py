@@ -17,7 +17,7 @@ from agent.vision.inference import loading
 from agent.vision.inference.model import Guard, Model
 from agent.vision.inference.requirements import (
     check_classifier,
-    check_labels,
+    check_sources,
     check_task,
     loosest_thresholds,
 )
@@ -71,7 +71,7 @@ class ModelSwapper:
         if model := self._model:
             try:
                 check_task(model, changed)
-                check_labels(model, changed.values())
+                check_sources(model, changed.values())
                 check_classifier(model, self._name, sources.values())
             except ModelError as error:
                 return str(error).replace(str(model.file), f"the model {model.info.name}")
@@ -180,7 +180,7 @@ class ModelSwapper:
         try:
             if request.update:
                 check_task(model, self._sources)
-            check_labels(model, self._sources.values())
+            check_sources(model, self._sources.values())
             check_classifier(model, self._name, self._all_sources.values())
             if request.known_answers:
                 from agent.vision.evaluation import known_answers

@@ -74,6 +74,18 @@ def test_the_kits_detector_scores_what_pycocotools_gives_it(kit, edge_agent):
     assert sizes["small"]["map50_95"] < sizes["medium"]["map50_95"] < sizes["large"]["map50_95"]
 
 
+def test_a_sources_crop_and_tiles_apply(good, data, tmp_path):
+    for file in (tmp_path / "images").iterdir():
+        cv2.imwrite(str(file), colour_picture(("red", 1, 1), ("red", 25, 25), size=224))
+        rows = (f"0 {at / 28} {at / 28} {1 / 28} {1 / 28}\n" for at in (1.5, 25.5))
+        (tmp_path / f"labels/{file.stem}.txt").write_text("".join(rows))
+    tiled, cropped = {"url": "x", "tiles": "auto"}, {"url": "x", "crop": [0, 0, 2 / 7, 2 / 7]}
+    (tmp_path / "s.yaml").write_text(json.dumps({"sources": {"a": tiled, "b": cropped}}))
+    config = "--config", tmp_path / "s.yaml"
+    reports = [scores(good, data, *more) for more in ((), config, (*config, "--source", "b"))]
+    assert [(each["map50"], each["objects"]) for each in reports] == [(0, 20), (1, 20), (1, 10)]
+
+
 def test_scores_are_given_by_class_and_size(blind_to_blue, data):
     report = scores(blind_to_blue, data)
     assert report["map50_95"] == report["map50"] == pytest.approx(2 / 3, abs=0.001)

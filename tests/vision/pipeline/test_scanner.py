@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from agent.config.sources import MAX_TILES, Source
-from agent.vision.inference.tiles import windows
+from agent.vision.inference.seams import merge
+from agent.vision.inference.tiles import Window, windows
 from agent.vision.pipeline.scanner import Scanner
 from agent.vision.sources.frames import BgrPicture, Frame
 from agent.vision.tracking.scene import SceneAnalyser
@@ -108,6 +109,24 @@ def test_an_object_on_any_seam_is_one_object(left, top, width, height):
 def test_neighbours_on_a_seam_stay_apart():
     row = [[x, 70, x + 18, 130] for x in range(10, 600, 20)]
     assert sorted(Camera(tiles="auto").see(*row).boxes.tolist()) == row
+
+
+def boxes(*rows):
+    return Detections(np.reshape(rows, (-1, 4)), np.full(len(rows), 0.9), np.zeros(len(rows), int))
+
+
+@pytest.mark.parametrize(
+    ("whole", "left", "merged"),
+    [
+        ([[11, 9, 29, 42]], [[10, 10, 30, 40]], [[10, 10, 30, 40]]),  # a tile sees it better
+        ([[50, 10, 170, 90]], [[50, 10, 120, 90]], [[50, 10, 170, 90]]),
+        ([[50, 10, 170, 90]], [[50, 10, 112, 90]], [[50, 10, 170, 90]]),  # short of the seam
+        ([], [[100, 10, 120, 40]], []),  # the other tile shows all of this, and finds nothing
+    ],
+)
+def test_the_best_view_of_an_object_is_kept(whole, left, merged):
+    views = [Window(0, 0, 200, 100), Window(0, 0, 120, 100), Window(80, 0, 200, 100)]
+    assert merge(views, [boxes(*whole), boxes(*left), boxes()]).boxes.tolist() == merged
 
 
 def test_a_crop_hides_the_rest_and_keeps_the_frames_pixels():

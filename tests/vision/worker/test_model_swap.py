@@ -114,6 +114,13 @@ def test_a_blind_model_is_refused_and_a_good_one_passes(device, settings, fault)
     assert "misses" in board.update(**fault), "a model that passed inherits the frames"
 
 
+@pytest.mark.parametrize("keys", [{"tiles": "auto"}, {"crop": [5 / 7, 5 / 7, 1, 1]}])
+def test_an_update_is_shown_the_tile_or_crop_that_the_serving_model_saw(device, keys):
+    board = device([colour_picture(("red", 25, 25), size=224)] * 2, **keys).serve()
+    assert "misses 1 of 1" in board.update(**BLIND)
+    assert board.update() == "passed"
+
+
 def test_frames_outlast_a_long_empty_scene(device):
     assert "misses" in device([RED] * 2 + [EMPTY] * 100).serve().update(**BLIND)
 
