@@ -2,7 +2,9 @@
 
 import pytest
 
+from agent.messages import chunk_topic
 from tests.support.daemon import COMMAND
+from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.upgrade, pytest.mark.timeout(600)]
 
@@ -33,3 +35,20 @@ def test_deploy_and_fleet_work_on_old_and_new_devices(site, old_release, tools):
     assert_serving("1")
     assert site.deploy(command, "--reset") == ALL_ACTIVE
     assert_serving(local)
+
+
+def test_named_models_neither_disturb_old_devices_nor_suffer_from_old_tools(site, old_release):
+    """The old ACL refuses their topics, which must hold up nothing else."""
+    old = site.device("d1").start(command=[old_release.command])
+    new = site.device("d2")
+    sources = {"cam": new.source(), "yard": new.source(model="second")}
+    new.configure(models={"second": new.settings["model"]}, sources=sources)
+    old.status(), new.start().status()
+    chunk = chunk_topic("edge", "0" * 64, 0, named=True)
+    new.heard.publish(chunk, b"not fetched yet", retain=True)
+    assert site.deploy(old_release.command, *site.model("1")) == ALL_ACTIVE
+    chunks = site.listen("edge-models/#")
+    assert wait_for(lambda: chunks.heard)[0].topic == chunk
+    assert new.next_result(source="cam")["model"]["version"] == "1"
+    assert new.next_result(source="yard")["model"]["version"] != "1"
+    assert {row["state"] for row in site.fleet(old_release.command).values()} == {"online"}

@@ -112,8 +112,7 @@ class Worker:
                     self._pipeline.exercise(name)
                     self._send(ipc.Exercised(started, time.monotonic(), id=request.id))
                 case ipc.ReadHealth():
-                    with self._heartbeat.within(self._setup.load_timeout, "reading sensors"):
-                        self._send(replace(self._health(), id=request.id))
+                    self._send(replace(self._health(), id=request.id))
         except Exception as error:
             about = (
                 self._pipeline.model(request.name) if isinstance(request, ipc.Exercise) else None
@@ -135,12 +134,14 @@ class Worker:
     def _health(self) -> ipc.Health:
         memory.give_back()  # so that a past peak does not read as growth
         if self._backends is None:
-            self._backends = [name for name in BACKENDS if import_backend(name).probe() is None]
+            with self._heartbeat.within(self._setup.load_timeout, "looking for accelerators"):
+                self._backends = [name for name in BACKENDS if import_backend(name).probe() is None]
         readings: dict[str, float] = {}
         in_use = {model.info.backend for model in self._pipeline.models.values()}
         for name in (name for name in BACKENDS if name in in_use and BACKENDS[name].accelerator):
             try:
-                readings |= cast(Accelerator, import_backend(name)).health()
+                with self._heartbeat.within(2 * self._setup.hang_timeout, "reading sensors"):
+                    readings |= cast(Accelerator, import_backend(name)).health()
             except Exception as error:  # a sensor is not worth a restart
                 log.warning("cannot read the accelerator's sensors", cause=str(error))
         return ipc.Health(self._backends, readings)
