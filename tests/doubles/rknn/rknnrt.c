@@ -130,7 +130,10 @@ int rknn_destroy(rknn_context handle) {
     if (context->duplicates || context->buffers || context->running)
         return misuse(FAIL, "destroyed before its duplicates, buffers or job");
     if (context->original) context->original->duplicates--;
-    else bytes_used -= context->model->program_size, free(context->model);
+    else {
+        bytes_used -= context->model->program_size;
+        free(context->model);
+    }
     context->model = NULL;
     double_contexts--;
     return 0;
