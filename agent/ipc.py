@@ -62,6 +62,7 @@ class Event:
     dwell: float | None = None  # seconds
     reason: ExitReason | None = None
     count: int | None = None
+    estimated: bool | None = None
     box: Sequence[float] | None = None  # in pixels, if the track is in sight
     score: float | None = None
     attributes: Attributes | None = None

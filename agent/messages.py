@@ -220,6 +220,7 @@ class Event(TypedDict):
     dwell: NotRequired[float]  # seconds
     reason: NotRequired[ExitReason]
     count: NotRequired[int]  # of `zone_crowded`
+    estimated: NotRequired[bool]  # of `line_cross`: it vanished just before the line
     box: NotRequired[tuple[float, float, float, float]]  # where the track is in sight
     score: NotRequired[float]
     attributes: NotRequired[Attributes]

@@ -1,7 +1,8 @@
 """Lines: turning tracks into crossings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 from agent.config.sources import Line
 from agent.ipc import Event
@@ -9,7 +10,9 @@ from agent.messages import ExitReason
 from agent.vision.tracking.anchors import anchor, applies, margin
 from agent.vision.tracking.tracker import Track
 
-CROSS_SECONDS = 0.19
+HOLD_SECONDS = 0.99  # on the other side, so that a stumble or a bad box is no crossing
+FAR = 5  # margins past the line, from where it need only hold for
+FAR_SECONDS = 0.19
 
 
 @dataclass
@@ -21,7 +24,13 @@ class Passage:
     home: bool  # whether it belongs on the right
     came_from_afar: bool = False  # it has been clear of the line, on that side
     through: bool = False  # it last changed sides between the line's ends, not around them
-    over_since: float | None = None
+    crossed: bool = False
+    over_since: float | None = None  # when it was first seen on the other side
+    clear: bool = False  # of the line
+
+    @property
+    def is_over(self) -> bool:
+        return self.home != (self.place.imag > 0)
 
 
 class LineCounter:
@@ -34,47 +43,62 @@ class LineCounter:
 
     @property
     def undecided(self) -> bool:
-        return any(passage.over_since is not None for passage in self._passages.values())
+        return any(passage.is_over and passage.clear for passage in self._passages.values())
 
     def update(self, seen: Sequence[Track], now: float) -> list[Event]:
         return [event for track in seen if (event := self._follow(track, now))]
 
     def finish(self, reason: ExitReason) -> list[Event]:
-        return [event for track_id in list(self._passages) if (event := self.lose(track_id))]
+        return [event for each in list(self._passages) if (event := self.lose(each, reason))]
+
+    def lose(self, track_id: int, reason: ExitReason = "lost") -> Event | None:
+        """Someone who vanishes just past the line, as through a door, has crossed it.
+
+        On average they went on for half a frame's time before that, which at low rates is far.
+        """
+        if (passage := self._passages.pop(track_id, None)) is None:
+            return None
+        estimated = not passage.is_over and reason in ("lost", "source_down")
+        if estimated:
+            self._move(passage, passage.place + passage.track.stride / 2 / self._way)
+        if not (passage.is_over and (passage.came_from_afar or passage.clear)):
+            return None
+        return self._crossing(passage, estimated=estimated or None)
 
     def _follow(self, track: Track, time: float) -> Event | None:
-        place = (anchor(self.rule, track.box) - self._start) / self._way
-        right = place.imag > 0
-        passage = self._passages.get(track.id)
-        if passage is None:
-            passage = self._passages[track.id] = Passage(track, place, right)
-        before, passage.place, passage.track = passage.place, place, track
-        if right != (before.imag > 0):
+        place = (anchor(self.rule, track.steady) - self._start) / self._way
+        if (passage := self._passages.get(track.id)) is None:
+            passage = self._passages[track.id] = Passage(track, place, place.imag > 0)
+        passage.track = track
+        margins = self._move(passage, place)
+        if not passage.is_over:
+            passage.came_from_afar |= passage.clear
+            passage.over_since = None
+            return None
+        if passage.over_since is None:
+            passage.over_since = time
+        held = time - passage.over_since >= (FAR_SECONDS if margins > FAR else HOLD_SECONDS)
+        if not (held and passage.clear and track.confirmed):
+            return None
+        passage.home, passage.over_since = not passage.home, None
+        passage.came_from_afar = passage.crossed = True
+        return self._crossing(passage, box=track.box, score=track.score)
+
+    def _move(self, passage: Passage, place: complex) -> float:
+        """Returns how many margins it is from the line."""
+        before, passage.place = passage.place, place
+        if (place.imag > 0) != (before.imag > 0):
             share = before.imag / (before.imag - place.imag)
             passage.through = 0 <= (before + share * (place - before)).real <= 1
-        clear = abs(place.imag * self._way) > margin(track.box)
-        if right == passage.home or not clear:
-            passage.came_from_afar |= clear
-            passage.over_since = None
-        elif passage.over_since is None:
-            passage.over_since = time
-        elif track.confirmed and time - passage.over_since >= CROSS_SECONDS:
-            passage.home, passage.came_from_afar, passage.over_since = right, True, None
-            event = self._crossing(passage)
-            return event and replace(event, box=track.box, score=track.score)
-        return None
+        margins = abs(place.imag * self._way) / (margin(passage.track.steady) or 1e-9)
+        # To turn back takes more, so that someone who sways on the line counts once.
+        passage.clear = margins > (1 if passage.crossed else 0.5)
+        return margins
 
-    def lose(self, track_id: int) -> Event | None:
-        """Someone who vanishes just past the line, as through a door, has crossed it."""
-        passage = self._passages.pop(track_id, None)
-        if passage is None or passage.home == (passage.place.imag > 0):
-            return None
-        decisive = passage.came_from_afar or passage.over_since is not None
-        return self._crossing(passage) if decisive else None
-
-    def _crossing(self, passage: Passage) -> Event | None:
+    def _crossing(self, passage: Passage, **more: Any) -> Event | None:
         track = passage.track
         if not (passage.through and track.confirmed and applies(self.rule, track.label)):
             return None
         inward = passage.place.imag > 0
-        return Event("line_cross", self.name, track.label, track.id, "in" if inward else "out")
+        who = self.name, track.label, track.id
+        return Event("line_cross", *who, "in" if inward else "out", **more)

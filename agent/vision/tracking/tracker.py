@@ -1,7 +1,7 @@
 """Following objects from frame to frame, by the frames' own time.
 
 Boxes are fractions of the frame, so a change of resolution disturbs nothing. Distances and speeds
-are in an object's own widths and heights, so one set of constants serves near and far alike.
+are in an object's own size, the root of its area, so one set of constants serves near and far.
 """
 
 from collections.abc import Iterator
@@ -16,16 +16,21 @@ CONFIRM_SECONDS = 0.19  # between a track's first strong detection and the one t
 MAX_UNSEEN = 3.0  # seconds that a confirmed track may go unseen
 MAX_UNSEEN_TENTATIVE = 0.6  # the same, before it is confirmed
 MAX_STEP = 0.5  # the most that one frame adds to that, so that a pause loses no track
+MAX_STRIDE_SECONDS = 1.0  # for which a speed can be trusted
 
 # A Kalman filter of constant velocity on each centre. These are standard deviations.
 JITTER = 0.1  # of a detection's centre
-FIRST_SPEED = 2.5  # of a new object's speed
-ACCELERATION = 0.7  # of the change in speed over a second
-RESIZE = 0.25  # of the logarithm of a side, between frames
+FIRST_SPEED = 2.0  # of a new object's speed
+ACCELERATION = 0.4  # of the change in speed over a second
+RESIZE = (0.35, 0.2)  # of the logarithms of width and height; a stride changes only the first
 
 GATE = 4.0  # how many standard deviations a detection may lie from where its track should be
 MAX_JUMP = 3.0  # and how many sizes
-MAX_COVER = 0.7
+MAX_RECOVERY_COST = 5.0  # of a match for a track that was missed, at one frame a second
+MAX_DOUBT = 0.7  # see `_doubts`; above this a box is not tracked,
+MAX_FIRST_DOUBT = 0.4  # and above this it starts no track
+GROWTH = 0.2  # sides a second that one edge of the steady box may move without the other
+BORDER = 0.005  # of the frame; a box that comes nearer is cut off by it
 STILL_SPEED = 0.3
 MAX_SUPPORT = 8.0  # the sum of scores that it takes to overturn a settled label
 
@@ -40,6 +45,7 @@ STATE = np.dtype(
         ("class_id", "i8"),
         ("support", "f8"),  # the lead of that label over all others
         ("box", "f8", 4),  # as last seen
+        ("steady", "f8", 4),
         ("score", "f8"),
         ("rest", "f8", 4),  # its box when it last moved
         ("still", "f8"),  # seconds that it has been seen there
@@ -64,6 +70,8 @@ class Track(NamedTuple):
     confirmed: bool
     score: float
     moved: bool  # ever
+    steady: list[float]  # the box that rules test
+    stride: complex  # how far it goes from one frame to the next, as x + yj
 
 
 class Measurements(NamedTuple):
@@ -81,7 +89,7 @@ class Tracker:
         self._labels: list[str] = []
         self._parks = np.zeros(0, bool)  # by class
         self._state = np.zeros(0, STATE)
-        self._time = 0.0
+        self._time = self._step = 0.0
 
     def use(self, labels: list[str]) -> None:
         """Take a model's labels, and drop the tracks whose label it lacks."""
@@ -98,7 +106,8 @@ class Tracker:
         state = self._state
         labels = [self._labels[class_id] for class_id in state["class_id"].tolist()]
         columns: tuple[Array, ...] = (state["box"], state["unseen"] == 0, state["confirmed"])
-        columns += (state["score"], state["moves"] > 0)
+        columns += (state["score"], state["moves"] > 0, state["steady"])
+        columns += (state["velocity"] @ (1, 1j) * min(self._step, MAX_STRIDE_SECONDS),)
         return list(map(Track, state["id"].tolist(), labels, *(c.tolist() for c in columns)))
 
     def moving(self) -> Array:
@@ -111,22 +120,22 @@ class Tracker:
     def update(self, found: Measurements, time: float) -> Array:
         """Return each detection's track id, or 0."""
         step, self._time = max(time - self._time, 1e-3), time
-        state = self._state
+        state, self._step = self._state, step
         hidden = self._parked() & (state["unseen"] > 0)
         state["velocity"][hidden], state["covariance"][hidden] = 0, (JITTER**2, 0, 0)
         _predict(state, step)
-        duplicates, nesting = _duplicates(found)
-        rows, columns = _match(_costs(state, found, ~duplicates, hidden))
+        doubts, between = _doubts(found)
+        rows, columns = _match(_costs(state, found, doubts, hidden, step))
+        matched = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time, step)
         state["unseen"] += min(step, MAX_STEP)
-        state[rows] = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time)
+        state[rows] = matched
         _note_movement(state, step)
         ids = np.zeros(len(found.boxes), np.int64)
         ids[columns] = state["id"][rows]
 
-        new = np.flatnonzero(found.strong & (ids == 0) & ~duplicates)
-        # A box that tracked or better ones mostly cover is part of an object, or lies between two.
+        new = np.flatnonzero(found.strong & (ids == 0) & (doubts < MAX_DOUBT))
         ahead = (ids > 0)[:, None] | (np.arange(len(ids))[:, None] < new)
-        new = new[(nesting[:, new] * ahead).sum(axis=0) < MAX_COVER]
+        new = new[(between[:, new] * ahead).sum(axis=0) < MAX_FIRST_DOUBT]
         if (lost := _is_lost(state, self._parked())).any():
             state = state[~lost]
         if len(new := new[: MAX_TRACKS - len(state)]):
@@ -147,7 +156,7 @@ def _started(found: Measurements, ids: Array, time: float) -> Array:
     state["id"], state["born"] = ids, time
     state["class_id"], state["support"], state["box"] = found.class_ids, found.scores, found.boxes
     state["centre"], state["size"] = _centres_and_sizes(found.boxes)
-    state["score"], state["rest"] = found.scores, found.boxes
+    state["score"], state["rest"], state["steady"] = found.scores, found.boxes, found.boxes
     state["covariance"] = JITTER**2, 0, FIRST_SPEED**2
     return state
 
@@ -159,7 +168,7 @@ def _predict(state: Array, step: float) -> None:
     state["covariance"] = state["covariance"] @ carried + added
 
 
-def _corrected(state: Array, found: Measurements, time: float) -> Array:
+def _corrected(state: Array, found: Measurements, time: float, step: float) -> Array:
     centres, sizes = _centres_and_sizes(found.boxes)
     innovation, covariance = centres - state["centre"], state["covariance"]
     gains = covariance[:, :2] / (covariance[:, :1] + JITTER**2)
@@ -167,6 +176,8 @@ def _corrected(state: Array, found: Measurements, time: float) -> Array:
     state["velocity"] += gains[:, 1:] * innovation
     state["size"] += (sizes - state["size"]) / 2
     covariance -= gains[:, [0, 0, 1]] * covariance[:, [0, 1, 1]]
+    growth = GROWTH * state["size"] * (state["unseen"][:, None] + step)
+    state["steady"] = _steadied(state["steady"], found.boxes, growth)
     state["box"], state["score"], state["unseen"] = found.boxes, found.scores, 0
     state["confirmed"] |= found.strong & (time - state["born"] >= CONFIRM_SECONDS)
 
@@ -175,6 +186,18 @@ def _corrected(state: Array, found: Measurements, time: float) -> Array:
     state["class_id"] = np.where(support < 0, found.class_ids, state["class_id"])
     state["support"] = np.minimum(abs(support), MAX_SUPPORT)
     return state
+
+
+def _steadied(before: Array, boxes: Array, growth: Array) -> Array:
+    """When an object moves, opposite edges move together. When its legs are hidden, only one does.
+
+    So what the edges agree on is followed at once, whatever the speed, and the rest slowly.
+    """
+    shifts = (boxes - before).reshape(-1, 2, 2)
+    agreed = np.maximum(shifts.min(axis=1), np.minimum(shifts.max(axis=1), 0))
+    cut_off = (boxes[:, :2] < BORDER) | (boxes[:, 2:] > 1 - BORDER)
+    agreed, limit = agreed[:, None], np.where(cut_off, np.inf, growth)[:, None]
+    return np.asarray(before + shifts.clip(agreed - limit, agreed + limit).reshape(-1, 4))
 
 
 def _note_movement(state: Array, step: float) -> None:
@@ -194,28 +217,33 @@ def _is_lost(state: Array, parked: Array) -> Array:
     return np.asarray(state["unseen"] > np.where(left, 0, limit))
 
 
-def _costs(state: Array, found: Measurements, usable: Array, hidden: Array) -> Array:
+def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step: float) -> Array:
     """How unlikely each detection is for each track: a negative log-likelihood, or infinity."""
     centres, sizes = _centres_and_sizes(found.boxes)
     jump = resize = 0.0
-    for axis in (0, 1):
+    for axis, spread in enumerate(RESIZE):
         had, has = state["size"][:, axis, None], sizes[:, axis]
-        jump += ((centres[:, axis] - state["centre"][:, axis, None]) / np.maximum(had, has)) ** 2
-        resize += (np.log(has) - np.log(had)) ** 2
+        jump += (centres[:, axis] - state["centre"][:, axis, None]) ** 2
+        resize += (np.log(has) / spread - np.log(had) / spread) ** 2
+    jump /= np.maximum(state["size"].prod(axis=1)[:, None], sizes.prod(axis=1))
     variance = state["covariance"][:, :1] + JITTER**2
-    misfit = jump / variance + resize / RESIZE**2
+    misfit = jump / variance + resize
     half = state["size"] / 2
     expected = np.hstack([state["centre"] - half, state["centre"] + half])
     overlap, _ = _overlaps(expected, found.boxes)
 
     relabelled = state["class_id"][:, None] != found.class_ids
+    # Student's t in place of a Gaussian: real boxes leap when something hides part of an object.
+    costs = 8 * np.log1p(misfit / 8) + np.log(variance)
+    costs += 2.0 * relabelled + 2.0 * ~found.strong + 2.0 * ~state["confirmed"][:, None]
+
     trusted = found.strong & ~relabelled & ~hidden[:, None]  # or it would take what hides it
     near = (misfit < GATE**2) & (jump < MAX_JUMP**2)
-    allowed = usable & ((trusted & (near | (overlap > 0.2))) | (overlap > 0.4 + 0.1 * relabelled))
-    # Student's t in place of a Gaussian: real boxes leap when something hides part of an object.
-    costs = 4 * np.log1p(misfit / 4) + np.log(variance)
-    costs += 2.0 * relabelled + 2.0 * ~found.strong + 2.0 * ~state["confirmed"][:, None]
-    return np.where(allowed, costs, np.inf)
+    alone = (overlap > 0.2) & (doubts == 0)
+    # Ids slide when a missed track takes a neighbour. With more frames, it can wait for a good fit.
+    recovered = near & (costs < MAX_RECOVERY_COST + 2 * np.log(step))
+    fits = np.where(state["unseen"][:, None] == 0, near | alone, recovered)
+    return np.where((doubts < MAX_DOUBT) & ((trusted & fits) | (overlap > 0.5)), costs, np.inf)
 
 
 def _match(costs: Array) -> tuple[Array, Array]:
@@ -231,11 +259,16 @@ def _match(costs: Array) -> tuple[Array, Array]:
     return np.array(list(pairs), int), np.array(list(pairs.values()), int)
 
 
-def _duplicates(found: Measurements) -> tuple[Array, Array]:
-    """Which boxes repeat a better one (a car that is also a truck), and which pairs are nested."""
+def _doubts(found: Measurements) -> tuple[Array, Array]:
+    """How much the better boxes speak against each box, and how much any one does against another.
+
+    A box that others cover may be part of an object, or lie between two. It may also be someone
+    in a crowd, so the share covered is weighed by the model's own doubt.
+    """
     overlap, nesting = _overlaps(found.boxes, found.boxes)
-    duplicates = np.asarray(np.triu(overlap > 0.8, 1).any(axis=0))
-    return duplicates, nesting * (found.class_ids[:, None] == found.class_ids)
+    between = nesting * (found.class_ids[:, None] == found.class_ids) * (1 - found.scores)
+    between[overlap > 0.8] = 1  # whatever the labels: a car that is also a truck
+    return np.triu(between, 1).sum(axis=0), between
 
 
 def _overlaps(a: Array, b: Array) -> tuple[Array, Array]:

@@ -90,7 +90,7 @@ class ZoneCounter:
 
     def _arrive(self, track: Track, now: float) -> Iterator[Event]:
         wanted = track.moved or not self.rule.moving_only
-        if not (wanted and self._region.holds(track.label, track.box)):
+        if not (wanted and self._region.holds(track.label, track.steady)):
             self._arriving.pop(track.id, None)
         elif now - self._arriving.setdefault(track.id, now) >= ENTER_SECONDS and track.confirmed:
             visit = self._visits[track.id] = Visit(track.label, self._arriving.pop(track.id), now)
@@ -99,7 +99,7 @@ class ZoneCounter:
                 yield self._event("zone_crowded", track, visit, count=len(self._visits))
 
     def _stay(self, track: Track, visit: Visit, now: float) -> Iterator[Event]:
-        if self._region.depth(track.box) > -margin(track.box):
+        if self._region.depth(track.steady) > -margin(track.steady):
             visit.last_there, visit.away_since = now, None
             if self.rule.alert_after and not visit.alerted and visit.dwell >= self.rule.alert_after:
                 visit.alerted = True
