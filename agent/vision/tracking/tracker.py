@@ -26,7 +26,7 @@ RESIZE = (0.35, 0.2)  # of the logarithms of width and height; a stride changes 
 
 GATE = 4.0  # how many standard deviations a detection may lie from where its track should be
 MAX_JUMP = 3.0  # and how many sizes
-MAX_RECOVERY_COST = 5.0  # of a match for a track that was missed, at one frame a second
+MAX_RECOVERY_COST = 9.5  # of a match for a track that was missed, at one detection a second
 MAX_DOUBT = 0.7  # see `_doubts`; above this a box is not tracked,
 MAX_FIRST_DOUBT = 0.4  # and above this it starts no track
 GROWTH = 0.2  # sides a second that one edge of the steady box may move without the other
@@ -240,8 +240,9 @@ def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step
     trusted = found.strong & ~relabelled & ~hidden[:, None]  # or it would take what hides it
     near = (misfit < GATE**2) & (jump < MAX_JUMP**2)
     alone = (overlap > 0.2) & (doubts == 0)
-    # Ids slide when a missed track takes a neighbour. With more frames, it can wait for a good fit.
-    recovered = near & (costs < MAX_RECOVERY_COST + 2 * np.log(step))
+    # Ids slide when a missed track takes a stranger. The more boxes pass, the more fit by chance.
+    boxes_a_second = max(found.strong.sum(), 1) / step
+    recovered = near & (costs < MAX_RECOVERY_COST - 2 * np.log(boxes_a_second))
     fits = np.where(state["unseen"][:, None] == 0, near | alone, recovered)
     return np.where((doubts < MAX_DOUBT) & ((trusted & fits) | (overlap > 0.5)), costs, np.inf)
 

@@ -72,7 +72,8 @@ def test_a_sure_box_in_a_crowd_is_tracked_and_a_doubtful_one_is_not():
     assert (ids(0.8), ids(0.4)) == ([1, 2], [1, 0])
 
 
-def test_a_track_that_is_missed_does_not_take_a_stranger_across_the_line():
-    frames = [[box(0.4)]] * 30 + [[]] * 45 + [[box(0.56)]] * 60
-    events, ids = watch(frames, 30)
-    assert events == [] and ids[-1] == [2]
+@pytest.mark.parametrize(("others", "crossings"), [(0, 1), (15, 0)])
+def test_who_comes_from_behind_a_pillar_is_the_same_unless_there_is_a_crowd(others, crossings):
+    crowd = [box(0.06 * n + 0.05, 0.3) for n in range(others)]
+    frames = [[box(0.44)]] * 15 + [[]] * 45 + [[box(0.56)]] * 15
+    assert len(watch([boxes + crowd for boxes in frames], 30)[0]) == crossings
