@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
+from backends import size_inputs
 from backends.contract import Array, Spec
 from backends.onnxruntime import CPU, import_runtime
 from backends.shapes import picture_spec
@@ -24,15 +25,14 @@ class NotApplicableError(Exception):
 
 
 def plain(model: ModelProto, picture: Spec) -> ModelProto:
-    """With 32-bit floats, a fixed input, a name for each node, and no Constant nodes."""
+    """With 32-bit floats, one fixed input, a name for each node, and no Constant nodes."""
     model = copy(model)
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     if opset < LEAST_OPSET:
         model = onnx.version_converter.convert_version(model, LEAST_OPSET)
     model.ir_version = max(model.ir_version, 7)  # before 4, weights had to be inputs too
     graph = model.graph
-    if len({each.name for each in graph.input} - {each.name for each in graph.initializer}) > 1:
-        raise NotApplicableError("it has several inputs")
+    _fix_size_inputs(model, picture)
     for number, node in enumerate(list(graph.node)):
         node.name = f"{node.op_type}_{number}"
         if node.op_type == "Constant" and node.attribute[0].name == "value":
@@ -44,6 +44,18 @@ def plain(model: ModelProto, picture: Spec) -> ModelProto:
     set_input(model, picture.name, kind, (1, *picture.shape))
     del graph.value_info[:], model.metadata_props[:]
     return model
+
+
+def _fix_size_inputs(model: ModelProto, picture: Spec) -> None:
+    """Some detectors are also told the picture's size, and we always tell them the same."""
+    weights = {each.name for each in model.graph.initializer}
+    dtypes = {each.name: _dtype(each) for each in model.graph.input if each.name not in weights}
+    for name, value in size_inputs.values(dtypes, picture).items():
+        model.graph.initializer.append(numpy_helper.from_array(value, name))
+
+
+def _dtype(tensor: ValueInfoProto) -> str:
+    return helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type).name
 
 
 def _widen_half_floats(model: ModelProto) -> None:
@@ -89,8 +101,7 @@ def input_size(model: ModelProto) -> Size:
 
 def input_spec(model: ModelProto) -> Spec:
     source = model.graph.input[0]
-    dtype = helper.tensor_dtype_to_np_dtype(source.type.tensor_type.elem_type)
-    return picture_spec(source.name, input_shape(model), dtype.name, {})
+    return picture_spec(source.name, input_shape(model), _dtype(source), {})
 
 
 def ends_in_maps(model: ModelProto) -> bool:

@@ -5,14 +5,14 @@ the few that score. It also fixes the input's size, and does not survive quantis
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto
 
 from agent.vision.optimise import graph
-from agent.vision.optimise.graph import NotApplicableError, Shape
+from agent.vision.optimise.graph import NotApplicableError, Shape, Size
 from decoders.tensors import sigmoid
 
 # These heads keep one map for each stride. The others have a map for each branch.
@@ -28,6 +28,8 @@ def cut_head(model: ModelProto, facts: Mapping[str, Any]) -> tuple[ModelProto, d
     if head not in ("dense", "rows", *JOINED):
         raise NotApplicableError(f"there is nothing to cut from a `{head}` head")
     made_by = graph.makers(model)
+    if head == "yolov5" and not _has_anchors(shapes[outputs[0]], shapes.values(), size):
+        head = "dense"
 
     def is_end(name: str) -> bool:
         last = head in JOINED or name in outputs or made_by[name].op_type == "Conv"
@@ -42,8 +44,14 @@ def cut_head(model: ModelProto, facts: Mapping[str, Any]) -> tuple[ModelProto, d
     if head == "yolov5":
         keys["anchors"] = _anchors(model, ends, facts)
     elif head == "rows":
-        keys["end2end"] = all(node.op_type != "NonMaxSuppression" for node in model.graph.node)
+        operators = {made_by[name].op_type for name in tail if name in made_by}
+        keys["end2end"] = "TopK" in operators and "NonMaxSuppression" not in operators
     return graph.ending_at(model, ends), keys
+
+
+def _has_anchors(table: Shape, shapes: Iterable[Shape], size: Size) -> bool:
+    """YOLOv6 writes YOLOv5's table, but from branches with one row for each cell."""
+    return any(graph.stride_of(shape, size) and shape[1] == 3 * table[-1] for shape in shapes)
 
 
 def _anchors(model: ModelProto, ends: dict[str, Shape], facts: Mapping[str, Any]) -> list[Any]:

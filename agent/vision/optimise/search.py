@@ -11,11 +11,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from agent import logs
 from agent.errors import AgentError, ModelError
 from agent.models.discovery import find_candidates
 from agent.system.disk import move_into_place
 from agent.vision.evaluation.accuracy.scoring import EVALUATOR
 from agent.vision.evaluation.comparison import distance
+from agent.vision.inference.doubts import SCALING_KEYS
 from agent.vision.inference.model import Model
 from agent.vision.inference.preprocess import Preparer
 from agent.vision.optimise import graph, head, inputs
@@ -85,12 +87,24 @@ def optimise(
         contextlib.closing(load_for_timing(path, ONNX_RUNTIME)) as original,
     ):
         pictures = choose_pictures(site, data, scratch)
-        search = Search(original, pictures, tolerance, scratch, on_trial)
-        if best := search.run([backend] if backend else list(RUNTIMES)):
+        with _without_warnings():
+            search = Search(original, pictures, tolerance, scratch, on_trial)
+            best = search.run([backend] if backend else list(RUNTIMES))
+        if best:
             assert best.folder
             move_into_place(best.folder, output)
     counts = len(pictures.calibrating), len(pictures.judging.pictures)
     return Outcome(search.trials, best, search.judge.labelled, *counts)
+
+
+@contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Each trial would repeat those that the original gave."""
+    before, logs.threshold = logs.threshold, "error"
+    try:
+        yield
+    finally:
+        logs.threshold = before
 
 
 @contextlib.contextmanager
@@ -205,15 +219,15 @@ class Search:
     def _cut(self) -> Variant:
         facts = {key: fact.value for key, fact in self._original.facts.items()}
         model, keys = head.cut_head(self._graph(), facts)
-        kept = {k: v for k, v in self._base.metadata.items() if k not in OF_THE_OLD_HEAD}
-        return Variant(model, kept | keys)
+        return Variant(model, self._base.metadata_without(OF_THE_OLD_HEAD) | keys)
 
     def _refit(self) -> Variant:
         model = inputs.refit(self._graph(), self._pictures.sizes, self._how)
         return Variant(model, {**self._base.metadata, "imgsz": list(graph.input_size(model))})
 
     def _bytes(self) -> Variant:
-        model, metadata = inputs.take_bytes(self._graph(), self._how), self._base.metadata
+        model = inputs.take_bytes(self._graph(), self._how)
+        metadata = self._base.metadata_without(SCALING_KEYS)
         if graph.ends_in_maps(model):
             return Variant(inputs.give_channels_last(model), {**metadata, "output_layout": "nhwc"})
         return Variant(model, {"output_layout": "nchw", **metadata})

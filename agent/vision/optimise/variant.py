@@ -1,6 +1,6 @@
 """A changed model, and writing it as a model directory for each runtime."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +14,19 @@ from agent.vision.inference.preprocess import Preparation
 from backends import openvino
 
 # What described the outputs before a cut, and would mislead the decoder after it.
-OF_THE_OLD_HEAD = ("args", "nms", "scores", "coordinates", "branches")
+OF_THE_OLD_HEAD = (
+    *("args", "nms", "outputs", "scores", "coordinates"),
+    *("box_format", "columns", "branches", "no_object"),
+)
 
 
 class Variant(NamedTuple):
     model: ModelProto
     metadata: Mapping[str, Any]
     steps: tuple[str, ...] = ()
+
+    def metadata_without(self, keys: Collection[str]) -> dict[str, Any]:
+        return {key: value for key, value in self.metadata.items() if key not in keys}
 
     def write(self, folder: Path, backend: str) -> None:
         folder.mkdir()
@@ -51,6 +57,8 @@ def metadata_of(model: Model) -> dict[str, Any]:
     values = {**model.metadata.values, "task": model.info.task}
     values["imgsz"] = model.lanes[0].input_spec.picture_size
     values |= {k: v for k, v in asdict(preparation_of(model)).items() if k in model.facts}
+    if "box_format" in model.facts and not any("`box_format`" in each for each in model.guesses):
+        values["box_format"] = model.facts["box_format"].value
     values.pop("model_version", None)  # it is another model, whose digest will be its version
     if "names" in values:
         values["names"] = values.pop("names")  # last, being long

@@ -90,6 +90,14 @@ def test_weights_lose_a_bit_only_where_sums_could_overflow(tmp_path):
     assert {len(each): abs(each).max() for each in weights} == {16: 64, 4: 64, 2: 127}
 
 
+def test_an_input_for_the_pictures_size_becomes_a_constant():
+    model = three_layers(3, 1, 1)
+    model.graph.input.append(helper.make_tensor_value_info("orig_size", TensorProto.INT64, [1, 2]))
+    fixed = graph.plain(model, graph.input_spec(model)).graph
+    assert [each.name for each in fixed.input] == ["x"]
+    assert numpy_helper.to_array(fixed.initializer[-1]).tolist() == [[24, 16]]
+
+
 def test_bytes_are_scaled_inside_as_they_were_outside():
     model, how = three_layers(3, 1, 1), Preparation(mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4))
     pixels = np.random.default_rng(1).integers(0, 256, (1, 16, 24, 3), np.uint8)
