@@ -10,12 +10,13 @@ from pathlib import Path
 from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
 from agent.fleet import parse
-from agent.messages import ModelState, SettingsState, Status, Telemetry
+from agent.messages import Envelope, ModelState, SettingsState, Status, Telemetry
 from agent.signing.orders import Order, OrderError, claimed, claimed_failure
 
 MAX_DEVICES = 20_000
 MAX_NAMED_STATES = 64
 SETTINGS_ORDERS = ("settings/in_force", "settings/desired")
+TIMESTAMP = r"\d{4}-\d\d-\d\dT[\d:.]{8,15}Z"
 STATES = ("online", "degraded", "offline")
 HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")
 
@@ -35,6 +36,7 @@ class Device:
     heard_at: float | None = None  # when it last spoke; what the broker kept does not count
     settings_state: SettingsState | None = None
     settings_orders: dict[str, bytes] = field(default_factory=dict)  # unverified, by topic
+    retained_at: dict[str, str] = field(default_factory=dict)  # each such message's `ts`, by topic
     lost: bool = False  # the broker has no status for it any more, as after a restart
     left_at: float | None = None  # by the monotonic clock, if it was seen to go offline
     revision: int = 0  # the watcher's, when this device last changed
@@ -56,6 +58,13 @@ class Device:
     @property
     def group(self) -> str | None:
         return self.status["group"] if self.status else None
+
+    def note_time(self, kind: str, payload: bytes) -> None:
+        """Of a message that the broker retains. A will has none."""
+        self.retained_at.pop(kind, None)
+        envelope = parse.read(Envelope, payload)
+        if envelope and re.fullmatch(TIMESTAMP, stamp := envelope.get("ts", "")):
+            self.retained_at[kind] = stamp
 
     def take(self, kind: str, payload: bytes) -> bool:
         """An empty payload clears a retained topic. Returns False for junk and other topics."""

@@ -6,10 +6,12 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import NamedTuple
 
 from agent.config.broker import Mqtt
-from agent.fleet import pings
-from agent.fleet.summary import Row, summarise, unwell_first, usual_releases
+from agent.fleet import pings, retained
+from agent.fleet.devices import is_device_id
+from agent.fleet.summary import Row, odd_settings, summarise, unwell_first, usual_releases
 from agent.fleet.table import tally
 from agent.fleet.watcher import FleetWatcher, follow
+from agent.mqtt import BrokerError, connect
 
 REFRESH_SECONDS = 1
 
@@ -21,7 +23,8 @@ class Listing(NamedTuple):
 
 async def read(mqtt: Mqtt, names: Sequence[str] | None, group: str | None) -> Listing:
     async with follow(mqtt, names) as watcher:
-        await pings.ping(watcher, pings.unheard(watcher, group))
+        pinging = pings.ping(watcher, pings.unheard(watcher, group))
+        await asyncio.gather(pinging, _date_counts(watcher, _absent(watcher, group)))
         listing = _listing(watcher, group)
         if silent := pings.unheard(watcher, group):
             listing.notes.append(f"{len(silent):,} did not answer a ping")
@@ -33,9 +36,32 @@ async def watch(
 ) -> AsyncGenerator[Listing, None]:
     async with follow(mqtt, names) as watcher, contextlib.AsyncExitStack() as stack:
         stack.callback(asyncio.create_task(pings.ping_newcomers(watcher, group)).cancel)
+        dated: set[str] = set()
         while True:
+            absent = _absent(watcher, group)
+            await _date_counts(watcher, absent - dated)
+            dated = absent
             yield _listing(watcher, group)
             await watcher.until(lambda: False, REFRESH_SECONDS)
+
+
+def _absent(watcher: FleetWatcher, group: str | None) -> set[str]:
+    offline = (device for device in watcher.devices.values() if device.state == "offline")
+    return {d.name for d in offline if group in (None, d.group) and is_device_id(d.name)}
+
+
+async def _date_counts(watcher: FleetWatcher, names: set[str]) -> None:
+    """They are often a device's newest retained messages, but too many to follow all the time."""
+    if not (names and watcher.client):
+        return
+    few = len(names) <= retained.FILTERS_AT_ONCE
+    filters = [watcher.topics(name)("counts", "+") for name in (names if few else ["+"])]
+    with contextlib.suppress(BrokerError):
+        async with connect(watcher.settings) as client:
+            for topic, payload in (await retained.read(client, filters)).items():
+                *_, name, _, source = topic.split("/")
+                if name in names and (device := watcher.devices.get(name)):
+                    device.note_time(f"counts/{source}", payload)
 
 
 def _listing(watcher: FleetWatcher, group: str | None) -> Listing:
@@ -45,8 +71,8 @@ def _listing(watcher: FleetWatcher, group: str | None) -> Listing:
 
 def _rows(watcher: FleetWatcher, group: str | None) -> list[Row]:
     devices = [device for device in watcher.devices.values() if group in (None, device.group)]
-    usual = usual_releases(devices)
-    return unwell_first(summarise(device, usual) for device in devices)
+    usual, odd = usual_releases(devices), odd_settings(devices)
+    return unwell_first(summarise(device, usual, device.name in odd) for device in devices)
 
 
 def _notes(watcher: FleetWatcher, rows: list[Row], group: str | None) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing_extensions import TypedDict
 
 from agent.fleet.devices import Device
-from agent.messages import Model, Problem, Telemetry
+from agent.messages import DEFAULT_MODEL, Model, Problem, Telemetry
 
 MAX_PROBLEMS = 100
 FAILED = ("rejected", "rolled_back", "refused")
@@ -27,6 +27,20 @@ class Update(TypedDict):
     failure: str | None  # why the rollout failed, if this order takes it back
 
 
+class SettingsSummary(TypedDict):
+    fingerprint: str  # equal on devices whose settings differ only in addresses and logins
+    differs: bool  # from its group's commonest; only `fleet` works that out
+    state: str | None  # of the last change from afar
+    reason: str | None
+
+
+class LastKnown(TypedDict):
+    """Of a device that is not there. It may have run for long after its newest retained message."""
+
+    models: dict[str, Model]
+    newest_retained: str | None  # by its own clock
+
+
 class Row(TypedDict):
     device: str
     state: str
@@ -38,6 +52,8 @@ class Row(TypedDict):
     sources: dict[str, str]  # each one's state
     update: Update | None
     named_updates: dict[str, Update]  # the last order for each named model that has had one
+    settings: SettingsSummary | None
+    last_known: LastKnown | None
     fps: float | None  # of all sources together
     memory_bytes: int | None  # PSS of both processes
     temperature: float | None  # of the hottest sensor
@@ -53,7 +69,21 @@ def usual_releases(devices: Iterable[Device]) -> dict[str | None, str]:
     return {group: release for (group, release), _ in reversed(counts.most_common())}
 
 
-def summarise(device: Device, usual: Mapping[str | None, str]) -> Row:
+def odd_settings(devices: Iterable[Device]) -> set[str]:
+    """Those that lack their group's commonest settings. In a tie, that is all of the group."""
+    groups: dict[str, dict[str, str]] = {}
+    for device in devices:
+        if device.group and (fingerprint := _fingerprint(device)):
+            groups.setdefault(device.group, {})[device.name] = fingerprint
+    odd = set()
+    for members in groups.values():
+        (usual, most), *others = Counter(members.values()).most_common(2)
+        is_tied = bool(others) and others[0][1] == most
+        odd |= {name for name, fingerprint in members.items() if is_tied or fingerprint != usual}
+    return odd
+
+
+def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = False) -> Row:
     status = device.status
     telemetry = device.telemetry if device.reachable else None
     sources = status["sources"] if status and device.reachable else {}
@@ -73,6 +103,8 @@ def summarise(device: Device, usual: Mapping[str | None, str]) -> Row:
             for name, state in device.named_states.items()
             if (update := _update(Device(device.name, model_state=state)))
         },
+        "settings": _settings(device, is_odd),
+        "last_known": None if device.reachable or not device.known else _last_known(device),
         "fps": frame_rate(telemetry) if telemetry else None,
         "memory_bytes": memory_used(telemetry) if telemetry else None,
         "temperature": hottest(telemetry) if telemetry else None,
@@ -94,7 +126,9 @@ def hottest(telemetry: Telemetry) -> float | None:
 
 def rank(row: Row) -> int:
     """Lower is more unwell. A failed update is a lesser trouble, as the old model serves on."""
-    updates = filter(None, [row["update"], *row["named_updates"].values()])
+    updates: Iterable[Update | SettingsSummary] = filter(
+        None, [row["update"], row["settings"], *row["named_updates"].values()]
+    )
     failed = any(update["state"] in FAILED for update in updates)
     failed = failed or any(problem["code"] == DIFFERS for problem in row["problems"])
     return 2 * WORST_FIRST.index(row["state"]) + (not failed)
@@ -105,6 +139,30 @@ def unwell_first(rows: Iterable[Row]) -> list[Row]:
         return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name.casefold())
 
     return sorted(rows, key=lambda row: (rank(row), natural(row["device"])))
+
+
+def _fingerprint(device: Device) -> str | None:
+    """The status of an offline device has none."""
+    status, state = device.status, device.settings_state
+    if status and "settings_fingerprint" in status:
+        return status["settings_fingerprint"]
+    return state["fingerprint"] if state and status and status.get("remote_settings") else None
+
+
+def _settings(device: Device, is_odd: bool) -> SettingsSummary | None:
+    if not (fingerprint := _fingerprint(device)):
+        return None
+    report = device.settings_state
+    state, reason = (report["state"], report["reason"]) if report else (None, None)
+    return {"fingerprint": fingerprint, "differs": is_odd, "state": state, "reason": reason}
+
+
+def _last_known(device: Device) -> LastKnown:
+    states = {DEFAULT_MODEL: device.model_state, **device.named_states}
+    return {
+        "models": {name: s["active"] for name, s in states.items() if s and s["active"]},
+        "newest_retained": max(device.retained_at.values(), default=None),
+    }
 
 
 def _missed_release(device: Device, usual: str | None) -> list[Problem]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from agent.fleet.summary import FAILED, WORST_FIRST, Row
+from agent.fleet.summary import FAILED, WORST_FIRST, Row, SettingsSummary, Update
 from agent.messages import DEFAULT_MODEL, Model
 
 HEADINGS = ("DEVICE", "STATE", "GROUP", "MODEL", "BACKEND", "FPS", "MEMORY", "TEMP", "PROBLEMS")
@@ -82,11 +82,18 @@ def _notes(row: Row) -> str:
         notes[MAX_NOTES:] = [f"and {len(notes) - MAX_NOTES} more"]
     if row["state"] == "unknown":
         notes.append("the broker has no status for it")
-    if (update := row["update"]) and update["failure"]:
-        notes.append(f"the rollout of {update['release']} failed: {update['failure']}")
-    named = {f"update of {name}": each for name, each in row["named_updates"].items()}
-    for what, update in {"update": row["update"], **named}.items():
-        if update and update["state"] != "active":
+    if (last := row["last_known"]) and last["models"]:
+        notes.append(f"last ran {', '.join(_model(*each) for each in last['models'].items())}")
+    if last and last["newest_retained"]:
+        notes.append(f"newest retained message {last['newest_retained'][:19]}Z")
+    if (settings := row["settings"]) and settings["differs"]:
+        notes.append(f"settings differ within the group ({settings['fingerprint']})")
+    if (sent := row["update"]) and sent["failure"]:
+        notes.append(f"the rollout of {sent['release']} failed: {sent['failure']}")
+    updates: dict[str, Update | SettingsSummary | None] = {"update": sent, "settings": settings}
+    updates |= {f"update of {name}": each for name, each in row["named_updates"].items()}
+    for what, update in updates.items():
+        if update and update["state"] and update["state"] != "active":
             state = update["state"].replace("_", " ").replace("probation", "on probation")
             failed = update["state"] in FAILED and update["reason"]
             notes.append(f"{what} {state}: {update['reason']}" if failed else f"{what} {state}")

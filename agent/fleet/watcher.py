@@ -226,6 +226,8 @@ class FleetWatcher:
         device = device or self._unannounced.get(name) or Device(name)
         if not device.take("telemetry" if kind == self.replies else kind, payload):
             return
+        if kind in (*RETAINED, SETTINGS):
+            device.note_time(kind, payload)
         if self.listed or device.known:
             self.devices[name] = device
             self._unannounced.pop(name, None)

@@ -7,7 +7,7 @@ import pytest
 
 from agent.errors import SettingsError
 from agent.fleet.devices import read_device_list
-from tests.fleet.boards import install_order
+from tests.fleet.boards import MODEL, install_order
 from tests.fleet.retained_relay import no_retained_for_wildcards
 from tests.support.daemon import COMMAND
 
@@ -42,6 +42,25 @@ def test_the_unwell_come_first_with_their_reasons(fleet, boards):
         f"gate-10 online {well}",
     ]
     assert done.stderr == "5 devices: 1 offline, 1 degraded, 3 online\n"
+
+
+def test_it_says_what_an_offline_device_ran_and_whose_settings_differ(fleet, boards):
+    boards.add("a", "b", settings_fingerprint="11")
+    boards.add("odd", settings_fingerprint="22")
+    boards.add("alone", settings_fingerprint="33", group="yards")
+    boards.add("away", state="offline", model=None, remote_settings=True)
+    for kind, fields in {
+        "model/state": {"ts": "2027-01-01T08:00:00.000Z", "active": MODEL},
+        "counts/door": {"ts": "2027-01-02T09:30:00.000Z"},
+        "settings/state": {"fingerprint": "11", "state": "rolled_back", "reason": "no camera"},
+    }.items():
+        boards.say("away", kind, fields, retain=True)
+    notes = {line.split()[0]: line.split("  ")[-1] for line in fleet().stdout.splitlines()}
+    assert notes["away"] == (
+        "last ran yolov8n 7; newest retained message 2027-01-02T09:30:00Z; "
+        "settings rolled back: no camera"
+    )
+    assert [name for name, note in notes.items() if "settings differ" in note] == ["odd"]
 
 
 def test_a_group_is_listed_and_pinged_alone(fleet, boards):
