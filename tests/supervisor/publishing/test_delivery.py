@@ -183,7 +183,7 @@ async def test_a_link_that_swallows_everything_is_given_up_and_the_status_says_w
     assert status["last_disconnect"]["reason"].endswith("the broker stopped answering")
 
 
-@pytest.mark.parametrize("latency", [0.0005, 0.05])
+@pytest.mark.parametrize("latency", [pytest.param(0.0005, marks=pytest.mark.faults), 0.05])
 @in_virtual_time
 async def test_it_slows_down_for_a_broker_that_discards_past_100_a_second(tmp_path, latency):
     broker = UnrulyBroker(receive_maximum=100, per_second=100, latency=latency)
@@ -194,6 +194,7 @@ async def test_it_slows_down_for_a_broker_that_discards_past_100_a_second(tmp_pa
     assert is_subsequence(range(2500), device.ids("a"))
 
 
+@pytest.mark.faults
 @in_virtual_time
 async def test_a_backlog_drains_at_the_set_rate_to_a_distant_broker(tmp_path):
     broker = UnrulyBroker(receive_maximum=100, latency=0.1)
@@ -311,6 +312,7 @@ async def test_a_file_that_is_changed_under_the_daemon_loses_no_later_event(tmp_
     assert "outbox_damaged" in device.codes
 
 
+@pytest.mark.faults
 @in_virtual_time
 async def test_a_burst_loses_nothing_while_the_disk_works(tmp_path):
     async with UnrulyBroker(is_deaf=True) as broker, Device(broker, tmp_path) as device:
