@@ -36,7 +36,9 @@ def open(file: Path, options: Options) -> calls.Session:
         name = size_inputs.picture_name(dims)
         spec = picture_spec(name, dims[name], dtypes[name], options.metadata)
         sizes = size_inputs.values(dtypes, spec)
-        model.reshape({ports[n]: [1, 2] if n in sizes else [1, *spec.shape] for n in ports})
+        model.reshape(
+            {ports[n]: [*size_inputs.SHAPE] for n in sizes} | {ports[name]: [1, *spec.shape]}
+        )
         device = options.settings.get("device", "CPU").upper()
         # Two frames side by side use the cores better than one frame spread over all of them.
         usual = min(2, host.usable_cores()) if device == "CPU" else 1

@@ -14,6 +14,7 @@ from backends.shapes import only_input
 
 # All these families are trained on stretched pictures.
 IMPLIED = {"resize": "stretch"}
+SHAPE = (1, 2)
 
 
 def picture_name(dims: Mapping[str, Sequence[Any]]) -> str:

@@ -179,7 +179,7 @@ def _levels(evidence: Evidence, head: str, tensors: dict[int, Tensor], logits: b
         usual = head == "yolov5" and tensors.keys() == YOLOV5_ANCHORS.keys()
         default = list(YOLOV5_ANCHORS.values()) if usual else None
         anchors = evidence.settle("anchors", default=default, ask=ASK_ANCHORS)
-        evidence.guess("anchors", "it has YOLOv5's usual anchors, which a YOLOv7 has not")
+        evidence.guess("anchors", "it has YOLOv5's usual anchors (YOLOv7 has others)")
         reaches = evidence.settle("scale_x_y", default=[2.0 if head == "yolov5" else 1.0])
     reaches = reaches * len(tensors) if len(reaches) == 1 else reaches
     counts = [tensor.grid[0] for tensor in tensors.values()]

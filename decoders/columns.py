@@ -37,8 +37,8 @@ class Columns(NamedTuple):
     def used(self, evidence: Evidence) -> Array:
         """Which of the trial's rows are more than padding."""
         used: Array = evidence.sample(self.boxes).any(1) & (evidence.sample(self.scores)[:, 0] >= 0)
-        if self.batch:
-            used &= evidence.sample(self.batch)[:, 0] != -1
+        if self.batch:  # OpenVINO ends its rows with a batch of -1
+            used &= np.logical_and.accumulate(evidence.sample(self.batch)[:, 0] != -1)
         if self.used_rows:
             used[max(int(evidence.sample(self.used_rows)[0, 0]), 0) :] = False
         return used

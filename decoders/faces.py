@@ -89,9 +89,10 @@ def match(evidence: Evidence) -> Decoder | None:
             return None
         if head == "scrfd" and evidence.sample(level.boxes).mean() < 0:  # they are distances
             return None
-    objects = Objects("pose", 2 * POINTS, 2) if levels[0].points else Objects("detect")
-    if evidence.settle("task", objects.task) not in (objects.task, "detect"):
+    usual = "pose" if levels[0].points else "detect"
+    if (task := evidence.settle("task", usual)) not in (usual, "detect"):
         return None
+    objects = Objects("pose", 2 * POINTS, 2) if task == "pose" else Objects("detect")
     evidence.settle("head", head)
     preparation = {"resize": "corner", "pad": 0, **design.preparation}
     decode = Faces(head, levels, objects)

@@ -89,7 +89,7 @@ def _match_some(evidence: Evidence, kept: list[int]) -> Recognised | None:
         return None
     decoder, facts = found
     # YOLO's exporters are known to leave in what training needed.
-    known = facts["head"].value in ("dense", "yolov5", "yolox")
+    known = "head" in facts and facts["head"].value in ("dense", "yolov5", "yolox")
     some.settle("outputs", kept if known else None, default=kept)
     some.guess("outputs", f"only the outputs {kept} matter, counted from 0")
     return replace(

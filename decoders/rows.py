@@ -4,6 +4,8 @@ The columns come as one table, or as separate outputs as from an SSD or Sony's I
 """
 
 import contextlib
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,6 +27,7 @@ PREPARATIONS: dict[str, dict[str, object]] = {
     "ssd": {"resize": "stretch", "mean": (0.5,), "std": (0.5,)},
 }
 MAX_FINISHED_ROWS = 1000  # more than these have not been through NMS
+DECIDING_VOTES = 25
 # TensorFlow's own names. Unlike its Lite models, these count classes from 1.
 SAVED_MODEL_NAMES = ("detection_classes", "detections:0")
 
@@ -57,25 +60,35 @@ class Rows:
 
 
 class Undecided:
-    """For a model whose NMS left no row of the trial: its first rows stand in for the trial's.
+    """For a model whose NMS left no row of the trial: its first results stand in for the trial.
 
-    Threads may share it, since any of them would come to the same decision.
+    One row can mislead, so each frame votes for the readings that it fits. Threads may share
+    this, since a lost vote does no harm.
     """
 
     def __init__(self, evidence: Evidence, assumed: Decode) -> None:
-        self._evidence, self._assumed = replace(evidence, trial=()), assumed
-        self._decided: Decode | None = None
+        self._evidence, self._leader = replace(evidence, trial=()), assumed
+        self._votes: Counter[Hashable] = Counter()
+        self._decodes: dict[Hashable, Decode] = {}
+        self._is_decided = False
 
     def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Result:
-        if self._decided:
-            return self._decided(outputs, placement, wanted)
+        if not self._is_decided:
+            self._vote(outputs)
+        return self._leader(
+            outputs, placement, wanted if self._votes else replace(wanted, max_results=0)
+        )
+
+    def _vote(self, outputs: Outputs) -> None:
         evidence = self._evidence.with_trial(outputs)
-        with contextlib.suppress(HeadError):
-            readings = [each for each in _readings(evidence) if each.used(evidence).any()]
-            if readings and (decoder := _decoder(evidence, readings[0])):
-                self._decided = decoder.decode if len(readings) == 1 else None
-                return decoder.decode(outputs, placement, wanted)
-        return self._assumed(outputs, placement, replace(wanted, max_results=0))
+        for reading in _readings(evidence):
+            with contextlib.suppress(HeadError):
+                if reading.used(evidence).any() and (decoder := _decoder(evidence, reading)):
+                    key = reading.order, reading.scores.index, evidence.facts["box_format"].value
+                    self._decodes[key] = decoder.decode
+                    self._votes = self._votes + Counter([key])
+        for key, votes in self._votes.most_common(1):
+            self._leader, self._is_decided = self._decodes[key], votes >= DECIDING_VOTES
 
 
 def match(evidence: Evidence) -> Decoder | None:
@@ -116,7 +129,14 @@ def _readings(evidence: Evidence) -> list[Columns]:
         if table.channels > 6 and evidence.metadata.get("head") == "rtdetr":
             return []  # an older one, with a score for each class
         options = list(columns.of_table(evidence, table))
-    return [reading for reading in options if reading.agree(evidence)]
+
+    def is_likely(reading: Columns) -> bool:
+        """Any four fractions pass for a centre and a size, but few pass for corners."""
+        usual = reading.order == USUAL and not reading.extras.channels
+        return usual or are_corners(evidence.sample(reading.boxes)[reading.used(evidence)], 0.8)
+
+    options = [reading for reading in options if reading.agree(evidence)]
+    return sorted(options, key=is_likely, reverse=True)
 
 
 def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
@@ -159,7 +179,7 @@ def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
         decode,
         PREPARATIONS[head],
         least_classes=int(seen) + 1,
-        knows_scaling=familiar and head != "ssd",
+        knows_scaling=familiar and head != "ssd" and not suppress,  # DeepStream takes any family
         is_tensorflows=head == "ssd",
     )
 
@@ -167,7 +187,11 @@ def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
 def _is_tensorflows(evidence: Evidence, reading: Columns, normalised: bool) -> bool:
     if reading.class_ids.spec.name.startswith((*SAVED_MODEL_NAMES, "TFLite_Detection")):
         return True
-    if reading.order or evidence.input.axes != "hwc" or evidence.is_from_ultralytics:
+    if reading.order or evidence.is_from_ultralytics:
         return False
-    blank = not reading.used(evidence).any()
-    return normalised or bool(blank and reading.used_rows and not holds_ids(reading.used_rows.spec))
+    # It takes the channels last, gives fractions, and gives even its count as a float.
+    count = reading.used_rows
+    counts_so = bool(count and not holds_ids(count.spec))
+    if evidence.input.axes != "hwc":
+        return normalised and counts_so
+    return normalised or (counts_so and not reading.used(evidence).any())

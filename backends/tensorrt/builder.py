@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from backends import onnx_file, onnx_inputs
+from backends import onnx_file, onnx_inputs, size_inputs
 from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
-from backends.shapes import only_input, picture_spec
+from backends.shapes import picture_spec
 from backends.tensorrt import library
 from backends.tensorrt.cuda import Cuda
 from backends.tensorrt.plan import UnreadablePlanError, read_plan
@@ -32,7 +32,7 @@ class Recipe:
             digest = hashlib.sha256(file.read_bytes()).hexdigest()
         except OSError as error:
             raise BackendError(f"the file cannot be read: {error.strerror}") from error
-        name = only_input(list(inputs))
+        name = size_inputs.picture_name(inputs)
         self.input = picture_spec(name, inputs[name], "", {**self.metadata, **options.metadata})
         self.dla = options.settings.get("dla")
         self.fp16 = options.settings.get("fp16", True) or self.dla is not None
@@ -90,9 +90,12 @@ def _compile(file: Path, recipe: Recipe, settings: Mapping[str, Any]) -> tuple[b
         config.DLA_core = check_dla_core(recipe.dla, builder.num_DLA_cores)
         config.default_device_type = trt.DeviceType.DLA
         config.set_flag(trt.BuilderFlag.GPU_FALLBACK)
-    if -1 in tuple(network.get_input(0).shape):
-        profile, shape = builder.create_optimization_profile(), (1, *recipe.input.shape)
-        profile.set_shape(recipe.input.name, shape, shape, shape)
+    inputs = map(network.get_input, range(network.num_inputs))
+    if dynamic := [input.name for input in inputs if -1 in tuple(input.shape)]:
+        profile = builder.create_optimization_profile()
+        for name in dynamic:
+            shape = (1, *recipe.input.shape) if name == recipe.input.name else size_inputs.SHAPE
+            profile.set_shape(name, shape, shape, shape)
         config.add_optimization_profile(profile)
     timings = _timings(config, recipe.timings_file)
     recipe.library.errors.clear()

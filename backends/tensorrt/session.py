@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from backends import native
+from backends import native, size_inputs
 from backends.contract import Array, BackendError, Options, Spec
-from backends.shapes import only_input, picture_spec, without_batch
+from backends.shapes import picture_spec, without_batch
 from backends.tensorrt import library
 from backends.tensorrt.cuda import DEVICE, Cuda
 from backends.tensorrt.plan import UnreadablePlanError
@@ -29,7 +29,6 @@ class Tensor(NamedTuple):
 
 class Session:
     def __init__(self, plan: bytes, metadata: Mapping[str, Any], options: Options) -> None:
-        self.metadata = metadata
         self.slots: list[Slot] = []
         self._library, self._cuda = library.load(), Cuda()
         self._turn = threading.Lock()
@@ -44,6 +43,7 @@ class Session:
                 self._deserialise(plan, options.settings.get("dla", known.get("dla")))
                 self._describe(known)
                 self._allocate()
+            self.metadata = {**(size_inputs.IMPLIED if self._sizes else {}), **metadata}
         except BaseException:
             self.close()
             raise
@@ -87,9 +87,14 @@ class Session:
     def _describe(self, metadata: Mapping[str, Any]) -> None:
         names = [self._engine.get_tensor_name(i) for i in range(self._engine.num_io_tensors)]
         mode = self._library.trt.TensorIOMode.INPUT
-        source = only_input([name for name in names if self._engine.get_tensor_mode(name) == mode])
-        self.input = self._input(source, metadata)
-        self.outputs = [self._output(name) for name in names if name != source]
+        inputs = [name for name in names if self._engine.get_tensor_mode(name) == mode]
+        dims = {name: tuple(self._engine.get_tensor_shape(name)) for name in inputs}
+        self.input = self._input(size_inputs.picture_name(dims), metadata)
+        self._sizes = size_inputs.values({n: self._dtype(n, TYPES) for n in inputs}, self.input)
+        for name, size in self._sizes.items():
+            if dims[name] != size.shape and not self._context.set_input_shape(name, size.shape):
+                raise self._library.failure(f"give {name} a batch of 1")
+        self.outputs = [self._output(name) for name in names if name not in inputs]
 
     def _input(self, name: str, metadata: Mapping[str, Any]) -> Spec:
         dims, dtype = tuple(self._engine.get_tensor_shape(name)), self._dtype(name, INPUT_TYPES)
@@ -122,14 +127,21 @@ class Session:
 
     def _allocate(self) -> None:
         self._stream = self._acquire("cudaStreamCreate", "cudaStreamDestroy")
-        self._tensors = []
-        for spec in (self.input, *self.outputs):
-            size = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
-            address = int(self._acquire("cudaMalloc", "cudaFree", size))
-            if not self._context.set_tensor_address(spec.name, address):
-                raise self._library.failure(f"bind {spec.name}")
-            self._tensors.append(Tensor(spec, size, address))
+        self._tensors = [self._bind(spec) for spec in (self.input, *self.outputs)]
         self.slots = [Slot(self, *map(self._pinned, self._tensors)) for _ in range(SLOTS)]
+        to_device = self._cuda.api.cudaMemcpyKind.cudaMemcpyHostToDevice
+        for name, size in self._sizes.items():  # copied once, ahead of the first frame
+            tensor = self._bind(Spec(size.shape, size.dtype.name, name=name))
+            pinned = self._pinned(tensor)
+            pinned[:] = size
+            self._copy(tensor.on_device, pinned.ctypes.data, tensor, to_device)
+
+    def _bind(self, spec: Spec) -> Tensor:
+        size = math.prod(spec.shape) * np.dtype(spec.dtype).itemsize
+        address = int(self._acquire("cudaMalloc", "cudaFree", size))
+        if not self._context.set_tensor_address(spec.name, address):
+            raise self._library.failure(f"bind {spec.name}")
+        return Tensor(spec, size, address)
 
     def _pinned(self, tensor: Tensor) -> Array:
         address = int(self._acquire("cudaMallocHost", "cudaFreeHost", tensor.size))

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper, load, save
 
 from backends import tensorrt
 from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
@@ -157,6 +158,20 @@ def test_an_onnx_file_is_built_once(plug, onnx, cached, tmp_path, version, size)
         assert found(session.slots[1], ("green", 3, 4)) == [("green", 3, 4)]
     (build,) = board.builds(tmp_path)
     assert build["flags"] == ([] if version.startswith("11") else ["FP16"])
+
+
+@pytest.mark.parametrize("batch", [1, "n"])
+def test_a_second_input_is_told_the_size_of_the_first(plug, onnx, cached, batch):
+    plug()
+    file, options = onnx(size=None), dataclasses.replace(cached(), metadata={"imgsz": [32, 128]})
+    model = load(file)
+    for ends, name in [(model.graph.input, "orig_target_sizes"), (model.graph.output, "echo")]:
+        ends.append(helper.make_tensor_value_info(name, TensorProto.INT64, [batch, 2]))
+    model.graph.node.append(helper.make_node("Identity", ["orig_target_sizes"], ["echo"]))
+    save(model, file)
+    tensorrt.build(file, options)
+    with opened(file, options) as session:
+        assert [slot.run()[1].tolist() for slot in session.slots] == [[128, 32]] * 2
 
 
 def test_whatever_changes_an_engine_needs_a_new_build(plug, onnx, cached):

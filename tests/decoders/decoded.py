@@ -42,6 +42,11 @@ def normalised(values):
     return np.hstack([values[:, :4] / UNITS, values[:, 4:]])
 
 
+def best_only(values):
+    scores = values[:, 4:]
+    return np.column_stack([to_corners(values[:, :4]), scores.max(1), scores.argmax(1)])
+
+
 def yolox(objects):
     values, at = table(objects, objectness=True), cells()
     values[:, :2] = values[:, :2] / at[:, 2:] - at[:, :2]
@@ -83,6 +88,12 @@ HEADS = {
     "yolov5-normalised": (lambda n: [normalised(table(n, 3, True))], "yolov5"),
     "yolox": (lambda n: [yolox(n)], "yolox"),
     "yolox-decoded": (lambda n: [table(n, objectness=True)], "yolox"),
+    "yolov6": (lambda n: [np.insert(table(n), 4, 1, axis=1)], "yolov5"),
+    "yolov9": (lambda n: [table(0).T, table(n).T], "dense"),
+    "yolov5-with-maps": (lambda n: [table(n, 3, True), np.ones((3, 16, 24, 12))], "yolov5"),
+    "pair-of-corners": (lambda n: [table(n)[:, 4:], to_corners(table(n)[:, :4])], "dense"),
+    "pair-of-centres": (lambda n: [table(n)[:, :4] / UNITS, table(n)[:, 4:].T], "dense"),
+    "deepstream": (lambda n: [best_only(table(n))], "rows"),
     "nms-free": (lambda n: [rows(n)], "rows"),
     "nms-free-normalised": (lambda n: [normalised(rows(n))], "rows"),
     "embedded-nms": (lambda n: [rows(n, 0)], "rows"),

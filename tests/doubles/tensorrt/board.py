@@ -74,7 +74,7 @@ def convert(onnx_file, out_dir, header=True, **traits):
         "version": None,
         "gpu": None,
         "dla": None,
-        "profile": [[1, 3, 32, 32], [1, 3, 64, 64], [4, 3, 640, 640]],  # for a dynamic input
+        "profile": {"images": [[1, 3, 32, 32], [1, 3, 64, 64], [4, 3, 640, 640]]},  # if dynamic
         "layout": "LINEAR",
         "data_dependent": False,
         **traits,

@@ -141,7 +141,7 @@ class ICudaEngine:
         return TensorFormat[self._plan["layout"]]
 
     def get_tensor_profile_shape(self, name, profile_index):
-        return [Dims(shape) for shape in self._plan["profile"]]
+        return [Dims(shape) for shape in self._plan["profile"][name]]
 
     def create_execution_context(self):
         return IExecutionContext(self)
@@ -159,7 +159,7 @@ class IExecutionContext:
     def __init__(self, engine):
         self._engine_id, self._logger = id(engine), engine._logger
         self._session, self._plan, self._tensors = engine._session, engine._plan, engine._tensors
-        self._input = next(iter(engine._inputs))
+        self._inputs = list(engine._inputs)
         self._shapes = {name: tensor["shape"] for name, tensor in self._tensors.items()}
         self._addresses, self._running = {}, False
         live["contexts"].add(self)
@@ -168,16 +168,25 @@ class IExecutionContext:
         _check_outlived(self._engine_id, "engines")
 
     def set_input_shape(self, name, shape):
-        least, _, most = self._plan["profile"]
+        least, _, most = self._plan["profile"][name]
         if not all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True)):
             return _fail(self._logger, "Input dimensions are outside the profile", False)
         self._shapes[name] = list(shape)
-        blank = np.zeros(shape, DataType[self._tensors[name]["type"]].value)
-        self._shapes |= {key: array.shape for key, array in self._compute(blank).items()}
+        if self._has_all_shapes():
+            blanks = {
+                each: np.zeros(self._shapes[each], self._dtype(each)) for each in self._inputs
+            }
+            self._shapes |= {key: array.shape for key, array in self._compute(blanks).items()}
         return True
 
+    def _has_all_shapes(self):
+        return not any(-1 in self._shapes[name] for name in self._inputs)
+
+    def _dtype(self, name):
+        return DataType[self._tensors[name]["type"]].value
+
     def get_tensor_shape(self, name):
-        if self._plan["data_dependent"] and name != self._input:
+        if self._plan["data_dependent"] and name not in self._inputs:
             return Dims([-1, 6])
         return Dims(self._shapes[name])
 
@@ -190,7 +199,7 @@ class IExecutionContext:
     def execute_async_v3(self, stream_handle):
         if not isinstance(stream_handle, int):
             raise TypeError("incompatible function arguments")
-        if -1 in self._shapes[self._input] or self._addresses.keys() != self._tensors.keys():
+        if not self._has_all_shapes() or self._addresses.keys() != self._tensors.keys():
             return _fail(self._logger, "Not all shapes and addresses are specified", False)
         if self._running or not _gpu.has_current_device():
             return _fail(self._logger, "Cuda Runtime (invalid resource handle)", False)
@@ -207,19 +216,20 @@ class IExecutionContext:
         if fault == "crash":
             _gpu.segfault()
         try:
-            for name, array in self._compute(self._view(self._input)).items():
+            inputs = {name: self._view(name) for name in self._inputs}
+            for name, array in self._compute(inputs).items():
                 self._view(name)[:] = array
         except (KeyError, TypeError):  # memory that is freed, or too small
             _gpu.poison()
         self._running = False
 
-    def _compute(self, picture):
+    def _compute(self, inputs):
         names = [node.name for node in self._session.get_outputs()]
-        return dict(zip(names, self._session.run(names, {self._input: picture}), strict=True))
+        return dict(zip(names, self._session.run(names, inputs), strict=True))
 
     def _view(self, name):
         memory = _gpu.device_memory[self._addresses[name]]
-        return np.ndarray(self._shapes[name], DataType[self._tensors[name]["type"]].value, memory)
+        return np.ndarray(self._shapes[name], self._dtype(name), memory)
 
 
 class OnnxParser:
@@ -245,13 +255,16 @@ class OnnxParser:
             self._errors.append(f"In node 0: UNSUPPORTED_NODE: {error}")
             return False
         tensors = [SimpleNamespace(name=name, shape=Dims(t["shape"])) for name, t in inputs.items()]
-        self._network.get_input = tensors.__getitem__
+        self._network.get_input, self._network.num_inputs = tensors.__getitem__, len(tensors)
         return True
 
 
 class _Profile:
+    def __init__(self):
+        self.shapes = {}
+
     def set_shape(self, input, min, opt, max):
-        self.shapes = [list(min), list(opt), list(max)]
+        self.shapes[input] = [list(min), list(opt), list(max)]
 
 
 class _TimingCache:
@@ -305,7 +318,8 @@ class Builder:
         on_dla = config.default_device_type is DeviceType.DLA
         if on_dla and not config._flags >= set(BuilderFlag.__members__):
             return _fail(self._logger, "DLA needs FP16, and cannot run every layer")
-        if -1 in tuple(network.get_input(0).shape) and not config._profile:
+        inputs = map(network.get_input, range(network.num_inputs))
+        if any(-1 in tuple(i.shape) and i.name not in (config._profile or ()) for i in inputs):
             return _fail(self._logger, "Network has dynamic inputs, but no optimization profile")
         while _gpu.fault() == "slow-build":
             time.sleep(0.02)
