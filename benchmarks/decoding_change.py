@@ -20,7 +20,7 @@ from agent.vision.sources.frames import BgrPicture
 from decoders.heads import recognise
 from decoders.results import Thresholds
 
-PICTURES, TURNS = 4, 60
+PICTURES, TURNS = 8, 100
 
 
 def recognise_of(checkout):

@@ -47,7 +47,8 @@ class AnchorFree:
                 parts.append([anchors[cells], *(t.read(outputs, cells) for t in tensors)])
         anchors, scores, *rest = (np.concatenate(column) for column in zip(*parts, strict=True))
         picks = pick(scores, wanted, every_class=self.end2end)
-        anchors, sides, extras = anchors[picks.rows], rest[0][picks.rows], rest[-1][picks.rows]
+        anchors, sides, *others = (each.take(picks.rows, 0) for each in (anchors, *rest))
+        extras = others[0] if others else sides[:, :0]
         centres, strides = anchors[:, :4], anchors[:, 4:5]
         if self.finished:
             extras = self.finished.read(outputs, (anchors[:, 5].astype(np.intp),))

@@ -17,7 +17,7 @@ from decoders.evidence import STRIDES, Decoder, Evidence, HeadError
 from decoders.geometry import Placement, to_corners
 from decoders.objects import Objects, may_have_boxes, pick
 from decoders.results import Detections, Thresholds
-from decoders.tensors import Outputs, Tensor, sigmoid
+from decoders.tensors import Cells, Outputs, Tensor, sigmoid
 
 YOLOV5_ANCHORS = {
     8: [10, 13, 16, 30, 33, 23],
@@ -49,14 +49,16 @@ class Anchored:
     logits: bool
 
     def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Detections:
-        parts = [self._candidates(level, outputs, wanted.conf) for level in self.levels]
+        found = [(at, at.objectness.cells_above(outputs, wanted.conf)) for at in self.levels]
+        found = [(level, cells) for level, cells in found if len(cells[0])] or found[:1]
+        parts = [self._candidates(level, outputs, cells) for level, cells in found]
         boxes, scores, extras = (np.concatenate(column) for column in zip(*parts, strict=True))
         picks = pick(scores[:, :1] * scores[:, 1:], wanted)
-        boxes = to_corners(boxes[picks.rows])
-        return self.objects.finish(picks, boxes, extras[picks.rows], outputs, placement, wanted)
+        boxes, extras = to_corners(boxes.take(picks.rows, 0)), extras.take(picks.rows, 0)
+        return self.objects.finish(picks, boxes, extras, outputs, placement, wanted)
 
-    def _candidates(self, level: Level, outputs: Outputs, conf: float) -> tuple[Array, ...]:
-        anchors, rows, columns = cells = level.objectness.cells_above(outputs, conf)
+    def _candidates(self, level: Level, outputs: Outputs, cells: Cells) -> tuple[Array, ...]:
+        anchors, rows, columns = cells
         raw = level.values.read(outputs, cells)
         last = raw.shape[1] - (0 if level.coefficients else self.objects.extras)
         active = sigmoid(raw[:, :last]) if self.logits else raw[:, :last]

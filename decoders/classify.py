@@ -8,7 +8,7 @@ import numpy as np
 from decoders.evidence import Decoder, Evidence, HeadError
 from decoders.geometry import Placement
 from decoders.results import Classes, Thresholds
-from decoders.tensors import Outputs, Tensor, finite, sigmoid, softmax
+from decoders.tensors import Outputs, Tensor, sigmoid, softmax
 
 TOP = 5
 
@@ -25,12 +25,12 @@ class Classifier:
             scores = (
                 softmax(scores) if len(scores) > 1 and not self.independent else sigmoid(scores)
             )
-        scores = finite(scores).clip(0, 1)
+        scores = np.fmin(np.fmax(scores, 0), 1)  # which also turns a NaN into 0
         order = (-scores).argsort(kind="stable")
         if wanted.class_ids is not None:
             order = order[np.isin(order, list(wanted.class_ids))]
-        order = order[scores[order] > wanted.conf] if self.independent else order[:TOP]
-        order = order[: wanted.max_results]
+        count = np.count_nonzero(scores[order] > wanted.conf) if self.independent else TOP
+        order = order[: min(count, wanted.max_results)]
         return Classes(scores[order], order, self.independent)
 
 

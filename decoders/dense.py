@@ -48,9 +48,9 @@ class Dense:
         boxes = self.boxes.read(outputs, cells)
         if self.cells is not None:
             where = self.cells[cells]
-            boxes = np.hstack([boxes[:, :2] + where[:, :2], np.exp(boxes[:, 2:])]) * where[:, 2:]
-            boxes = to_corners(boxes)
-        extras = self.objects.in_pixels(self.extras.read(outputs, cells), self.boxes.units)
+            boxes = np.concatenate([boxes[:, :2] + where[:, :2], np.exp(boxes[:, 2:])], 1)
+            boxes = to_corners(boxes * where[:, 2:])
+        extras = self.objects.read_extras(self.extras, outputs, cells, self.boxes.units)
         return self.objects.finish(picks, boxes, extras, outputs, placement, wanted)
 
 

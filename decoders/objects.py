@@ -1,6 +1,6 @@
 """From scored candidates to detections: the steps that every head with boxes shares."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +8,14 @@ import numpy as np
 from backends.contract import Array
 from decoders import nms
 from decoders.evidence import Evidence, HeadError
-from decoders.geometry import Placement, rotated_corners
+from decoders.geometry import Placement
 from decoders.masks import cut_masks
 from decoders.results import Detections, Thresholds
-from decoders.tensors import Outputs, Tensor, finite
+from decoders.tensors import Cells, Outputs, Tensor, finite
 
 TASKS = ("detect", "segment", "pose", "obb")
 MAX_CANDIDATES = 4096
+_NO_EXTRAS = np.empty((0, 0), np.float32)
 
 
 class Picks(NamedTuple):
@@ -96,7 +97,7 @@ class Objects:
         if suppress and len(keep) > 1:
             method = nms.suppress_rotated if self.task == "obb" else nms.suppress
             limits = thresholds.iou, thresholds.max_results
-            keep = keep[method(boxes[keep], picks.class_ids[keep], *limits)]
+            keep = keep[method(boxes.take(keep, 0), picks.class_ids[keep], *limits)]
         keep = keep[: thresholds.max_results]
         boxes = boxes.take(keep, 0)
         if self.task == "obb":
@@ -106,17 +107,17 @@ class Objects:
         if np.count_nonzero(sized) < sized.size:  # inside out, or wholly in the padding
             rows = sized.all(1)
             keep, boxes, corners = keep[rows], boxes[rows], corners[rows]
-        scores, class_ids = picks.scores[keep], picks.class_ids[keep]
-        found = Detections(corners.reshape(-1, 4), scores, class_ids)
+        columns = corners.reshape(-1, 4), picks.scores[keep], picks.class_ids[keep]
         if self.task == "pose":
-            return replace(found, keypoints=self._keypoints(finite(extras[keep]), placement))
+            return Detections(*columns, keypoints=self._keypoints(finite(extras[keep]), placement))
         if self.prototypes:
             masks = cut_masks(
                 self.prototypes, outputs, self.mask_stride, finite(extras[keep]), boxes, placement
             )
             filled = np.array([mask.patch.any() for mask in masks], bool)
-            return replace(found, masks=masks).select(filled)
-        return found
+            found = Detections(*columns, masks=masks)
+            return found if filled.all() else found.select(filled)
+        return Detections(*columns)
 
     def _keypoints(self, extras: Array, placement: Placement) -> Array:
         points = extras.reshape(-1, self.extras // self.point_size, self.point_size)
@@ -126,8 +127,13 @@ class Objects:
             keypoints[..., 2] = points[..., 2].clip(0, 1)
         return keypoints
 
-    def in_pixels(self, extras: Array, units: tuple[int, int]) -> Array:
-        """Scale the keypoints of a head whose coordinates are normalised."""
+    def read_extras(
+        self, tensor: Tensor, outputs: Outputs, cells: Cells, units: tuple[int, int]
+    ) -> Array:
+        """In input pixels, where they are the keypoints of a head that normalises its boxes."""
+        if not self.extras:
+            return _NO_EXTRAS
+        extras = tensor.read(outputs, cells)
         if self.task == "pose" and units != (1, 1):
             extras[:, 0 :: self.point_size] *= units[0]
             extras[:, 1 :: self.point_size] *= units[1]
@@ -151,11 +157,12 @@ def may_have_boxes(evidence: Evidence) -> bool:
 
 def _rotated(obb: Array, scores: Array, class_ids: Array, placement: Placement) -> Detections:
     obb = placement.rotated_to_frame(obb)
-    corners = placement.clip(rotated_corners(obb))
-    low, high = corners.min(1), corners.max(1)
-    found = Detections(np.hstack([low, high]), scores, class_ids, obb=obb)
-    inside = high > low
-    return found if inside.all() else found.select(inside.all(1))
+    cos, sin = np.abs(np.cos(obb[:, 4:])), np.abs(np.sin(obb[:, 4:]))
+    reach = (obb[:, 2:4] * cos + obb[:, 3:1:-1] * sin) / 2
+    low, high = placement.clip(obb[:, :2] - reach), placement.clip(obb[:, :2] + reach)
+    rows = (high > low).all(1)  # not wholly in the padding
+    boxes = np.concatenate([low, high], 1)
+    return Detections(boxes[rows], scores[rows], class_ids[rows], obb=obb[rows])
 
 
 def _likely_task(evidence: Evidence, prototypes: Tensor | None, extras: int | None) -> str | None:

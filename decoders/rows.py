@@ -52,8 +52,7 @@ class Rows:
         scores = columns.scores.read(outputs, cells)[:, 0] * valid
         picks = rank(Picks(cells[0], class_ids.astype(np.intp), scores), wanted)
         boxes = self.boxes.read(outputs, (picks.rows,))
-        extras = columns.extras.read(outputs, (picks.rows,))
-        extras = self.objects.in_pixels(extras, self.boxes.units)
+        extras = self.objects.read_extras(columns.extras, outputs, (picks.rows,), self.boxes.units)
         return self.objects.finish(
             picks, boxes, extras, outputs, placement, wanted, suppress=self.suppress
         )
@@ -87,8 +86,8 @@ class Undecided:
                     key = reading.order, reading.scores.index, evidence.facts["box_format"].value
                     self._decodes[key] = decoder.decode
                     self._votes = self._votes + Counter([key])
-        for key, votes in self._votes.most_common(1):
-            self._leader, self._is_decided = self._decodes[key], votes >= DECIDING_VOTES
+        for best, votes in self._votes.most_common(1):
+            self._leader, self._is_decided = self._decodes[best], votes >= DECIDING_VOTES
 
 
 def match(evidence: Evidence) -> Decoder | None:

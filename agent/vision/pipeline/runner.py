@@ -162,7 +162,7 @@ class Pipeline:
             try:
                 with serving.guard():
                     look = Outcome(crop, serving.model)
-                    look.result = serving.model.lanes[number].infer(crop.picture, Thresholds())
+                    look.result = serving.model.lanes[number].infer(crop.picture, Thresholds(0))
                     look.lap("infer")
             except Exception as error:
                 self._sink.failure(error, serving.model)
