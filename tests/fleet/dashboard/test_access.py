@@ -10,6 +10,7 @@ from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import dashboard
 from agent.fleet.dashboard.access import Access
+from agent.signing.minisign import SecretKey
 from tests.fleet.retained_relay import no_retained_for_wildcards
 
 TOKEN = "0123456789abcdef"
@@ -114,3 +115,50 @@ async def test_a_list_of_devices_does_without_wildcards(page, session, boards, b
                 rows = (await socket.receive_json())["fleet"]["rows"]
                 states |= {row["device"]: (row["state"], row["fps"]) for row in rows}
     assert sorted(states) == list("abcdef")
+
+
+async def test_only_zones_and_lines_are_signed_and_only_with_their_own_token(
+    page, session, boards, broker
+):
+    boards.add("a")
+    sent, signer = broker.listen("edge/+/settings/#"), dashboard.Signer(SecretKey.generate())
+    url, token = (await page(signer=signer, token=TOKEN)).split("#apply=")
+    assert await code(session, f"{url}?token={TOKEN}") == 200  # it may now see the page
+    async with session.ws_connect(f"{url}live") as socket:
+        while not (update := await socket.receive_json())["fleet"]["rows"]:
+            assert token not in str(update)
+    line = {"device": "a", "source": "door", "lines": {"exit": [[0, 0], [1, 1]]}}
+    allowed = {"X-Apply-Token": token}
+
+    async def post(body=line, headers=allowed, address=f"{url}shapes"):
+        async with session.post(address, json=body, headers=headers) as response:
+            return response.status, await response.text()
+
+    for headers in (
+        {},
+        {"X-Apply-Token": TOKEN},
+        {"Authorization": f"Bearer {token}"},
+        allowed | {"Origin": "http://other.example"},
+        allowed | {"Host": "other.example"},
+    ):
+        assert (await post(headers=headers))[0] == 403
+    for more in (
+        {"url": "rtsp://other.example"},
+        {"source": "door.url"},
+        {"lines": {"exit": {"classes": ["car"]}}},
+        {"lines": {"exit.classes": None}},
+        {"lines": {"exit": [[0, 0], [2, 1]]}},
+        {"zones": {"hall": []}},
+        {"lines": {}},
+    ):
+        assert (await post(line | more))[0] == 400
+    for more in ({"device": "b"}, {"source": "yard"}):
+        assert (await post(line | more))[0] == 409
+    assert "remote settings are off" in (await post())[1]
+    assert (await post(address=f"{await page()}shapes"))[0] == 405  # it has no key
+    assert not sent.heard
+
+
+async def test_a_key_is_refused_beyond_loopback(page):
+    with pytest.raises(AgentError, match="--key needs a --host on loopback"):
+        await page(host="0.0.0.0", signer=dashboard.Signer(SecretKey.generate()))

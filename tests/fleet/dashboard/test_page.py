@@ -6,12 +6,11 @@ from urllib.parse import quote
 
 import cv2
 import numpy as np
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.fleet.boards import SHAPES, install_order, result, telemetry
-from tests.support.needs import need_program
-from tests.support.waiting import PATIENCE, wait_for
+from tests.fleet.dashboard.pages import row
+from tests.support.waiting import wait_for
 
 MARKUP = '<img src=x onerror="window.hacked=1"><b>bold'
 PIXEL = """([x, y]) => {
@@ -20,32 +19,6 @@ PIXEL = """([x, y]) => {
     return [...canvas.getContext("2d").getImageData(...at, 1, 1).data.slice(0, 3)];
 }"""
 BLANK = [0x12, 0x15, 0x1E]
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = need_program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script fails, or anything is fetched from elsewhere."""
-    page, errors, fetched = browser.new_page(viewport={"width": 1280, "height": 800}), [], []
-    page.set_default_timeout(PATIENCE * 1000)
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("request", lambda request: fetched.append(request.url))
-    yield page
-    page.close()
-    assert not errors
-    assert all(url.startswith(("http://127.0.0.1:", "data:")) for url in fetched)
-
-
-def row(page, name):
-    return page.locator(f'a.row[href="#/device/{name}"]')
 
 
 def keep_saying(boards, name, kind, payload, until):
