@@ -6,14 +6,15 @@ import time
 from aiohttp import web
 
 from agent.config.hours import time_zone
-from agent.errors import AgentError
+from agent.fleet.logs import LogReader
 from agent.fleet.report import formats
 from agent.fleet.report.gather import Report, gather
 from agent.fleet.report.periods import Periods
 from agent.fleet.report.rows import COLUMNS
-from agent.fleet.requests import Requests
+from agent.fleet.requests import RequestError, Requests
 
 SPANS = {"hour": "47h", "day": "29d"}  # and the one that is under way
+MAX_LOG_LINES = 500
 
 
 class Queries:
@@ -21,7 +22,18 @@ class Queries:
         self._requests = requests
 
     def routes(self) -> list[web.RouteDef]:
-        return [web.get("/counts", self._counts), web.get("/counts.csv", self._counts_as_csv)]
+        return [
+            web.get("/counts", self._counts),
+            web.get("/counts.csv", self._counts_as_csv),
+            web.get("/log", self._log),
+        ]
+
+    async def _log(self, request: web.Request) -> web.Response:
+        try:
+            lines = await LogReader(self._requests, request.query.get("device", "")).new_lines()
+        except RequestError as error:
+            raise web.HTTPBadGateway(text=str(error)) from None
+        return web.json_response(lines[-MAX_LOG_LINES:])
 
     async def _counts(self, request: web.Request) -> web.Response:
         report = await self._report(request)
@@ -41,7 +53,7 @@ class Queries:
             raise web.HTTPBadRequest(text=f"`every` is one of {', '.join(SPANS)}")
         try:
             zone = time_zone(request.query.get("timezone"))
-        except (ValueError, AgentError) as error:
+        except ValueError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         periods = Periods.parse(SPANS[every], None, every, zone, time.time())
         report = await gather(self._requests, [device], periods)

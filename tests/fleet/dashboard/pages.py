@@ -23,7 +23,7 @@ def visit(pages, url):
 
 
 def all_show(pages, selector, text, since=None):
-    """On each page it is visible and holds the text: within the promised time, if `since` is set."""
+    """On each page it is visible and holds the text; in the promised time, if `since` is set."""
     for page in pages:
         left = since and max(1, 1000 * (since + NOTICED_SECONDS - time.monotonic()))
         expect(page.locator(selector)).to_contain_text(text, timeout=left)

@@ -133,7 +133,7 @@ def test_a_camera_that_is_down_has_no_counts_and_old_events_have_dates(pages, se
     with HttpCamera(rate=4) as camera:
         camera.next_jpeg = lambda: cv2.imencode(".jpg", next(pictures))[1].tobytes()
         camera.start()
-        daemon.configure(sources={"cam": {"url": camera.url("stream"), **RULES}})
+        daemon.configure(sources={"cam": {"url": camera.mjpeg_url, **RULES}})
         daemon.start().status()
         visit(pages, f"{serve()[1]}#/device/d1")
         all_show(pages, "#counts", "1 red")

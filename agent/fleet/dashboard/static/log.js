@@ -8,10 +8,14 @@ import * as words from "./words.js";
 const TONES = new Map([["warning", "warning"], ["error", "failed"], ["critical", "failed"]]);
 let device;
 
-function line({ time, level, text }) {
+/** Any field may be missing, or of any type. */
+function line({ timestamp, level, event, exception, earlier_run: isEarlier, run, line, ...fields }) {
+  const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value ?? ""));
+  const details = Object.entries(fields).map(([key, value]) => (value == null ? "" : `  ${key}=${asText(value)}`));
   return el("li",
-    el("span.muted", words.moment(new Date(time))), " ",
-    el(TONES.has(level) ? `span.toned.${TONES.get(level)}` : "span", text));
+    el("span.muted", words.moment(new Date(asText(timestamp))), isEarlier ? " (earlier run) " : " "),
+    el(TONES.has(level) ? `span.toned.${TONES.get(level)}` : "span", asText(event)),
+    el("span.muted", details.join(""), exception && `\n${asText(exception)}`));
 }
 
 async function read() {
