@@ -6,12 +6,13 @@ import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
 from agent.fleet import parse
 from agent.messages import Envelope, ModelState, SettingsState, Status, Telemetry
-from agent.signing.orders import Order, OrderError, claimed, claimed_failure
+from agent.signing.orders import MAX_PAYLOAD_BYTES, Order, OrderError, claimed, claimed_failure
 
 MAX_DEVICES = 20_000
 MAX_NAMED_STATES = 64
@@ -29,6 +30,7 @@ class Device:
     status: Status | None = None
     model_state: ModelState | None = None
     named_states: dict[str, ModelState] = field(default_factory=dict)  # of its named models
+    named_orders: dict[str, bytes] = field(default_factory=dict)  # unverified, where followed
     telemetry: Telemetry | None = None
     order: Order | None = None  # as claimed on `model/desired`: nothing here verifies it
     order_digest: str = ""
@@ -99,18 +101,27 @@ class Device:
                 return False
             self.telemetry = telemetry
         else:
-            return self._take_named_state(kind, payload)
+            return self._take_named(kind, payload)
         return True
 
-    def _take_named_state(self, kind: str, payload: bytes) -> bool:
-        if not (named := re.fullmatch(r"models/([\w-]{1,64})/state", kind)):
+    def _take_named(self, kind: str, payload: bytes) -> bool:
+        if not (named := re.fullmatch(r"models/([\w-]{1,64})/(state|desired)", kind)):
             return False
-        has_room = named[1] in self.named_states or len(self.named_states) < MAX_NAMED_STATES
+        name, is_state = named[1], named[2] == "state"
+        held: dict[str, Any] = self.named_states if is_state else self.named_orders
+        value = parse.read(ModelState, payload) if is_state else payload[:MAX_PAYLOAD_BYTES]
         if not payload:
-            self.named_states.pop(named[1], None)
-        elif has_room and (state := parse.read(ModelState, payload)):
-            self.named_states[named[1]] = state
+            held.pop(name, None)
+        elif value and (name in held or len(held) < MAX_NAMED_STATES):
+            held[name] = value
         return True
+
+    def named(self, name: str) -> "Device":
+        """With the order and state of a named model as its own."""
+        view = Device(self.name, model_state=self.named_states.get(name))
+        if name in self.named_orders:
+            view.take("model/desired", self.named_orders[name])
+        return view
 
 
 def is_device_id(name: str) -> bool:

@@ -100,8 +100,8 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
         "update": _update(device),
         "named_updates": {
             name: update
-            for name, state in device.named_states.items()
-            if (update := _update(Device(device.name, model_state=state)))
+            for name in sorted({*device.named_states, *device.named_orders})
+            if (update := _update(device.named(name)))
         },
         "settings": _settings(device, is_odd),
         "last_known": None if device.reachable or not device.known else _last_known(device),

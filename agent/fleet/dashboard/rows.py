@@ -7,7 +7,7 @@ from typing import Any
 from agent.fleet import summary
 from agent.fleet.dashboard.liveness import Liveness, Record
 from agent.fleet.devices import Device
-from agent.messages import Problem
+from agent.messages import DEFAULT_MODEL, Problem
 
 HOT_CELSIUS = 80  # where a Raspberry Pi begins to slow down
 FULL_SHARE, FULL_BYTES = 0.05, 1_000_000_000  # a disk is nearly full with less free than both
@@ -20,22 +20,30 @@ def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> 
     state = liveness.state(device)
     is_current = state in ("online", "degraded")
     reported = device.status.get("warnings", []) if device.status else []
-    warnings = [*reported[: summary.MAX_PROBLEMS], *_from_readings(record)]
-    found: dict[str, Any] = {**listed, "state": state, "warnings": warnings}
-    found["models"] = record.status.get("models", {}) if record.status else {}
+    warnings = [*reported[: summary.MAX_PROBLEMS], *_from_settings(device), *_from_readings(record)]
+    orders = {DEFAULT_MODEL: listed["update"], **listed["named_updates"]}
+    updates = [{**update, "model": name} for name, update in orders.items() if update]
+    found: dict[str, Any] = {**listed, "state": state, "warnings": warnings, "updates": updates}
     if not liveness.telemetry(device):
         found |= dict.fromkeys(("fps", "memory_bytes", "temperature"))
     if not is_current:
         stored = device.model_state["active"] if device.model_state else None
         found["model"] = (record.status and record.status["model"]) or stored
+        found["models"] = record.status.get("models", {}) if record.status else {}
         sources = device.status["sources"] if device.status else {}
         found["sources"] = dict.fromkeys(sources, "unknown")
         found["reported"] = record.reported_at
-    update = listed["update"]
-    is_troubled = warnings or (update and update["failure"]) or summary.rank(listed) % 2 == 0
+    has_failed = any(update["failure"] for update in updates)
+    is_troubled = warnings or has_failed or summary.rank(listed) % 2 == 0
     # One that is being checked keeps its place, or the list would jump whenever a page opens.
     place = WORST_FIRST.index(device.state if state == "checking" else state)
     return found | {"heard": device.heard_at, "rank": 2 * place + (not is_troubled)}
+
+
+def _from_settings(device: Device) -> Iterator[Problem]:
+    if (report := device.settings_state) and report["state"] in summary.FAILED:
+        verdict = str(report["state"]).replace("_", " ")
+        yield {"code": "settings_failed", "message": f"settings {verdict}: {report['reason']}"}
 
 
 def _from_readings(record: Record) -> Iterator[Problem]:

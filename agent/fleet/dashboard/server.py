@@ -52,7 +52,7 @@ async def serve(
     access = Access(host, token, allowed_hosts)
     async with contextlib.AsyncExitStack() as stack:
         watcher = await stack.enter_async_context(
-            follow(mqtt, devices, also=["events/+"], patient=True)
+            follow(mqtt, devices, also=["events/+", "models/+/desired"], patient=True)
         )
         liveness, live_views = Liveness(watcher), LiveViews(watcher)
         for job in (liveness.run(), live_views.run()):

@@ -77,7 +77,12 @@ def test_the_newest_release_is_first_and_long_names_keep_their_ends(pages, serve
     boards.add("d", model=MODEL | {"version": "10"}, models={"helmets": MODEL, "cars": None})
     boards.say("a", "model/desired", install_order("a", 1, "9"), retain=True)
     boards.say("d", "model/desired", install_order("d", 2, "10"), retain=True)
+    boards.say("d", "models/helmets/desired", install_order("d", 3, "11"), retain=True)
+    rejected = {"serial": 3, "state": "rejected", "reason": "it is blind"}
+    boards.say("d", "models/helmets/state", rejected, retain=True)
     visit(pages, serve()[1])
+    all_show(pages, "#rollouts .share >> nth=0", "helmets: yolov8n 11failed1 rejectedit is blind")
+    all_show(pages, in_row("d", ".notes"), "Update of helmets rejected: it is blind")
     for page in pages:
         for card in ("#models", "#rollouts"):
             expect(page.locator(f"{card} b")).to_contain_text(["yolov8n 10", "yolov8n 9"])

@@ -6,7 +6,7 @@ import { byId, el, fill, jpeg, oncePerFrame } from "./dom.js";
 import { drawEditor, editedShapes, startEditor } from "./editor.js";
 import { showHistory } from "./history.js";
 import { showLog } from "./log.js";
-import { isCurrent, notes } from "./notes.js";
+import { isCurrent, modelsOf, notes } from "./notes.js";
 import { drawPlots } from "./plots.js";
 import { drawScene } from "./scene.js";
 import * as words from "./words.js";
@@ -30,7 +30,7 @@ function outage() {
   if (!liveView.source) return "The device has no sources.";
   if (row.sources[liveView.source] === "down") return "This source is down.";
   if (row.sources[liveView.source] === "ended") return "This source has ended.";
-  return row.model || Object.values(row.models).some(Boolean) ? "" : "The device has no model.";
+  return modelsOf(row).length ? "" : "The device has no model.";
 }
 
 function aside() {
@@ -41,6 +41,7 @@ function aside() {
 }
 
 const redrawScene = oncePerFrame(() => {
+  if (!liveView.device) return;
   const problem = outage();
   if (problem) liveView.result = liveView.picture = null;
   const { shapes, picture } = liveView;

@@ -33,9 +33,10 @@ export function fill(parent, ...children) {
 }
 
 /** Text that is shortened in its middle, since ids and versions differ at their ends. */
-export function shortened(text, kept = 8) {
+export function shortened(text) {
   const letters = [...text];
-  const [head, tail] = [letters.slice(0, -kept), letters.slice(-kept)].map((part) => part.join(""));
+  if (letters.length <= 12) return el("span.shortened", text);
+  const [head, tail] = [letters.slice(0, -8), letters.slice(-8)].map((part) => part.join(""));
   return el("span.shortened", { title: text }, el("span.clip", head), el("span", tail));
 }
 

@@ -2,18 +2,19 @@
 
 import { byId, el, fill } from "./dom.js";
 import { filters, setFilters } from "./filters.js";
-import { notes, rollout } from "./notes.js";
+import { modelsOf, notes, rollout } from "./notes.js";
 import { drawOverview } from "./overview.js";
 import { drawMosaic } from "./mosaic.js";
 import { drawTable } from "./table.js";
 import * as words from "./words.js";
 
+// For each filter, the values that let a row pass.
 const FACETS = {
-  state: (row) => row.state,
-  model: (row) => words.model(row.model),
-  rollout: (row) => row.update && rollout(row.update),
-  group: (row) => row.group,
-  backend: (row) => row.model?.backend,
+  state: (row) => [row.state],
+  model: (row) => modelsOf(row).map(words.model),
+  rollout: (row) => row.updates.map(rollout),
+  group: (row) => [row.group],
+  backend: (row) => modelsOf(row).map((model) => model.backend),
 };
 const searchable = new WeakMap();
 
@@ -26,9 +27,8 @@ function toggle(facet, value) {
 function textOf(row) {
   if (!searchable.has(row)) {
     const noted = notes(row).flatMap((note) => [note.title, note.text, note.code]);
-    const models = Object.entries(row.models).flatMap(([name, model]) => [name, words.model(model)]);
-    const facets = Object.values(FACETS).map((facet) => facet(row));
-    const parts = [row.device, row.version, ...facets, ...models, ...Object.keys(row.sources), ...noted];
+    const facets = Object.values(FACETS).flatMap((facet) => facet(row));
+    const parts = [row.device, row.version, ...facets, ...Object.keys(row.models), ...Object.keys(row.sources), ...noted];
     if (row.warnings.length) parts.push("warnings");
     searchable.set(row, parts.join("\n").toLowerCase());
   }
@@ -36,7 +36,7 @@ function textOf(row) {
 }
 
 function drawChoices(facet, rows) {
-  const values = new Set([...rows.map(FACETS[facet]), filters.get(facet)].filter(Boolean));
+  const values = new Set([...rows.flatMap(FACETS[facet]), filters.get(facet)].filter(Boolean));
   const options = [...values].sort().map((value) => el("option", { value }, value));
   fill(byId(facet), el("option", { value: "" }, `All ${facet}s`), options);
   byId(facet).value = filters.get(facet) ?? "";
@@ -48,10 +48,10 @@ export function drawFleet(rows, broker) {
   const chosen = [...filters].filter(([name]) => Object.hasOwn(FACETS, name));
   const passing = rows.filter(
     (row) =>
-      chosen.every(([facet, value]) => FACETS[facet](row) === value) &&
+      chosen.every(([facet, value]) => FACETS[facet](row).includes(value)) &&
       terms.every((term) => textOf(row).includes(term)),
   );
-  drawOverview(rows, FACETS, toggle);
+  drawOverview(rows, toggle);
   drawChoices("group", rows);
   drawChoices("backend", rows);
   drawTable(passing, JSON.stringify([terms, chosen]));

@@ -15,8 +15,9 @@ const outdatedRows = new WeakMap();
 let broker;
 let link = { state: "Connecting", tone: "unknown" };
 let liveAt; // when the page was last known to be current
+let route = []; // the device and its source; neither for the fleet
 
-function route() {
+function readRoute() {
   const [, view, ...path] = location.hash.split("?")[0].split("/");
   try {
     return view === "device" ? path.map(decodeURIComponent) : [];
@@ -49,7 +50,7 @@ function drawLink() {
 function draw() {
   drawLink();
   if (!broker) return;
-  const [name, source] = route();
+  const [name, source] = route;
   byId("fleet").hidden = Boolean(name);
   byId("device").hidden = !name;
   document.title = `${name || "Fleet"} · edge-agent`;
@@ -84,16 +85,16 @@ function loseServer() {
 }
 
 function navigate() {
-  const [name] = route();
-  if (name && !byId("fleet").hidden) keepPlace(name);
+  const [before] = route;
+  const [name] = (route = readRoute());
+  if (name && !before) keepPlace(name);
   if (!name) {
     leaveDevice();
     readFilters();
   }
-  const wasDevice = !byId("device").hidden;
   draw();
-  if (name && !wasDevice) scrollTo(0, 0);
-  if (!name && wasDevice) restorePlace();
+  if (name && !before) scrollTo(0, 0);
+  if (!name && before) restorePlace();
 }
 
 const redraw = oncePerFrame(draw);

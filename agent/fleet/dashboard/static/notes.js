@@ -11,15 +11,19 @@ export const isCurrent = (row) => row?.state === "online" || row?.state === "deg
 export const updateTone = (stage) => (SETTLED.includes(stage) ? stage : "busy");
 
 /** The state of its update, except that going back, or going silent halfway, is no success. */
-export function stage({ update, state, was = state }) {
+export function stage({ state, was = state }, update) {
   if (UNDER_WAY.includes(update.state) && ["offline", "silent"].includes(was)) return "stalled";
   return update.action === "revert" && update.state === "active" ? "reverted" : update.state;
 }
 
-export function rollout({ action, release, failure }) {
-  if (action === "revert" && !failure) return `Revert from ${release}`;
-  return action === "reset" ? "Reset to the local model" : release ?? "Earlier orders";
+export function rollout({ action, release, failure, model }) {
+  const name = model === "default" ? "" : `${model}: `;
+  if (action === "revert" && !failure) return `${name}Revert from ${release}`;
+  return name + (action === "reset" ? "Reset to the local model" : release ?? "Earlier orders");
 }
+
+/** Each model that it has loaded. */
+export const modelsOf = (row) => Object.values({ ...row.models, default: row.model }).filter(Boolean);
 
 export function lastHeard({ heard, reported }) {
   if (heard) return `Last heard ${words.ago(heard)}`;
@@ -34,14 +38,13 @@ function presence(row) {
   return { tone: row.state, code: row.state, text: [why, lastHeard(row)].filter(Boolean).join(". ") };
 }
 
-function updateNotes(row) {
-  const { update } = row;
-  const [title, now] = [rollout(update), stage(row)];
+function updateNotes(row, update) {
+  const [title, now] = [rollout(update), stage(row, update)];
   const failure = update.failure && { tone: "failed", title, text: `Rollout failed: ${update.failure}` };
   if (update.state === "active") return [failure];
   const progress = update.progress == null ? "" : ` ${words.percent(100 * update.progress)}`;
   const step = update.state === "probation" ? "on probation" : words.spaced(update.state);
-  const what = update.action === "revert" ? "Revert" : "Update";
+  const what = (update.action === "revert" ? "Revert" : "Update") + (update.model === "default" ? "" : ` of ${update.model}`);
   const text = `${what} ${now === "stalled" ? "stalled " : ""}${step}${progress}`;
   return [failure, { tone: updateTone(now), title, text: [text, update.reason].filter(Boolean).join(": ") }];
 }
@@ -57,7 +60,7 @@ export function notes(row) {
   return [
     !isCurrent(row) && presence(row),
     ...row.problems.map(reported(row.state === "offline" ? "offline" : "degraded")),
-    ...(row.update ? updateNotes(row) : []),
+    ...row.updates.flatMap((update) => updateNotes(row, update)),
     ...row.warnings.map(reported("warning")),
   ].filter(Boolean);
 }
