@@ -53,10 +53,10 @@ def read(shape: type[T], payload: bytes) -> T | None:
     return None
 
 
-def time_of(message: messages.Envelope) -> float:
-    """Its `ts`, in seconds since 1970. 0 if it has none, as a will does not."""
+def seconds_of(ts: str | None) -> float:
+    """Since 1970. 0 if it is no time."""
     try:
-        return datetime.fromisoformat(message.get("ts", "").replace("Z", "+00:00")).timestamp()
+        return datetime.fromisoformat((ts or "").replace("Z", "+00:00")).timestamp()
     except (ValueError, OverflowError):
         return 0
 

@@ -104,7 +104,7 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
             if (update := _update(device.named(name)))
         },
         "settings": _settings(device, is_odd),
-        "last_known": None if device.reachable or not device.known else _last_known(device),
+        "last_known": None if device.reachable or not device.known else last_known(device),
         "fps": frame_rate(telemetry) if telemetry else None,
         "memory_bytes": memory_used(telemetry) if telemetry else None,
         "temperature": hottest(telemetry) if telemetry else None,
@@ -157,7 +157,7 @@ def _settings(device: Device, is_odd: bool) -> SettingsSummary | None:
     return {"fingerprint": fingerprint, "differs": is_odd, "state": state, "reason": reason}
 
 
-def _last_known(device: Device) -> LastKnown:
+def last_known(device: Device) -> LastKnown:
     states = {DEFAULT_MODEL: device.model_state, **device.named_states}
     return {
         "models": {name: s["active"] for name, s in states.items() if s and s["active"]},

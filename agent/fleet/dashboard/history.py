@@ -77,7 +77,7 @@ class History:
             return
         if len(payload) > self.events.share() / 10:
             event.pop("snapshot", None)
-        if abs(parse.time_of(event) - time.time()) < CLOCK_SECONDS:
+        if abs(parse.seconds_of(event.get("ts")) - time.time()) < CLOCK_SECONDS:
             event.pop("clock_synced", None)  # set or not, it agrees with ours
         self.events.add(name, event["id"] or None, event)
 

@@ -16,8 +16,7 @@ from typing import NoReturn
 import aiomqtt
 
 from agent import messages
-from agent.fleet import parse, pings
-from agent.fleet.deploy.clock import BEFORE_FIRST_RELEASE
+from agent.fleet import pings
 from agent.fleet.devices import Device
 from agent.fleet.watcher import RETAINED, FleetWatcher
 from agent.tasks import first_of
@@ -38,7 +37,6 @@ class Record:
     status: messages.Status | None = None  # the last before it went offline
     telemetry: messages.Telemetry | None = None
     measured_at: float = -math.inf
-    reported_at: float | None = None  # of its newest retained message, by its own clock
     starts: deque[float] = field(default_factory=lambda: deque(maxlen=MAX_STARTS))
     outages: int = 0
     pinged_at: float = -math.inf
@@ -158,7 +156,6 @@ class Liveness:
         record = self.record(name)
         if kind in RETAINED:
             record.status = device.status if device.reachable else record.status
-            record.reported_at = max(record.reported_at or 0, _sent_at(payload)) or None
             record.outages += not device.reachable
         elif device.telemetry and device.telemetry is not record.telemetry:
             before = record.telemetry.get("uptime", 0) if record.telemetry else 0
@@ -170,10 +167,3 @@ class Liveness:
 
 def _within(moment: float, seconds: float) -> bool:
     return abs(time.time() - moment) < seconds  # the clock may have been set back
-
-
-def _sent_at(payload: bytes) -> float:
-    """0 for a will, and where the device's clock is plainly wrong."""
-    envelope = parse.read(messages.Envelope, payload)
-    sent = parse.time_of(envelope) if envelope else 0
-    return sent if BEFORE_FIRST_RELEASE < sent <= time.time() else 0

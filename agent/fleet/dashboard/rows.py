@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agent.fleet import summary
+from agent.fleet import parse, summary
 from agent.fleet.dashboard.liveness import Liveness, Record
+from agent.fleet.deploy.clock import BEFORE_FIRST_RELEASE
 from agent.fleet.devices import Device
 from agent.messages import DEFAULT_MODEL, Problem
 
@@ -18,7 +19,6 @@ WORST_FIRST = ("offline", "silent", "degraded", "unknown", "online")
 def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> dict[str, Any]:
     listed, record = summary.summarise(device, usual), liveness.record(device.name)
     state = liveness.state(device)
-    is_current = state in ("online", "degraded")
     reported = device.status.get("warnings", []) if device.status else []
     warnings = [*reported[: summary.MAX_PROBLEMS], *_from_settings(device), *_from_readings(record)]
     orders = {DEFAULT_MODEL: listed["update"], **listed["named_updates"]}
@@ -26,18 +26,26 @@ def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> 
     found: dict[str, Any] = {**listed, "state": state, "warnings": warnings, "updates": updates}
     if not liveness.telemetry(device):
         found |= dict.fromkeys(("fps", "memory_bytes", "temperature"))
-    if not is_current:
-        stored = device.model_state["active"] if device.model_state else None
-        found["model"] = (record.status and record.status["model"]) or stored
-        found["models"] = record.status.get("models", {}) if record.status else {}
-        sources = device.status["sources"] if device.status else {}
-        found["sources"] = dict.fromkeys(sources, "unknown")
-        found["reported"] = record.reported_at
+    if state not in ("online", "degraded"):
+        found |= _last_known(device, record)
     has_failed = any(update["failure"] for update in updates)
     is_troubled = warnings or has_failed or summary.rank(listed) % 2 == 0
     # One that is being checked keeps its place, or the list would jump whenever a page opens.
     place = WORST_FIRST.index(device.state if state == "checking" else state)
     return found | {"heard": device.heard_at, "rank": 2 * place + (not is_troubled)}
+
+
+def _last_known(device: Device, record: Record) -> dict[str, Any]:
+    """From its last status if we saw one, and else from what it left on the broker."""
+    retained, status = summary.last_known(device), record.status
+    models = retained["models"]
+    reported = parse.seconds_of(retained["newest_retained"])
+    return {
+        "model": (status and status["model"]) or models.get(DEFAULT_MODEL),
+        "models": (status and status.get("models")) or (models if device.named_states else {}),
+        "sources": dict.fromkeys(device.status["sources"] if device.status else (), "unknown"),
+        "reported": reported if BEFORE_FIRST_RELEASE < reported <= time.time() else None,
+    }
 
 
 def _from_settings(device: Device) -> Iterator[Problem]:
