@@ -381,9 +381,13 @@ class Device:
             return
         if any(self.orders[n].action != "install" for n in self.orders if n >= self._unsaved()):
             self.last_worked = None  # going back leaves a model on purpose
-        elif old.active and self.works(old.active.key) and not self.losses and not self.misread:
+        elif new.active.deployed or self._had_a_choice(old):
             self._count_time()
             assert self.seconds_served[new.active.key] >= PROBATION, "it was kept with no probation"
+
+    def _had_a_choice(self, record):
+        """Local files skip probation where nothing else could serve."""
+        return record.active and self.works(record.active.key) and not (self.losses or self.misread)
 
     def _unsaved(self):
         """The first serial whose verdict the disk does not hold."""
