@@ -34,3 +34,7 @@ groups:
         for: 10m
         annotations:
           summary: "{{ $labels.sensor }} of {{ $labels.instance }} is at {{ $value }} degrees"
+      - alert: EdgeAgentZoneAlert
+        expr: edge_agent_zone_alert == 1 or increase(edge_agent_zone_alerts_total[2m]) > 0
+        annotations:
+          summary: "{{ $labels.type }} in {{ $labels.zone }} of {{ $labels.instance }}"

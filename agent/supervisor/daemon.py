@@ -85,6 +85,7 @@ class Daemon:
             serving.run,
             sender.run,
             events.publish_counts,
+            events.watch_clock,
             summaries.run,
             telemetry.run,
             commands.run,

@@ -64,3 +64,27 @@ def test_every_interval_arrives_once_and_the_report_agrees(daemon, broker, edge_
         assert row["observed_share"] == pytest.approx(summary["observed"] / EVERY, abs=0.06)
         assert (row["out"] or 0) == crossings(summary)
     assert reported["yard", dark]["out"] is None
+
+
+def test_reloads_turn_summaries_on_and_off_and_lose_no_count(daemon, broker, edge_agent, tmp_path):
+    daemon.configure(sources={"door": daemon.source(**RULES)})
+    daemon.start().status()
+    asking = "report", "--broker", broker.url, "--since", "5m", "--every", "1d", "--json"
+    assert "summaries are off" in edge_agent(*asking).stdout
+
+    def reload(**settings):
+        boot = daemon.now("status")["boot"]
+        daemon.configure(**settings)
+        daemon.process.send_signal(signal.SIGHUP)
+        daemon.now("status", lambda status: status["boot"] != boot)
+
+    reload(summaries={"every": 3600}, sources={"door": walking(tmp_path, walks=2)})
+    daemon.now("counts/door", lambda counts: crossings(counts) == 2)
+    assert sum(row["out"] or 0 for row in json.loads(edge_agent(*asking).stdout)) == 2
+    reload(summaries={"every": EVERY})
+    wait_for(lambda: sum(map(crossings, daemon.messages("summaries/door"))) == 2)
+    reload(summaries=None, sources={"door": daemon.source(**RULES)})
+    assert "summaries are off" in edge_agent(*asking).stdout
+    reload(summaries={"every": EVERY})
+    daemon.restart(signal.SIGKILL).status()
+    assert sum(row["out"] or 0 for row in json.loads(edge_agent(*asking).stdout)) == 2

@@ -11,8 +11,8 @@ from rich.cells import cell_len
 from agent.fleet.report.rows import COLUMNS, Row
 from agent.fleet.table import MAX_CELL, MAX_NOTE, plain
 
-HEADINGS = ("DEVICE", "SOURCE", "RULE", "LABEL", "START", "OBSERVED", "IN", "OUT", "VISITS")
-HEADINGS_OF_DWELL = ("MEAN DWELL", "MAX DWELL")
+HEADINGS = ["DEVICE", "SOURCE", "RULE", "LABEL", "START", "OBSERVED", "IN", "OUT", "VISITS"]
+HEADINGS += ["MEAN DWELL", "MAX DWELL"]
 TEXT_COLUMNS = 5
 
 
@@ -38,7 +38,8 @@ def write_json(rows: Sequence[Row], out: TextIO) -> None:
 
 
 def table(rows: Sequence[Row]) -> Iterator[str]:
-    lines = [[*HEADINGS, *HEADINGS_OF_DWELL], *map(_cells, rows)]
+    with_seconds = any(row.start and row.start[17:19] != "00" for row in rows)
+    lines = [HEADINGS, *(_cells(row, with_seconds) for row in rows)]
     widths = [max(map(cell_len, set(column))) for column in zip(*lines, strict=True)]
     notes = ["NOTE", *(plain(row.note or "", MAX_NOTE) for row in rows)]
     for line, note in zip(lines, notes, strict=True):
@@ -57,9 +58,9 @@ def _as_text(text: str | None) -> str | None:
     return plain(text if is_word else f"'{text}", 2000)
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: Row, with_seconds: bool) -> list[str]:
     names = [plain(text or "-", MAX_CELL) for text in (row.device, row.source, row.name, row.label)]
-    start = (row.start or "")[:19].replace("T", " ").removesuffix(":00")
+    start = (row.start or "")[: 19 if with_seconds else 16].replace("T", " ")
     # Rounded down, so that only the whole is 100%.
     share = "-" if row.observed_share is None else f"{int(round(row.observed_share * 100, 1))}%"
     counts = ["-" if n is None else f"{n:,}" for n in (row.crossed_in, row.crossed_out, row.visits)]

@@ -15,9 +15,12 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox import QueuedMessage
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.publishing.totals import EventTotals, Visit
+from agent.system import clock
 from agent.tasks import Signal
 
 COUNTS_SECONDS = 1  # at least, between two messages
+CLOCK_SECONDS = 5  # between looks at a clock that is not set
+HOURS_IGNORED = "no time service has set the clock, so rules with `active` apply at all hours"
 
 
 class Events:
@@ -57,6 +60,13 @@ class Events:
                 )
             await asyncio.sleep(COUNTS_SECONDS)
 
+    async def watch_clock(self) -> None:
+        while await self._changed.until(self._hours_are_ignored):
+            self._status.warn("hours", "hours_ignored", [HOURS_IGNORED])
+            while self._hours_are_ignored():
+                await asyncio.sleep(CLOCK_SECONDS)
+            self._status.warn("hours", "hours_ignored", [])
+
     def report(self, report: ipc.Report) -> None:
         observed = report.observed if isinstance(report, ipc.Processed) else report
         if isinstance(observed, ipc.Observed):
@@ -79,6 +89,10 @@ class Events:
             for zone, rule in source.zones.items()
             for kind in rule.alerts()
         ]
+
+    def _hours_are_ignored(self) -> bool:
+        rules = (rule for source in self._sources.values() for rule in source.rules())
+        return any(rule.active for rule in rules) and not clock.is_set()
 
     def _see(self, observed: ipc.Observed) -> None:
         self.seen[observed.source] = observed

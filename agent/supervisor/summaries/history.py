@@ -29,8 +29,10 @@ SCHEMA = f"""
 INSERT = """INSERT INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (id) DO UPDATE SET figures = excluded.figures"""
 # The monotonic clock tells how far off an unset wall clock was, once the true offset is known.
+# Seconds do not matter, since an asker's time is no more exact.
 DATABLE = "boot = :boot AND clock_offset IS NOT NULL"
-ERROR = "CAST(round((:offset - clock_offset) / :every) AS INTEGER) * :every"
+ERROR = """((abs(:offset - clock_offset) > 30)
+    * CAST(round((:offset - clock_offset) / :every) AS INTEGER) * :every)"""
 _FIGURES = TypeAdapter(Figures)
 
 
@@ -90,13 +92,13 @@ class History:
     ) -> Iterator[tuple[Iterator[Entry], int]]:
         """The entries that start in that time, with `more`, in order; and how many have no date.
 
-        A date that cannot be true is corrected by `dating`, if it is from this start of the board.
+        `dating` corrects or confirms what an unset clock has dated since the board started.
         """
         with self._open() as database:
             database.execute("CREATE TEMP TABLE more AS SELECT * FROM summaries LIMIT 0")
             _insert(database, more, 0, "INSERT INTO more VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")
-            dated = f"""SELECT start + CASE WHEN start < {EARLIEST} AND {DATABLE}
-                    THEN {ERROR} ELSE 0 END AS dated, length, source, unsure, figures
+            dated = f"""SELECT start + CASE WHEN {DATABLE} THEN {ERROR} ELSE 0 END AS dated,
+                    length, source, CASE WHEN {DATABLE} THEN {ERROR} != 0 ELSE unsure END, figures
                 FROM (SELECT * FROM more UNION ALL
                     SELECT * FROM summaries WHERE id NOT IN (SELECT id FROM more))"""
             given = dating._asdict() | {"since": since, "until": until}

@@ -42,6 +42,13 @@ def test_what_was_counted_in_1970_is_dated_by_the_asker_and_then_by_the_clock(hi
     assert starts(history) == dated
 
 
+def test_the_asker_confirms_or_corrects_a_clock_that_is_never_set(history):
+    history.add([interval(NOON, offset=NOON)], DAY, None)
+    assert starts(history) == ([(0, True)], 0)
+    assert starts(history, Dating("boot", NOON + 3, 1)) == ([(0, False)], 0)
+    assert starts(history, Dating("boot", NOON + DAY, 900)) == ([(DAY, True)], 0)
+
+
 def test_a_clock_that_proves_right_clears_the_doubt(history):
     history.add([interval(NOON, offset=NOON)], DAY, Dating("boot", NOON + 1, 900))
     assert starts(history) == ([(0, False)], 0)
