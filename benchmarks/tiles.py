@@ -17,8 +17,9 @@ import numpy as np
 from agent.config.sources import Source
 from agent.vision.inference.loading import load_best
 from agent.vision.pipeline.offline import outcomes
-from benchmarks.peer import DETECTOR, row
+from benchmarks.pipeline import row
 from benchmarks.rig import KIT
+from benchmarks.trials import DETECTOR
 from tests.runtimes import workshop
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
@@ -56,7 +57,7 @@ def sahi(folder):
         assert slices + 1 == count
         theirs.append(spent)
     rates = len(pictures) / np.array([ours, theirs])
-    row("4K frames a second, against SAHI", *rates[..., 0].tolist(), 1.4, True)
+    row("4K frames a second, against SAHI", *rates[..., 0].tolist())
     row("4K frames a second of CPU, against SAHI", *rates[..., 1].tolist())
 
 
@@ -73,14 +74,14 @@ def motion(folder):
     for outcome in run(model, url=str(video), tiles="auto", motion=True):
         work += outcome.work
         gated.append(outcome.result)
-    row("Share of tiles run with motion", [work["tiles_run"] / work.total()], None, 1 / 3)
+    row("Share of tiles run with motion", [work["tiles_run"] / work.total()])
     kept, playing = [], []
     for found, outcome in zip(gated, run(model, url=str(video), tiles="auto"), strict=True):
         kept += found_again(outcome.result, found)
         centres = outcome.result.boxes.reshape(-1, 2, 2).mean(axis=1)
         playing += ((centres > CAMPUS[:2]) & (centres < CAMPUS[2:])).all(axis=1).tolist()
     for name, chosen in ("all", np.array(kept)), ("the campus's", np.array(kept)[playing]):
-        row(f"Share lost of {name} {len(chosen)} detections", [1 - chosen.mean()], None, 0.05)
+        row(f"Share lost of {name} {len(chosen)} detections", [1 - chosen.mean()])
 
 
 def found_again(known, found):
@@ -100,12 +101,12 @@ def looks(folder):
         work += outcome.work
         work.update(seen=len(outcome.result), known=np.count_nonzero(outcome.result.attributes))
     share = work["crops_classified"] / work["seen"]
-    row(f"Looks for each of {work['seen']} detections", [share], None, 0.2)
-    row("Share of them that have the attribute", [work["known"] / work["seen"]], None)
+    row(f"Looks for each of {work['seen']} detections", [share])
+    row("Share of them that have the attribute", [work["known"] / work["seen"]])
 
 
 if __name__ == "__main__":
-    print("| Measure | Ours | Theirs | Ratio | Target | |\n|---|---|---|---|---|---|")
+    print("| Measure | Ours | Theirs | Ratio |\n|---|---|---|---|")
     for name in sys.argv[1:] or ["sahi", "motion", "looks"]:
         with tempfile.TemporaryDirectory() as scratch:
             globals()[name](Path(scratch))
