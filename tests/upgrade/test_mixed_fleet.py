@@ -52,3 +52,11 @@ def test_named_models_neither_disturb_old_devices_nor_suffer_from_old_tools(site
     assert new.next_result(source="cam")["model"]["version"] == "1"
     assert new.next_result(source="yard")["model"]["version"] != "1"
     assert {row["state"] for row in site.fleet(old_release.command).values()} == {"online"}
+
+
+def test_config_and_logs_say_that_an_old_device_is_too_old(site, old_release, edge_agent):
+    site.device("d1").start(command=[old_release.command]).status()
+    for words in (["config", "get"], ["config", "set", "group=a", "--key", "k.key"], ["logs"]):
+        flags = ["--device", "d1", "--config", "operator.yaml"]
+        done = edge_agent(*words, *flags, cwd=site.folder)
+        assert done.returncode == 1 and "(0.1.0) is too old" in done.stdout + done.stderr

@@ -133,7 +133,7 @@ class SettingsMachine:
         """A clean stop says nothing against the settings."""
         if self._job:
             self._count_attempt(self._job, -1)
-        return Save(self._record) if self._record != self.saved else None
+        return Save(self._record) if self._job or self._record != self.saved else None
 
     @property
     def _job(self) -> Job | None:

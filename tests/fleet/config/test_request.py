@@ -1,0 +1,63 @@
+"""`config set` reads what was typed, and builds only on what a trusted key signed."""
+
+import pytest
+
+from agent.errors import AgentError, SettingsError
+from agent.fleet.config.edit import Edit
+from agent.fleet.config.request import Base
+from agent.fleet.devices import Device
+from agent.signing import orders, settings_orders
+from agent.signing.minisign import SecretKey
+from agent.signing.settings_orders import SettingsOrder
+
+KEY = SecretKey.generate()
+
+
+def test_values_are_yaml_and_text_stays_text(tmp_path):
+    (file := tmp_path / "patch.yaml").write_text("sources: {yard: 'rtsp://cam/a'}\ngroup: a")
+    words = ["group=007", "sources.yard.lines.exit=null", "detect.classes=[no, cat]"]
+    (edit := Edit.setting(words, file)).check()
+    assert edit.applied_to({"detect": {"conf": "0.4"}}) == {
+        "detect": {"conf": "0.4", "classes": ["no", "cat"]},
+        "sources": {"yard": {"url": "rtsp://cam/a", "lines": {"exit": None}}},
+        "group": "007",
+    }
+    assert Edit.unsetting(["detect.conf"]).applied_to({"detect": {"conf": "0.4"}}) == {}
+
+
+@pytest.mark.parametrize(
+    ("word", "error"),
+    [
+        ("sources.a.url=rtsp://me:hunter2@cam/", "--send-password"),
+        ("sources.a=http://cam/video?k=hunter2", "--send-password"),
+        ("sources.a={url: 'rtsp://me:hunter2@cam/', max_fps: 1}", "--send-password"),
+        ("sources.a.url=rtsp://me:1/hunter2@cam/", "two ways"),
+        ("rtsp://me:hunter2@cam/?a=b", "KEY=VALUE"),
+        ("sources.a.lines.exit.points=[[640,0],[640,480]]", "fractions"),
+        ("detect.cnof=null", "did you mean `conf`?"),
+        ("detect.conf=", "give a value"),
+        ("state_dir=/tmp", "cannot be set from afar"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_sent(word, error):
+    with pytest.raises(SettingsError) as refusal:
+        Edit.setting([word]).check(send_password=error == "two ways")
+    assert error in str(refusal.value) and "hunter2" not in str(refusal.value)
+
+
+def claiming(key=KEY, device="a", named=None):
+    fields = {"prefix": "edge", "device": device, "serial": 1, "overlay": {"group": "x"}}
+    payload = orders.sign(SettingsOrder(action="set_settings", **fields), key)
+    state = {"in_force": named or settings_orders.digest(payload)}
+    return Device("a", settings_state=state, settings_orders={"settings/in_force": payload})
+
+
+def test_only_a_sound_base_is_built_on():
+    assert Base.of(claiming(), "edge", [KEY.public]).overlay == {"group": "x"}
+    for device, error in [
+        (claiming(key=SecretKey.generate()), "not signed by your key"),
+        (claiming(device="b"), "another device"),
+        (claiming(named="0" * 64), "does not hold the order"),
+    ]:
+        with pytest.raises(AgentError, match=error):
+            Base.of(device, "edge", [KEY.public])
