@@ -141,7 +141,7 @@ def _as_text(report: "Report") -> list[str]:
             "These pictures are model-labelled, so the scores are agreement, not accuracy."
         )
     if report.saved:
-        lines.append(f"The {len(report.saved)} that differ most are in {report.saved[0].parent}")
+        lines.append(f"The pictures that differ most are in {report.saved[0].parent}")
     if reference:
         if not report.labelled:
             lines.append("With no labels, the scores are agreement with the reference.")
