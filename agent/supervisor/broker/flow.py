@@ -70,6 +70,11 @@ class Window:
         """An answer that takes longer shows that the buffers are filling."""
         return QUEUE_SECONDS + (0 if math.isinf(self._fastest) else self._fastest)
 
+    @property
+    def queueing(self) -> float:
+        """The seconds of a round trip that are spent in buffers."""
+        return max(0, self.round_trip - self._fastest)
+
     def would_hog(self, size: int, now: float) -> bool:
         return now < self._hog_until and size > self._hog_bytes
 
@@ -104,8 +109,10 @@ class Throttle:
 
     def rate(self, now: float) -> float:
         """It creeps up after each loss, since the broker's limit is not known exactly."""
-        quiet = now - self._lost_at
-        return self._rate * 1.02**quiet if quiet < MEMORY_SECONDS else math.inf
+        return self._rate * 1.02 ** (now - self._lost_at) if self.is_wary(now) else math.inf
+
+    def is_wary(self, now: float) -> bool:
+        return now - self._lost_at < MEMORY_SECONDS
 
     def spend(self, now: float) -> int:
         """Returns how many messages went in the last second."""
@@ -120,7 +127,7 @@ class Throttle:
         if written_at < self._lost_at:
             return  # of a burst that we have already answered for
         before = self.rate(now)
-        if told or now - self._lost_at < MEMORY_SECONDS:
+        if told or self.is_wary(now):
             self._rate = max(MIN_RATE, 0.8 * crowd, 0 if math.isinf(before) else before / 2)
         else:
             self._rate = math.inf

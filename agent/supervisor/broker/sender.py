@@ -158,17 +158,24 @@ class Sender:
     def _send_one(self, link: Transmitter, now: float) -> bool:
         if self._singly and link.flights:
             return False
-        if lane := self._choose(link, now):
+        if not link.is_full and (lane := self._choose(link, now)):
             self._send(link, lane, now)
-        elif self._results and not link.is_congested(now):
+        elif self._results and not (link.is_congested(now) or self._events_need_the_quota(now)):
             self._send_result(link, now)
         else:
             return False
         return True
 
+    def _events_need_the_quota(self, now: float) -> bool:
+        """A broker that throttles counts results too."""
+        return self._throttle.is_wary(now) and any(
+            lane.priority is Priority.EVENT and lane.waiting and lane.not_before <= now
+            for lane in self._lanes.values()
+        )
+
     def _choose(self, link: Transmitter, now: float) -> _Lane | None:
         ready: dict[Priority, _Lane] = {}
-        for lane in () if link.is_full else self._lanes.values():
+        for lane in self._lanes.values():
             if lane.priority not in ready and self._is_ready(link, lane, now):
                 ready[lane.priority] = lane
         if Priority.ROUTINE not in ready:

@@ -13,6 +13,7 @@ from agent.supervisor.broker.suspects import SMALL_BYTES, Suspects
 MAX_IN_FLIGHT = 100
 FIRST_GRACE, MAX_GRACE = 1.0, 30.0  # seconds, for an answer that the broker has skipped
 PING_AGAIN_SECONDS = 2
+FULL_QUEUE_SECONDS = 0.05  # with the most messages in flight, any delay lowers their rate
 SLOWEST_LINK = 1_000  # bytes a second
 
 
@@ -57,6 +58,8 @@ class Transmitter:
         return len(self.flights) >= min(self.limits.in_flight, MAX_IN_FLIGHT)
 
     def is_congested(self, now: float) -> bool:
+        if self.is_full and self.window.queueing > FULL_QUEUE_SECONDS:
+            return True
         late = self._asking_since is not None and now - self._asking_since > self.window.patience
         return late or self.window.used >= self.window.size
 

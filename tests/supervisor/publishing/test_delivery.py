@@ -204,6 +204,17 @@ async def test_a_backlog_drains_at_the_set_rate_to_a_distant_broker(tmp_path):
     assert device.ids("a") == list(range(2000))
 
 
+@pytest.mark.parametrize("link", [{"receive_maximum": 2, "latency": 0.1}, {"uplink": 6000}])
+@in_virtual_time
+async def test_a_backlog_does_not_silence_telemetry(tmp_path, link):
+    async with UnrulyBroker(**link) as broker, Device(broker, tmp_path) as device:
+        device.post(count=400)
+        for _ in range(10):
+            device.link.send("edge/d1/telemetry", {})
+            await asyncio.sleep(1)
+        assert len(broker.on("telemetry")) >= 7 and device.sender.readings()["events"]
+
+
 @in_virtual_time
 async def test_results_and_replies_take_only_what_events_leave_of_a_slow_link(tmp_path):
     async with UnrulyBroker(uplink=6000) as broker, Device(broker, tmp_path) as device:
@@ -218,6 +229,20 @@ async def test_results_and_replies_take_only_what_events_leave_of_a_slow_link(tm
     assert device.longest_delay() < 5 and broker.connections == 1
     assert sum("/reply/" in message.topic for message in broker.received) > 10
     assert device.link.sender.results_dropped > 400
+
+
+@pytest.mark.faults
+@pytest.mark.parametrize("link", [{"receive_maximum": 5, "uplink": 40_000}, {"per_second": 40}])
+@in_virtual_time
+async def test_results_do_not_starve_events_under_a_brokers_limit(tmp_path, link):
+    async with UnrulyBroker(**link) as broker, Device(broker, tmp_path) as device:
+        for tick in range(1500):
+            device.post(count=tick % 3 == 0)
+            device.link.send_result("edge/d1/detections/a", {"x": "y" * 1000}, at=0)
+            await asyncio.sleep(1 / 75)
+        await device.drained(5)
+    assert device.longest_delay() < 10
+    assert len(broker.on("detections/a")) > 50
 
 
 @in_virtual_time
