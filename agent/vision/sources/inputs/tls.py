@@ -84,7 +84,7 @@ def explain(error: ssl.SSLError) -> str:
 def tunnel(link: ssl.SSLSocket, timeout: float) -> Iterator[int]:
     """A port on loopback, whose first caller is joined to `link` until either hangs up.
 
-    FFmpeg's RTSP client cannot check a certificate before version 8.1, nor pin one in any.
+    FFmpeg can pin no certificate, and whether its RTSP client checks one depends on its version.
     """
     with link, socket.create_server(("127.0.0.1", 0)) as door:
         door.settimeout(timeout)
