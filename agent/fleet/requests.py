@@ -109,10 +109,10 @@ class Requests:
 
 
 async def from_each(
-    names: Iterable[str], fetch: Callable[[str], Awaitable[T]]
+    names: Iterable[str], fetch: Callable[[str], Awaitable[T]], at_once: int = AT_ONCE
 ) -> dict[str, T | RequestError]:
     """What `fetch` gets from each device, or why it could not, in the order of `names`."""
-    room = asyncio.Semaphore(AT_ONCE)
+    room = asyncio.Semaphore(at_once)
 
     async def attempt(name: str) -> tuple[str, T | RequestError]:
         async with room:

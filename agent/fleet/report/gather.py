@@ -15,6 +15,8 @@ from agent.fleet.requests import RequestError, Requests, from_each
 from agent.fleet.watcher import follow
 from agent.messages import PeriodSummary
 
+AT_ONCE = 50  # devices; answers are large, and those that queue for long would be asked for again
+
 
 class Report(NamedTuple):
     rows: list[Row]
@@ -48,7 +50,7 @@ async def gather(requests: Requests, names: Sequence[str], periods: Periods) -> 
             report.notes.append(f"{name}: {undated:,} summaries have no true date")
         return list(maker.rows(name, list(filter(None, summaries))))
 
-    for name, answer in (await from_each(names, fetch)).items():
+    for name, answer in (await from_each(names, fetch, AT_ONCE)).items():
         if isinstance(answer, RequestError):
             report.rows.append(maker.unanswered(name, str(answer)))
             report.unanswered.append(name)
