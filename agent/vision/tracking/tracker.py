@@ -30,7 +30,7 @@ MAX_RECOVERY_COST = 9.5  # of a match for a track that was missed, at one detect
 MAX_DOUBT = 0.7  # see `_doubts`; above this a box is not tracked,
 MAX_FIRST_DOUBT = 0.4  # and above this it starts no track
 GROWTH = 0.2  # sides a second that one edge of the steady box may move without the other
-BORDER = 0.005  # of the frame; a box that comes nearer is cut off by it
+BORDER = 0.02  # of the frame; a box that comes nearer is cut off by it
 STILL_SPEED = 0.3
 MAX_SUPPORT = 8.0  # the sum of scores that it takes to overturn a settled label
 
@@ -195,8 +195,7 @@ def _steadied(before: Array, boxes: Array, growth: Array) -> Array:
     """
     shifts = (boxes - before).reshape(-1, 2, 2)
     agreed = np.maximum(shifts.min(axis=1), np.minimum(shifts.max(axis=1), 0))
-    cut_off = (boxes[:, :2] < BORDER) | (boxes[:, 2:] > 1 - BORDER)
-    agreed, limit = agreed[:, None], np.where(cut_off, np.inf, growth)[:, None]
+    agreed, limit = agreed[:, None], np.where(_is_cut_off(boxes), np.inf, growth)[:, None]
     return np.asarray(before + shifts.clip(agreed - limit, agreed + limit).reshape(-1, 4))
 
 
@@ -220,11 +219,12 @@ def _is_lost(state: Array, parked: Array) -> Array:
 def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step: float) -> Array:
     """How unlikely each detection is for each track: a negative log-likelihood, or infinity."""
     centres, sizes = _centres_and_sizes(found.boxes)
+    whole = ~_is_cut_off(state["box"])  # what comes in over the frame's edge may grow at any rate
     jump = resize = 0.0
     for axis, spread in enumerate(RESIZE):
         had, has = state["size"][:, axis, None], sizes[:, axis]
         jump += (centres[:, axis] - state["centre"][:, axis, None]) ** 2
-        resize += (np.log(has) / spread - np.log(had) / spread) ** 2
+        resize += (np.log(has) - np.log(had)) ** 2 * (whole[:, axis, None] / spread**2)
     jump /= np.maximum(state["size"].prod(axis=1)[:, None], sizes.prod(axis=1))
     variance = state["covariance"][:, :1] + JITTER**2
     misfit = jump / variance + resize
@@ -280,6 +280,11 @@ def _overlaps(a: Array, b: Array) -> tuple[Array, Array]:
     areas_a, areas_b = ((c[:, 2] - c[:, 0]) * (c[:, 3] - c[:, 1]) + 1e-9 for c in (a, b))
     areas_a = areas_a[:, None]
     return shared / (areas_a + areas_b - shared), shared / np.minimum(areas_a, areas_b)
+
+
+def _is_cut_off(boxes: Array) -> Array:
+    """Whether the frame cuts each box's width, and its height."""
+    return np.asarray((boxes[:, :2] < BORDER) | (boxes[:, 2:] > 1 - BORDER))
 
 
 def _centres_and_sizes(boxes: Array) -> tuple[Array, Array]:

@@ -77,3 +77,11 @@ def test_who_comes_from_behind_a_pillar_is_the_same_unless_there_is_a_crowd(othe
     crowd = [box(0.06 * n + 0.05, 0.3) for n in range(others)]
     frames = [[box(0.44)]] * 15 + [[]] * 45 + [[box(0.56)]] * 15
     assert len(watch([boxes + crowd for boxes in frames], 30)[0]) == crossings
+
+
+def test_who_comes_in_over_the_edge_keeps_one_id_as_the_box_grows():
+    def rising(height):
+        return [box(0.3, 0.99, 0.24, height)]
+
+    _, ids = watch([rising(0.2), rising(0.38), [], rising(0.62), rising(0.8)], 5)
+    assert set(itertools.chain(*ids)) == {1}
