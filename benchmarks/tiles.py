@@ -23,7 +23,7 @@ from benchmarks.trials import DETECTOR
 from tests.runtimes import workshop
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
-FRAMES = int(os.environ.get("FRAMES", "140"))  # of the campus, at 7 a second
+FRAMES = int(os.environ.get("FRAMES", "70"))  # of the campus, at 7 a second
 CAMPUS = left, top, right, bottom = 1536, 792, 2304, 1368  # in the middle of a 4K frame
 
 
