@@ -150,7 +150,7 @@ def _finished_extras(evidence: Evidence) -> Tensor | None:
         return None
     maps = replace(evidence, outputs=others).maps()
     cells = sum(math.prod(tensor.grid) for tensor in maps)
-    if last.shape[-1] != cells or len(maps) < len(others):
+    if last.shape[-1:] != (cells,) or len(maps) < len(others):
         return None
     table = Tensor.of(len(others), last, 0, (math.prod(last.shape) // cells, cells))
     angles = table.channels == 1 and evidence.is_bounded(table)

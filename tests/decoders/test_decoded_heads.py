@@ -139,3 +139,8 @@ def test_raw_depth_is_calibrated_and_finished_depth_is_not():
 def test_an_unknown_head_is_refused_with_its_shapes():
     with pytest.raises(HeadError, match=r"\(3x5x7, 11\) fit no supported head"):
         decoder_for(floats([np.ones((3, 5, 7)), np.ones(11)]))
+
+
+def test_a_scalar_output_is_refused_too():
+    with pytest.raises(HeadError, match="not supported"):
+        decoder_for([np.ones(shape, np.float32) for shape in [(3, 5, 7), (3, 5, 7), ()]])
