@@ -2,7 +2,18 @@
 
 import { byId } from "./dom.js";
 
+const PAUSE_MS = 500; // between changes of the address, which are slow, and which browsers ration
+
 export let filters = new URLSearchParams();
+let pause;
+
+const address = () => `#/?${filters}`.replace(/\?$/, "");
+
+function writeAddress() {
+  if (byId("fleet").hidden || location.hash.startsWith("#/device/")) return;
+  if ((location.hash || "#/") !== address()) history.replaceState(null, "", address());
+  pointBack(address());
+}
 
 function pointBack(hash) {
   byId("back").href = hash;
@@ -12,7 +23,7 @@ function pointBack(hash) {
 export function readFilters() {
   filters = new URLSearchParams(location.hash.split("?")[1]);
   byId("search").value = filters.get("search") ?? "";
-  pointBack(`#/?${filters}`.replace(/\?$/, ""));
+  pointBack(address());
 }
 
 /** A value that is empty or null takes its filter away. */
@@ -21,9 +32,13 @@ export function setFilters(changes) {
     if (value) filters.set(name, value);
     else filters.delete(name);
   }
-  const hash = `#/?${filters}`.replace(/\?$/, "");
-  history.replaceState(null, "", hash);
-  pointBack(hash);
+  if (!pause || !("search" in changes)) writeAddress();
+  clearTimeout(pause);
+  pause = setTimeout(() => {
+    pause = null;
+    writeAddress();
+  }, PAUSE_MS);
 }
 
+byId("search").onblur = writeAddress;
 pointBack(sessionStorage.getItem("fleet") ?? "#/");

@@ -17,6 +17,7 @@ const FACETS = {
   backend: (row) => modelsOf(row).map((model) => model.backend),
 };
 const searchable = new WeakMap();
+let summarised = [];
 
 /** The attributes of a button that turns a filter on and off. With no value, it turns it off. */
 function toggle(facet, value) {
@@ -43,6 +44,7 @@ function drawChoices(facet, rows) {
   byId(facet).hidden = !values.size;
 }
 
+/** `rows` are in the order of their names. */
 export function drawFleet(rows, broker) {
   const terms = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
   const chosen = [...filters].filter(([name]) => Object.hasOwn(FACETS, name));
@@ -51,9 +53,13 @@ export function drawFleet(rows, broker) {
       chosen.every(([facet, value]) => FACETS[facet](row).includes(value)) &&
       terms.every((term) => textOf(row).includes(term)),
   );
-  drawOverview(rows, toggle);
-  drawChoices("group", rows);
-  drawChoices("backend", rows);
+  const inputs = [JSON.stringify(chosen), ...rows]; // which typing a search leaves as they are
+  if (inputs.length !== summarised.length || inputs.some((input, index) => input !== summarised[index])) {
+    summarised = inputs;
+    drawOverview(rows, toggle);
+    drawChoices("group", rows);
+    drawChoices("backend", rows);
+  }
   drawTable(passing, JSON.stringify([terms, chosen]));
   drawMosaic(rows, new Set(passing));
 

@@ -6,6 +6,7 @@ import { byId, el, fill } from "./dom.js";
 import * as words from "./words.js";
 
 const REFRESH_SECONDS = 60;
+const WHOLE_SHARE = 0.9; // a period that was observed for less has pale bars
 const FIGURES = { line: ["in", "out"], zone: ["visits"] };
 const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
@@ -57,7 +58,7 @@ function chart({ kind, name, periods }) {
   const readout = el("output.muted", describe(periods.at(-1), figures));
   const bar = (period) => {
     const text = describe(period, figures);
-    return el("div.period", { role: "img", "aria-label": text, onpointerenter: () => (readout.textContent = text) },
+    return el(period.observed_share < WHOLE_SHARE ? "div.period.partial" : "div.period", { role: "img", "aria-label": text, onpointerenter: () => (readout.textContent = text) },
       el("div.observed", { style: `height: ${100 * period.observed_share}%` }),
       figures.map((figure) => el(`i.${figure}`, { style: `height: ${(100 * period[figure]) / most}%` })),
     );

@@ -7,11 +7,12 @@ import { drawDevice, leaveDevice, takeLiveView } from "./device.js";
 import { byId, oncePerFrame } from "./dom.js";
 import { readFilters } from "./filters.js";
 import { drawFleet } from "./fleet.js";
-import { keepPlace, restorePlace } from "./table.js";
+import { byName, keepPlace, restorePlace } from "./table.js";
 import * as words from "./words.js";
 
 const rows = new Map();
 const outdatedRows = new WeakMap();
+let names = []; // in order
 let broker;
 let link = { state: "Connecting", tone: "unknown" };
 let liveAt; // when the page was last known to be current
@@ -54,7 +55,7 @@ function draw() {
   byId("fleet").hidden = Boolean(name);
   byId("device").hidden = !name;
   document.title = `${name || "Fleet"} · edge-agent`;
-  if (!name) drawFleet([...rows.values()].map(shown), broker);
+  if (!name) drawFleet(names.map((name) => shown(rows.get(name))), broker);
   const selection = name ? drawDevice(name, shown(rows.get(name)), source) : {};
   connection.select(document.hidden ? { hidden: true } : selection);
 }
@@ -62,9 +63,11 @@ function draw() {
 function takeFleet({ fleet: update, editing }) {
   setClock(update.time);
   if (editing) offerApplying(editing);
+  const hasNewcomers = update.rows.some((row) => !rows.has(row.device));
   if (update.whole) rows.clear();
   for (const row of update.rows) rows.set(row.device, row);
   for (const name of update.gone) rows.delete(name);
+  if (hasNewcomers || names.length !== rows.size) names = [...rows.values()].sort(byName).map((row) => row.device);
   broker = update.broker;
   byId("broker").textContent = broker.name;
   if (broker.connected) {

@@ -1,7 +1,6 @@
 // Every device as one square, in a place that it keeps.
 
 import { byId, freshCanvas, themeColour } from "./dom.js";
-import { byName } from "./table.js";
 import { deviceLink } from "./words.js";
 
 const LARGEST = 28;
@@ -16,8 +15,8 @@ export function drawMosaic(rows, passing) {
   const side = size > 4 ? size - Math.max(1.5, size / 7) : size;
   const states = ["online", "degraded", "offline", "silent", "checking", "unknown"];
   const colours = new Map(states.map((state) => [state, themeColour(`${state}-fill`)]));
-  layout = { rows: [...rows].sort(byName), columns, size };
-  layout.rows.forEach((row, index) => {
+  layout = { rows, columns, size };
+  rows.forEach((row, index) => {
     pen.globalAlpha = passing.has(row) ? 1 : 0.18;
     pen.fillStyle = colours.get(row.state);
     pen.beginPath();

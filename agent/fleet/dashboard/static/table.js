@@ -40,12 +40,14 @@ let order;
 let limit = PAGE;
 let lastFilters;
 let drawn = new Map(); // by device: {row, heard, node}
+const setAside = new WeakMap(); // by row: those that a search hides for now
 let place; // where the list was when it was left
 
+/** Rows that tie keep their order, which is by name. */
 function compare(a, b) {
   const [x, y] = [order.column.key(a), order.column.key(b)];
-  if (x == null || y == null) return (x == null) - (y == null) || byName(a, b);
-  return order.sign * (typeof x === "string" ? collator.compare(x, y) : x - y) || byName(a, b);
+  if (x == null || y == null) return (x == null) - (y == null);
+  return order.sign * (typeof x === "string" ? collator.compare(x, y) : x - y);
 }
 
 function heading(column) {
@@ -56,7 +58,8 @@ function heading(column) {
 }
 
 function entryFor(row) {
-  const old = drawn.get(row.device);
+  const old = drawn.get(row.device) ?? setAside.get(row);
+  setAside.delete(row);
   const node = old?.node ?? el("a.row", { href: words.deviceLink(row.device) });
   const heard = isCurrent(row) || lastHeard(row);
   if (old?.row !== row || old.heard !== heard) {
@@ -71,7 +74,11 @@ export function drawTable(rows, filteredBy) {
   order = { column, sign: filters.has("reverse") ? -1 : 1 };
   const shown = [...rows].sort(compare).slice(0, limit);
   const next = new Map(shown.map((row) => [row.device, entryFor(row)]));
-  for (const [name, { node }] of drawn) if (!next.has(name)) node.remove();
+  for (const [name, entry] of drawn) {
+    if (next.has(name)) continue;
+    entry.node.remove();
+    setAside.set(entry.row, entry);
+  }
   drawn = next;
 
   let following = byId("rows").firstChild;
