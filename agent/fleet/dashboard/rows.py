@@ -31,8 +31,9 @@ def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> 
     has_failed = any(update["failure"] for update in updates)
     is_troubled = warnings or has_failed or summary.rank(listed) % 2 == 0
     # One that is being checked keeps its place, or the list would jump whenever a page opens.
-    place = WORST_FIRST.index(device.state if state == "checking" else state)
-    return found | {"heard": device.heard_at, "rank": 2 * place + (not is_troubled)}
+    settled = device.state if state == "checking" else state
+    rank = 2 * WORST_FIRST.index(settled) + (not is_troubled)
+    return found | {"heard": device.heard_at, "settled": settled, "rank": rank}
 
 
 def _last_known(device: Device, record: Record) -> dict[str, Any]:

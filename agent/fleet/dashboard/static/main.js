@@ -33,7 +33,7 @@ function shown(row) {
   if (!outdatedRows.has(row)) {
     const sources = Object.fromEntries(Object.keys(row.sources).map((name) => [name, "unknown"]));
     const blanks = { fps: null, memory_bytes: null, temperature: null };
-    outdatedRows.set(row, { ...row, ...blanks, sources, state: "unknown", was: row.state });
+    outdatedRows.set(row, { ...row, ...blanks, sources, state: "unknown", was: row.settled });
   }
   return outdatedRows.get(row);
 }
