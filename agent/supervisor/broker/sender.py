@@ -302,8 +302,8 @@ class Sender:
         self._oversize_until = now + GUESS_SECONDS
         if not self.oversize:
             self.oversize = (
-                f"the broker takes about {limit:,} bytes in a message, so larger ones lose "
-                "their pictures, are cut short or are left out"
+                f"the broker's limit on size seems to be {limit:,} bytes or less, so larger "
+                "messages lose their pictures, are cut short or are left out"
             )
             self._on_change()
 
