@@ -103,6 +103,8 @@ class Lineup:
                 self._on_unloaded()
             case events.WorkerStarted():
                 self._worker_up = True
+                if not self._ranked():  # so no load will come to end it
+                    self.lost = None
             case events.WorkerLost():
                 self._on_lost(event, now)
             case events.Built():

@@ -212,7 +212,7 @@ class WorkerWatchdog:
 
 
 async def _raise_when(reason: Awaitable[str]) -> None:
-    raise WorkerLostError(await reason)
+    raise WorkerLostError(await reason, suspects=())  # it was asked for, so no model is to blame
 
 
 def _memory_limit() -> int:

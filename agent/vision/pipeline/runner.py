@@ -140,6 +140,9 @@ class Pipeline:
             elif source != before[name]:
                 with self._contexts[name].exit.after(0):
                     self._contexts[name].change(source, self._sources.taken(name))
+                    if source.model not in paused:  # it may never come
+                        events = self._contexts[name].analyser.finish("settings")
+                        self._sink.detections_stopped(name, events)
         for name, serving in paused.items():
             self.serve(serving.model, serving.guard, name)
 
@@ -167,7 +170,7 @@ class Pipeline:
             except Exception as error:
                 self._sink.failure(error, serving.model)
                 return None
-        self._sink.look(look)
+            self._sink.look(look)  # under the lock, or the model could be closed meanwhile
         return look
 
     def close(self) -> None:

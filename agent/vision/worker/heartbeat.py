@@ -68,10 +68,11 @@ class Heartbeat:
             for task in tasks:
                 task.spent += BEAT
             if hung := next((t for t in tasks if t.spent > t.limit + BEAT / 2), None):
-                # On a shared chip, a frame waits for ever behind another model's.
-                stuck = frozenset(t.name for t in tasks if t.name and t.spent > t.limit / 2 + BEAT)
+                # On a shared chip, a frame waits for ever behind another model's frame or load.
+                long = (t for t in tasks if t.spent > min(t.limit, hung.limit) / 2 + BEAT)
+                stuck = frozenset(t.name for t in (hung, *long) if t.name)
                 reason = f"{hung.doing} hung for over {hung.limit:.0f} s"
-                self._send(ipc.Failed(reason, hung.model, stuck | set(filter(None, [hung.name]))))
+                self._send(ipc.Failed(reason, hung.model, stuck))
 
     def _announce(self) -> None:
         with self._announcing:

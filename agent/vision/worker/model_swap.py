@@ -96,10 +96,12 @@ class ModelSwapper:
             reason = f"cannot take the new thresholds: {refusal.reason}"
             self._send(ipc.Failed(reason, again.id, frozenset([self._name])))
 
-    def unload(self) -> None:
-        if model := self._pipeline.pause(self._name):
-            self._send(ipc.Unloaded(model.request.id if model.request else 0))
-            self._close(model)
+    def unload(self, successor: ipc.Load | None = None) -> None:
+        if (model := self._pipeline.pause(self._name)) and (request := model.request):
+            if not (successor and successor.id == request.id):  # else it is only loaded again
+                self._send(ipc.Unloaded(request.id))
+            with self._heartbeat.within(self._setup.load_timeout, f"closing {model.file}", request):
+                self._close(model)
             _release_memory()
 
     @property
@@ -188,7 +190,7 @@ class ModelSwapper:
                 known_answers.verify(model, request.known_answers, guard)
             note = self._compare(model, guard) if request.compare else None
             if _used() > request.room:
-                self.unload()
+                self.unload(request)
             if (excess := _used() - request.room) > 0:
                 raise _over_budget(request, excess)
         except BaseException:
@@ -209,14 +211,14 @@ class ModelSwapper:
         if size > request.room:
             raise _over_budget(request, size - request.room)
         if _used() + max(2 * size, self._last_cost) > request.room:
-            self.unload()
+            self.unload(request)
         before = _used()
         try:
             model = load()
         except NoRoomError:
             if self._model is None or request.candidate in self._too_large:
                 raise
-            self.unload()
+            self.unload(request)
             model = load()
         self._last_cost = _used() - before
         return model

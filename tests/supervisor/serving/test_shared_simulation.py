@@ -188,3 +188,16 @@ def test_a_model_that_never_loads_without_a_crash_costs_the_others_few_restarts(
     lose_worker, board.lose_worker = board.lose_worker, lambda *a: losses.append(lose_worker(*a))
     board.run(3600)
     assert 2 <= len(losses) <= 9
+
+
+def test_a_model_that_comes_into_use_does_not_report_a_crash_of_long_ago():
+    board = Board(["chip"] * 3)
+    board.used, spare = {"default"}, board.members["vehicles"]
+    for member in board.members.values():
+        member.use()
+    board.run(1)
+    board.crash_in("default")
+    board.run(60)
+    board.used = {"default", "vehicles"}
+    spare.use()
+    assert not spare.problems
