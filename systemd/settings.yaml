@@ -22,5 +22,5 @@ sources:
 
 #memory: {budget_mb: 400}
 
-# With no trusted key, models cannot be sent from afar.
-#updates: {trusted_keys: [fleet.pub]}
+# With no trusted key, nothing can be sent from afar. `settings` lets it change settings too.
+#updates: {trusted_keys: [fleet.pub], settings: true}
