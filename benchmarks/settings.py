@@ -17,6 +17,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import psutil
+
 from agent.demo import DETECTOR
 from agent.demo.scene import Scene
 from benchmarks.fleet import PROBATION, PROCESSES, STAGES, Fleet
@@ -95,6 +97,12 @@ def gap(stack, folder, broker, updates):
     )
 
 
+def cpu_seconds():
+    """Of the commands that have ended, and of the processes that still run."""
+    running = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
+    return sum(os.times()[2:4]), running
+
+
 def fleet(stack, folder, broker, updates, size=1000):
     settings = {"group": "gates", "model": DETECTOR, "mqtt": {"url": broker.url}}
     for part in range(PROCESSES):
@@ -102,11 +110,14 @@ def fleet(stack, folder, broker, updates, size=1000):
         stack.enter_context(simulate(folder / f"part-{part}", devices, **settings, updates=updates))
     (devices := Fleet(broker, folder / "fleet.key", size)).wait_until_online()
     listing = devices.run("fleet")[2]
+    before = cpu_seconds()
     runs = [change(devices, f"detect.conf={conf}") for conf in (0.4, 0.5)]
+    command, others = ((now - then) / 2 for then, now in zip(before, cpu_seconds(), strict=True))
     slowest = max(seconds for *_, seconds in runs)
     return all(run[:2] == (0, {"active": size}) for run in runs) and slowest <= FLEET_SECONDS, (
         "; ".join(f"{dict(verdicts)} in {seconds:.0f} s" for _, verdicts, seconds in runs)
         + f"; the slower is {slowest / listing:.1f} times the {listing:.1f} s of `fleet`"
+        + f"; each took {command:.1f} s of CPU, and {others:.1f} s in the devices and the broker"
     )
 
 

@@ -148,6 +148,7 @@ class Daemon:
         remote.model_is_on_trial = lambda: serving.on_trial
         serving.on_show.append(remote.look_again)
         commands.register("config", partial(listing.answer, live, watchdog))
+        commands.register("settings", remote.announce)
         self._jobs.append(remote.run)
 
     def _use(self, settings: Settings) -> None:

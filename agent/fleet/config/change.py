@@ -1,6 +1,9 @@
 """One change of settings, from choosing the devices to the last verdict."""
 
+import asyncio
+import contextlib
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,7 +28,7 @@ from agent.messages import Setting
 from agent.signing.minisign import PublicKey, SecretKey
 from agent.signing.settings_orders import SettingsOrder
 
-STATE_SECONDS = 2  # for a device that has just connected to say which settings it has
+STATE_SECONDS = 2  # for a device to say again which settings it has
 SIGNATURE_BYTES = 1000  # at most, with the JSON around the order
 
 
@@ -97,7 +100,7 @@ async def _prepare(
 ) -> tuple[SettingsRequest, list[Device], dict[str, str]]:
     """The request, the devices that can be sent it, and why each of the others cannot."""
     devices = sorted(choose(watcher, change.group), key=lambda device: device.name)
-    await watcher.until(lambda: not any(map(_has_yet_to_report, devices)), STATE_SECONDS)
+    await _refresh(watcher, devices, keys)
     skipped = {d.name: why for d in devices if (why := _why_unable(d))}
     bases: dict[str, Base] = {}
     request = SettingsRequest(
@@ -140,10 +143,23 @@ def _takes_settings(device: Device) -> bool:
     return bool(device.status and device.status.get("remote_settings"))
 
 
-def _has_yet_to_report(device: Device) -> bool:
-    state = device.settings_state
-    whole = state and (device.settings_orders.get("settings/in_force") or not state["in_force"])
-    return device.reachable and _takes_settings(device) and not whole
+async def _refresh(
+    watcher: FleetWatcher, devices: Sequence[Device], keys: Sequence[PublicKey] | None
+) -> None:
+    """Ask again where the broker holds nothing sound of a device that may be there."""
+
+    def is_sound(device: Device) -> bool:
+        with contextlib.suppress(AgentError):
+            return bool(device.settings_state and Base.of(device, watcher.settings.prefix, keys))
+        return False
+
+    present = [d for d in devices if not d.status or (d.reachable and _takes_settings(d))]
+    doubtful, deadline = [d for d in present if not is_sound(d)], time.monotonic() + STATE_SECONDS
+    for device in doubtful:
+        await watcher.ask(device.name, "settings")
+    while doubtful and time.monotonic() < deadline:
+        await asyncio.sleep(0.2)
+        doubtful = [device for device in doubtful if not is_sound(device)]
 
 
 def _why_unable(device: Device) -> str | None:

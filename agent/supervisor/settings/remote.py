@@ -13,7 +13,7 @@ from agent.config.overlay import Overlay, dotted
 from agent.config.settings import Settings
 from agent.errors import SettingsError
 from agent.signing import settings_orders
-from agent.supervisor.broker.connection import BrokerConnection
+from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.broker.status import Status
 from agent.supervisor.serving.installed import disk_thread
 from agent.supervisor.settings import record
@@ -61,9 +61,10 @@ class RemoteSettings:
         self._started_with, self._live, self._verifier = started_with, live, verifier
         self._connection, self._status, self._watchdog = connection, status, watchdog
         self._state_dir = watchdog.settings.state_dir
-        self._offered: deque[tuple[bytes, bool]] = deque(maxlen=MAX_WAITING)
+        self._offered: deque[bytes] = deque(maxlen=MAX_WAITING)
         self._changed = Signal()
         self._last_loss = ""
+        self._is_awaited = False  # whether somebody waits to hear the state, even if it is the same
         connection.listen(connection.topics("settings", "desired"), self._receive)
         watchdog.listeners.append(self)
 
@@ -75,6 +76,12 @@ class RemoteSettings:
         finally:
             if step := machine.stop():
                 await self._save(machine, step)
+
+    async def announce(self, request: Fields) -> Fields:
+        """For `cmd/settings`, as the broker may have lost what we retained, or had it replaced."""
+        self._is_awaited = True
+        self.look_again()
+        return {}
 
     def look_again(self) -> None:
         self._changed.fire()
@@ -88,7 +95,8 @@ class RemoteSettings:
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if payload:  # else the topic was cleared
-            self._offered.append((payload, retained))
+            self._offered.append(payload)
+            self._is_awaited |= not retained
             self.look_again()
 
     async def _follow_status(self) -> None:
@@ -97,9 +105,9 @@ class RemoteSettings:
     async def _drive(self, machine: SettingsMachine) -> None:
         topics, shown, on_trial = self._connection.topics, None, False
         while True:
-            awaited = any(not retained for _, retained in self._offered)  # by a sender
+            awaited, self._is_awaited = self._is_awaited, False
             while self._offered:
-                machine.offer(self._offered.popleft()[0])
+                machine.offer(self._offered.popleft())
             health = self._health()
             step = machine.next_step(health, time.monotonic())
             if machine.on_trial != on_trial:
@@ -121,7 +129,7 @@ class RemoteSettings:
 
     async def _await_news(self, health: Health, wake_at: float) -> None:
         def has_news() -> bool:
-            return bool(self._offered) or self._health() != health
+            return bool(self._offered) or self._is_awaited or self._health() != health
 
         await self._changed.until(
             has_news, None if wake_at == math.inf else wake_at - time.monotonic()

@@ -95,6 +95,31 @@ def test_a_dry_run_shows_each_difference_and_no_answer_holds_a_secret(shops):
     assert not [heard for heard in daemon.heard.heard if heard.topic.endswith("desired")]
 
 
+@pytest.mark.faults
+def test_a_forged_or_stale_base_is_never_built_on(shops):
+    daemon = shops.add("a").start()
+    daemon.status()
+
+    def retained():
+        last = {heard.topic: heard.payload for heard in daemon.heard.heard}
+        return {t: last[t] for t in map(daemon.topic, ("settings/in_force", "settings/state"))}
+
+    def plant(messages):
+        for topic, payload in messages.items():
+            daemon.heard.publish(topic, payload, retain=True)
+
+    shops.config("set", "detect.conf=0.9")
+    stale = retained()
+    shops.config("unset", "detect.conf")
+    plant(stale)
+    assert shops.config("set", MOVE, "--replace") == (1, {"a": "refused"})
+    assert "built on other settings" in shops.reasons["a"] and shops.remote(daemon) == {}
+
+    plant({topic: payload.replace(b"0.9", b"0.8") for topic, payload in stale.items()})
+    assert shops.config("set", MOVE) == (0, {"a": "active"})  # it asked the device again
+    assert shops.remote(daemon) == MOVED
+
+
 def test_devices_that_would_never_answer_are_named_at_once(shops, boards):
     boards.add("old", version="0.1.0", group="shops")
     boards.add("off", group="shops")
