@@ -104,9 +104,11 @@ def is_pulled(model: str) -> bool:
     return model in CATALOG or model.startswith("hf:")
 
 
-def loads(candidates: Sequence[Candidate], settings: Settings) -> Iterator[Finding | bool]:
+def loads(candidates: Sequence[Candidate], device: Settings, name: str) -> Iterator[Finding | bool]:
     """One backend's files, as findings and then True if one of them loaded."""
-    backend = candidates[0].backend
+    from agent.vision.inference import requirements
+
+    backend, settings = candidates[0].backend, device.narrowed_to(name)
     try:
         model = load_first(candidates, settings)
     except NotBuiltError:
@@ -120,6 +122,14 @@ def loads(candidates: Sequence[Candidate], settings: Settings) -> Iterator[Findi
         if missing := sorted(used - {*model.labels}):
             fix = "correct the settings; `edge-agent model inspect` lists the model's labels"
             yield Finding("labels", False, f"the model has no {', '.join(missing)}", fix)
+        try:
+            requirements.check_task(model, settings.sources)
+            for each in settings.sources.values():
+                requirements.check_windows(model, each)
+            requirements.check_classifier(model, name, device.sources.values())
+        except ModelError as error:
+            finding = failed("settings", error)
+            yield finding._replace(fix=finding.fix or "correct the settings, or use another model")
     yield True
 
 

@@ -117,13 +117,13 @@ class Report:
 
     def _model(self) -> Iterator[Finding]:
         for name in self.settings.models_in_use():
-            for finding in self._load(self.settings.narrowed_to(name)):
+            for finding in self._load(name):
                 about = f"{name}: {finding.subject}" if self.settings.models else finding.subject
                 yield finding._replace(subject=about)
 
-    def _load(self, settings: Settings) -> Iterator[Finding]:
+    def _load(self, name: str) -> Iterator[Finding]:
         """Go down the backends as the daemon would, until one loads it."""
-        model = settings.model
+        model = self.settings.model_paths[name]
         if not model or checks.is_pulled(model):
             why = f"the daemon fetches {model} itself" if model else "none is set"
             yield Finding("model", True, f"not checked: {why}")
@@ -135,9 +135,9 @@ class Report:
             return
         if not (groups := self._runnable(candidates)):
             yield self._nothing_runs(candidates)
-        for name, files in groups.items():
-            check = partial(checks.loads, files, settings)
-            items = isolated(name, check, self.settings.worker.load_timeout)
+        for backend, files in groups.items():
+            check = partial(checks.loads, files, self.settings, name)
+            items = isolated(backend, check, self.settings.worker.load_timeout)
             yield from (item for item in items if isinstance(item, Finding))
             if True in items:
                 return

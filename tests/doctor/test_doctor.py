@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.support import boards
-from tests.support.models import colour_detector, colour_picture
+from tests.support.models import colour_classifier, colour_detector, colour_picture
 from tests.support.waiting import free_port
 
 CONTRACT = ("hailo", "nnie", "rknn", "tensorrt", "onnxruntime")
@@ -135,3 +135,17 @@ def test_the_self_test_survives_a_crash_in_a_job(doctor, model):
     report = doctor("--self-test", model, on=["rknn"], fault="crash")
     assert "Segmentation fault" in faults(report["self_test"]["rknn"])["run"]
     assert not faults(report["self_test"]["onnxruntime"])
+
+
+def test_a_model_of_the_wrong_task_is_named(doctor, picture, tmp_path):
+    models = {
+        "hats": str(colour_detector(tmp_path / "hats/model.onnx")),
+        "gates": str(colour_classifier(tmp_path / "gates/model.onnx")),
+    }
+    keys = {"model": "gates", "tiles": "auto", "classify": {"hat": {"model": "hats"}}}
+    report = doctor(
+        *config(tmp_path, models=models, sources={"door": {"url": str(picture), **keys}})
+    )
+    found = faults(report["model"])
+    assert "needs a classifier" in found["hats: settings"]
+    assert "`tiles` needs boxes" in found["gates: settings"]
