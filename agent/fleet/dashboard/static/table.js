@@ -2,7 +2,7 @@
 
 import { byId, el, fill, shortened } from "./dom.js";
 import { filters, setFilters } from "./filters.js";
-import { isCurrent, lastHeard, notes } from "./notes.js";
+import { isCurrent, lastHeard, modelsOf, notes } from "./notes.js";
 import * as words from "./words.js";
 
 const PAGE = 200;
@@ -10,10 +10,13 @@ export const collator = new Intl.Collator("en", { numeric: true });
 
 export const byName = (a, b) => collator.compare(a.device, b.device);
 
+const firstModel = (row) => row.model ?? modelsOf(row)[0];
+
 function modelCell(row) {
-  const others = Object.keys(row.models).filter((name) => name !== "default").length;
+  const model = firstModel(row);
+  const others = modelsOf(row).length - 1;
   const more = others > 0 && el("span.muted.more-models", `+${others}`);
-  return row.model ? [!isCurrent(row) && row.state !== "checking" && el("span.muted", "ran "), shortened(words.model(row.model)), more] : [more];
+  return model ? [!isCurrent(row) && row.state !== "checking" && el("span.muted", "ran "), shortened(words.model(model)), more] : [];
 }
 
 function notesCell(row) {
@@ -28,8 +31,8 @@ const COLUMNS = [
   ["name", "Device", (row) => row.device, (row) => shortened(row.device)],
   ["state", "State", (row) => row.rank, (row) => el(`span.pill.${row.state}`, row.state)],
   ["group", "Group", (row) => row.group],
-  ["model", "Model", (row) => row.model && words.model(row.model), modelCell],
-  ["backend", "Backend", (row) => row.model?.backend],
+  ["model", "Model", (row) => firstModel(row) && words.model(firstModel(row)), modelCell],
+  ["backend", "Backend", (row) => firstModel(row)?.backend],
   ["fps", "FPS", (row) => row.fps, (row) => words.decimal(row.fps)],
   ["memory", "Memory", (row) => row.memory_bytes, (row) => words.bytes(row.memory_bytes)],
   ["heat", "Temp", (row) => row.temperature, (row) => words.celsius(row.temperature)],
