@@ -10,14 +10,14 @@ def assign(shown: Mapping[str, Show], suspects: Collection[str] | None) -> dict[
     """By name, with the blameless first, which is the order in which to load them again.
 
     `suspects` were at work. It is None for what builds up over time, such as memory: that is put
-    down to a model on trial, as the thing that has changed.
+    down to every model on trial, as they are what has changed and turns cannot tell them apart.
     """
+    on_trial = [name for name, each in shown.items() if each.on_trial and suspects is None]
     if len(shown) == 1:
         suspects = shown
     elif suspects is None:
-        on_trial = [name for name, each in shown.items() if each.on_trial]
         suspects = on_trial or [name for name, each in shown.items() if each.model]
-    blame: Blame = "sole" if len(suspects) == 1 else "shared"
+    blame: Blame = "sole" if on_trial or len(suspects) == 1 else "shared"
     # What was serving goes before what was not, so that a newcomer never takes its room.
     names = sorted(shown, key=lambda name: (name in suspects, shown[name].model is None))
     return {name: blame if name in suspects else "none" for name in names}

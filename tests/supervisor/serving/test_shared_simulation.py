@@ -201,3 +201,9 @@ def test_a_model_that_comes_into_use_does_not_report_a_crash_of_long_ago():
     board.used = {"default", "vehicles"}
     spare.use()
     assert not spare.problems
+
+
+def test_two_releases_that_outgrow_the_memory_together_are_not_tried_for_ever():
+    trying, settled = actions.Show(on_trial=True), actions.Show()
+    blames = blame.assign({"default": trying, "vehicles": settled, "helmets": trying}, None)
+    assert blames == {"vehicles": "none", "default": "sole", "helmets": "sole"}
