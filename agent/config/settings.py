@@ -24,6 +24,7 @@ from backends.table import BACKENDS
 
 MAX_SOURCES = 64
 MAX_MODELS = 16
+NAMED = "named"  # in the state directory: a folder for each named model
 # These change while the daemon runs. Any other key needs a restart.
 LIVE_KEYS = ("detect", "sources", "telemetry", "summaries", "timezone", "log_level", "group")
 
@@ -164,9 +165,11 @@ class Settings(Section):
         return [name for name in self.model_paths if name in used] or [DEFAULT_MODEL]
 
     def narrowed_to(self, name: str) -> "Settings":
-        """With this one as `model`, and only the sources whose frames it takes."""
+        """With this one as `model`, its own state, and only the sources whose frames it takes."""
         sources = {key: source for key, source in self.sources.items() if source.model == name}
-        return self.model_copy(update={"model": self.model_paths[name], "sources": sources})
+        folder = self.state_dir if name == DEFAULT_MODEL else self.state_dir / NAMED / name
+        own = {"model": self.model_paths[name], "state_dir": folder, "sources": sources}
+        return self.model_copy(update=own)
 
     def effective_sources(self) -> dict[str, Source]:
         """Each source, with `detect` and `timezone` filled in wherever it has none of its own."""

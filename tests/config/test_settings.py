@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent.config.load import load_settings
+from agent.config.settings import Settings
 from agent.config.urls import Url
 from agent.errors import SettingsError
 
@@ -139,3 +140,9 @@ def test_a_mangled_file_is_read_or_refused(tmp_path_factory, at, cut, junk):
         assert load_settings(file).device_id
     except SettingsError as error:
         assert 0 < len(str(error)) < 2000
+
+
+def test_no_model_shares_the_folders_in_which_another_builds_and_prunes(tmp_path):
+    settings = Settings(state_dir=tmp_path, models={"cars": None})
+    assert settings.narrowed_to("default").cache_dir == tmp_path / "cache"
+    assert settings.narrowed_to("cars").cache_dir == tmp_path / "named/cars/cache"

@@ -36,7 +36,8 @@ class ServingDriver:
         self.shown = actions.Show(wanted=name in settings.models_in_use())
         self.changed = Signal()
         self.on_show: list[Callable[[], None]] = []
-        self._settings, self._machine, self._watchdog = settings, machine, watchdog
+        self._settings = settings.narrowed_to(name)
+        self._machine, self._watchdog = machine, watchdog
         self._installed, self._prepare, self._status = installed, prepare, status
         self._tasks: dict[asyncio.Future[events.Event], actions.Action] = {}
         self._timer: asyncio.TimerHandle | None = None

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agent.config.settings import Settings
+from agent.config.settings import NAMED, Settings
 from agent.errors import ModelError
 from agent.messages import DEFAULT_MODEL
 from agent.models.bundle import KNOWN_ANSWERS
@@ -19,15 +19,13 @@ from agent.supervisor.serving import events
 from agent.supervisor.serving.release import Release
 
 T = TypeVar("T")
-NAMED = "named"  # in the state directory: a folder for each name, with a record and a store
 
 
 class InstalledModels:
     """Every method but `submit` blocks, and is meant to be given to it."""
 
     def __init__(self, settings: Settings, name: str = DEFAULT_MODEL) -> None:
-        own = settings.state_dir / NAMED / name
-        self.store = Store(settings.state_dir if name == DEFAULT_MODEL else own)
+        self.store = Store(settings.narrowed_to(name).state_dir)
         self._backend = settings.backend
         self._disk = disk_thread(settings.state_dir)
 

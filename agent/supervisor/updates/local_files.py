@@ -33,7 +33,7 @@ class LocalFiles:
     def __init__(
         self, settings: Settings, installed: InstalledModels, name: str = DEFAULT_MODEL
     ) -> None:
-        self._settings, self._installed = settings, installed
+        self._settings, self._installed = settings.narrowed_to(name), installed
         on_hailo = name == DEFAULT_MODEL and settings.backend in ("auto", "hailo")
         self._given = settings.model_paths[name] or str((on_hailo and default_model()) or "")
 

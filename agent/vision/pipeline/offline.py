@@ -131,8 +131,9 @@ def loaded_for(settings: Settings, sources: Sequence[Source]) -> Iterator[dict[s
             if (given := settings.model_paths[name]) is None:
                 raise SettingsError(f"models.{name}: give its path, to run it with no daemon")
             own = [source for source in sources if source.model == name]
-            path = asyncio.run(pull.obtain(given, settings.state_dir))
-            options = *loosest_thresholds(own), settings.backend_options, settings.cache_dir
+            narrowed = settings.narrowed_to(name)
+            path = asyncio.run(pull.obtain(given, narrowed.state_dir))
+            options = *loosest_thresholds(own), settings.backend_options, narrowed.cache_dir
             model = models[name] = load_best(path, settings.backend, *options)
             stack.callback(model.close)
             check_sources(model, own)
