@@ -268,6 +268,10 @@ class Source(Section):
         """The names of all the models that it needs, its own first."""
         return list(dict.fromkeys([self.model, *(each.model for each in self.classify.values())]))
 
+    def classifiers_of(self, rule: Conditional) -> list[str]:
+        """The names of the models without which the rule's `when` matches nothing new."""
+        return [self.classify[attribute].model for attribute in rule.when]
+
     def conditionals(self) -> list[Conditional]:
         return [*self.zones.values(), *self.lines.values()]
 

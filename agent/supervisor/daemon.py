@@ -105,7 +105,7 @@ class Daemon:
         if settings.metrics.port:
             from agent.supervisor.monitoring.prometheus import Metrics
 
-            metrics = Metrics(connection, status, telemetry, results, events)
+            metrics = Metrics(connection, status, telemetry, results, events, serving)
             self._jobs.append(partial(metrics.serve, settings.metrics))
 
     async def run(self) -> None:

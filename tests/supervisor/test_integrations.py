@@ -81,3 +81,17 @@ def test_metrics_and_health(daemon, broker, tmp_path):
         503,
         "broker_down",
     )
+
+
+def test_named_models_show_in_both(daemon, broker, tmp_path):
+    home, source = broker.listen("homeassistant/#"), standing(tmp_path)
+    hall = source["zones"]["hall"] | {"when": {"hat": "red"}}
+    source |= {"zones": {"hall": hall}, "classify": {"hat": {"model": "hats"}}}
+    daemon.configure(sources={"cam": source}, models={"hats": "gone"})
+    daemon.configure(metrics={"port": (port := free_port())})
+    daemon.start("--home-assistant").next_result()
+    entities = {each["name"]: each for each in home.wait(DISCOVERY)["components"].values()}
+    assert "get('hats')" in entities["hats model version"]["value_template"]
+    assert "get('hats')" in entities["cam hall"]["availability_template"]
+    assert "hats" not in entities["cam gate in"]["availability_template"]
+    assert samples_at(f"http://127.0.0.1:{port}")["edge_agent_model_runs_total", "default"] > 0

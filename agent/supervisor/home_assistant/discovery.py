@@ -32,6 +32,7 @@ class HomeAssistant:
     ) -> None:
         self._connection, self._status, self._serving = connection, status, serving
         self._sources = settings.effective_sources()
+        self._named = list(settings.models)
         self._off_delay = settings.home_assistant.off_delay
         self._id = f"{settings.mqtt.prefix}-{settings.device_id}".replace("/", "-").replace(
             ".", "-"
@@ -113,7 +114,7 @@ class HomeAssistant:
 
     def _entities(self) -> Iterator[tuple[str, dict[str, Any]]]:
         topics = self._connection.topics
-        yield from entities.of_device(topics).items()
+        yield from entities.of_device(topics, self._named).items()
         for name, source in self._sources.items():
             yield from entities.of_source(topics, name, source).items()
         for name, source in self._sources.items():

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from agent.config.sources import Source
@@ -15,12 +16,19 @@ ALERT = {"platform": "binary_sensor", "device_class": "safety"}
 DIAGNOSTIC = {"entity_category": "diagnostic"}
 
 
-def of_device(topics: Topics) -> Entities:
+def of_device(topics: Topics, models: Iterable[str]) -> Entities:
     def entity(name: str, topic: str, value: str, **settings: Any) -> dict[str, Any]:
         online = "value_json.state != 'offline'"
         return _entity(name, topics(topic), value, topics, online) | DIAGNOSTIC | settings
 
     problems = "value_json.problems | map(attribute='message') | join('; ') | truncate(250)"
+    named = {
+        _id("model", name, key): entity(
+            f"{name} {title}", "status", f"({_model(name)} or {{}}).get('{key}')"
+        )
+        for name in models
+        for key, title in (("name", "model"), ("version", "model version"))
+    }
     return {
         "state": entity("State", "status", "value_json.state"),
         "problem": entity(
@@ -54,12 +62,14 @@ def of_device(topics: Topics) -> Entities:
             unit_of_measurement="°C",
             **MEASURED,
         ),
+        **named,
     }
 
 
 def of_source(topics: Topics, name: str, source: Source) -> Entities:
-    def entity(title: str, topic: str, value: str) -> dict[str, Any]:
-        return _entity(f"{name} {title}", topic, value, topics, _is_watching(name, source))
+    def entity(title: str, topic: str, value: str, *classifiers: str) -> dict[str, Any]:
+        available = " and ".join([_is_watching(name, source), *map(_model, classifiers)])
+        return _entity(f"{name} {title}", topic, value, topics, available)
 
     counts, fps = topics("counts", name), f"value_json.sources['{name}'].fps"
     entities = {
@@ -67,19 +77,20 @@ def of_source(topics: Topics, name: str, source: Source) -> Entities:
         | {"unit_of_measurement": "fps", **MEASURED, **DIAGNOSTIC}
     }
     for zone, rule in source.zones.items():
+        needs = source.classifiers_of(rule)
         total = f"value_json.zones.get('{zone}', {{}}).values() | sum"
-        entities[_id(name, "zone", zone)] = entity(zone, counts, total) | MEASURED
+        entities[_id(name, "zone", zone)] = entity(zone, counts, total, *needs) | MEASURED
         for kind in rule.alerts():
             in_force = f"value_json.get('alerts', {{}}).get('{zone}', [])"
             raised = f"'ON' if '{kind}' in {in_force} else 'OFF'"
             title = f"{zone} {kind.removeprefix('zone_')} alert"
-            entities[_id(name, kind, zone)] = entity(title, counts, raised) | ALERT
-    for line in source.lines:
+            entities[_id(name, kind, zone)] = entity(title, counts, raised, *needs) | ALERT
+    for line, crossed in source.lines.items():
+        needs = source.classifiers_of(crossed)
         for way in ("in", "out"):
             total = f"value_json.lines.get('{line}', {{}}).get('{way}', {{}}).values() | sum"
-            entities[_id(name, "line", line, way)] = entity(f"{line} {way}", counts, total) | {
-                "state_class": "total_increasing"
-            }
+            counted = entity(f"{line} {way}", counts, total, *needs)
+            entities[_id(name, "line", line, way)] = counted | {"state_class": "total_increasing"}
     return entities
 
 
@@ -108,9 +119,13 @@ def _entity(name: str, topic: str, value: str, topics: Topics, available: str) -
 
 
 def _is_watching(name: str, source: Source) -> str:
-    named = f"get('models', {{}}).get('{source.model}')"
-    model = "model" if source.model == DEFAULT_MODEL else named
-    return f"value_json.{model} and value_json.sources['{name}'].state != 'down'"
+    return f"{_model(source.model)} and value_json.sources['{name}'].state != 'down'"
+
+
+def _model(name: str) -> str:
+    """Where the status has it, while it serves."""
+    named = f"get('models', {{}}).get('{name}')"
+    return f"value_json.{'model' if name == DEFAULT_MODEL else named}"
 
 
 def _id(*parts: str) -> str:

@@ -16,6 +16,7 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring.telemetry import Telemetry
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
+from agent.supervisor.serving.models import ServedModels
 
 RETRY_SECONDS = 10
 
@@ -28,9 +29,10 @@ class Metrics:
         telemetry: Telemetry,
         results: DetectionPublisher,
         events: Events,
+        serving: ServedModels,
     ) -> None:
         self._connection, self._status, self._telemetry = connection, status, telemetry
-        self._results, self._events = results, events
+        self._results, self._events, self._serving = results, events, serving
 
     async def serve(self, settings: MetricsSettings) -> None:
         app = web.Application()
@@ -99,6 +101,10 @@ class Metrics:
         work = [(s, *each) for s, tally in results.tallies.items() for each in tally.work.items()]
         if work:
             yield _family("work_total", "Tiles and crops, run or not.", work, "source", "kind")
+        if self._serving.shown.keys() != {DEFAULT_MODEL}:
+            models = self._serving.work
+            yield _family("model_seconds_total", "Time spent.", models.seconds.items(), "model")
+            yield _family("model_runs_total", "Frames or crops.", models.counts.items(), "model")
         yield _family("stage_seconds_total", "Time spent.", results.stages.seconds.items(), "stage")
         yield _family("stage_runs_total", "Frames timed.", results.stages.counts.items(), "stage")
         present = [

@@ -37,11 +37,16 @@ class Interval:
     boot: str = ""
 
 
+class _Rule(NamedTuple):
+    hours: Hours | None
+    classifiers: frozenset[str]
+
+
 @dataclass
 class _View:
     """What is known of a source at present."""
 
-    rules: dict[str, Hours | None] = field(default_factory=dict)
+    rules: dict[str, _Rule] = field(default_factory=dict)
     zones: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     blind: bool = False
     last_frame: float = -math.inf
@@ -59,6 +64,7 @@ class Recorder:
     def __init__(self, every: int, now: Now, boot: str, on_end: Callable[[Interval], None]) -> None:
         self._every, self._now, self._boot, self._on_end = every, now, boot, on_end
         self._views: dict[str, _View] = {}
+        self.serving: set[str] = set()  # the models' names
         self.interval: Interval
         self._begin()
 
@@ -67,11 +73,13 @@ class Recorder:
         self._every = every
         self._views = {name: self._views.get(name, _View()) for name in sources}
         for name, source in sources.items():
-            rules = {f"lines.{key}": line.active for key, line in source.lines.items()}
-            rules |= {f"zones.{key}": zone.active for key, zone in source.zones.items()}
             self._views[name].rules = {
-                key: Hours(active, source.timezone) if active else None
-                for key, active in rules.items()
+                f"{kind}.{key}": _Rule(
+                    Hours(rule.active, source.timezone) if rule.active else None,
+                    frozenset(source.classifiers_of(rule)),
+                )
+                for kind, rules in (("lines", source.lines), ("zones", source.zones))
+                for key, rule in rules.items()
             }
         self._end_in_time()
 
@@ -146,9 +154,9 @@ class Recorder:
         figures, seconds, view.unbooked = self._figures(source), view.unbooked, 0
         figures.observed += seconds
         middle = self._now.wall - seconds / 2
-        for key, hours in view.rules.items():
+        for key, (hours, classifiers) in view.rules.items():
             is_active = not (hours and self._now.is_set) or middle in hours
-            figures.add(key, seconds * is_active)
+            figures.add(key, seconds * (is_active and classifiers <= self.serving))
         for zone, labels in view.zones.items():
             for label, count in labels.items():
                 figures.add(f"count/{zone}/{label}", seconds * count)

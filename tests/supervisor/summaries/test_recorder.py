@@ -146,3 +146,13 @@ def test_a_jump_of_the_clock_loses_no_count_and_invents_no_interval(jump, starts
     assert [row[0] for row in board.table()] == starts
     assert sum(row[3].get("person", 0) for row in board.table()) == 2
     assert all(0 < observed <= end - start for start, end, observed, _ in board.table())
+
+
+def test_a_rule_with_when_observes_only_while_its_classifier_serves():
+    hall = RULES["zones"]["hall"] | {"when": {"helmet": "bare"}}
+    board = Board(zones={"hall": hall}, classify={"helmet": {"model": "helmets"}})
+    board.run(20)
+    board.recorder.serving = {"helmets"}
+    board.run(40)
+    (summary,) = board.summaries()
+    assert summary["observed_by"] == {"zones.hall": pytest.approx(40, abs=1)}
