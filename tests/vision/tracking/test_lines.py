@@ -83,5 +83,5 @@ def test_who_comes_in_over_the_edge_keeps_one_id_as_the_box_grows():
     def rising(height):
         return [box(0.3, 0.99, 0.24, height)]
 
-    _, ids = watch([rising(0.2), rising(0.38), [], rising(0.62), rising(0.8)], 5)
+    _, ids = watch([rising(0.12), rising(0.3), [], rising(0.66), rising(0.8)], 5)
     assert set(itertools.chain(*ids)) == {1}
