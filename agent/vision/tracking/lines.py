@@ -67,8 +67,14 @@ class LineCounter:
 
     def _follow(self, track: Track, time: float) -> Event | None:
         place = (anchor(self.rule, track.steady) - self._start) / self._way
-        if (passage := self._passages.get(track.id)) is None:
+        passage = self._passages.get(track.id)
+        # A guess is good enough to go on with a visit, but not to have crossed while unseen.
+        if passage is None or passage.track.guesses != track.guesses:
+            before = self.lose(track.id)
             passage = self._passages[track.id] = Passage(track, place, place.imag > 0)
+            self._move(passage, place)
+            passage.came_from_afar = passage.clear
+            return before
         passage.track = track
         margins = self._move(passage, place)
         if not passage.is_over:

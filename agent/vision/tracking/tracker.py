@@ -27,6 +27,7 @@ RESIZE = (0.35, 0.2)  # of the logarithms of width and height; a stride changes 
 GATE = 4.0  # how many standard deviations a detection may lie from where its track should be
 MAX_JUMP = 3.0  # and how many sizes
 MAX_RECOVERY_COST = 9.5  # of a match for a track that was missed, at one detection a second
+GUESS = 100.0  # is added to a higher cost, so that all other matches go first
 MAX_DOUBT = 0.7  # see `_doubts`; above this a box is not tracked,
 MAX_FIRST_DOUBT = 0.4  # and above this it starts no track
 GROWTH = 0.2  # sides a second that one edge of the steady box may move without the other
@@ -50,6 +51,7 @@ STATE = np.dtype(
         ("rest", "f8", 4),  # its box when it last moved
         ("still", "f8"),  # seconds that it has been seen there
         ("moves", "i8"),
+        ("guesses", "i8"),
         ("centre", "f8", 2),
         ("velocity", "f8", 2),
         ("size", "f8", 2),
@@ -72,6 +74,7 @@ class Track(NamedTuple):
     moved: bool  # ever
     steady: list[float]  # the box that rules test
     stride: complex  # how far it goes from one frame to the next, as x + yj
+    guesses: int  # how often it was found again by a match that may well be someone else
 
 
 class Measurements(NamedTuple):
@@ -108,6 +111,7 @@ class Tracker:
         columns: tuple[Array, ...] = (state["box"], state["unseen"] == 0, state["confirmed"])
         columns += (state["score"], state["moves"] > 0, state["steady"])
         columns += (state["velocity"] @ (1, 1j) * min(self._step, MAX_STRIDE_SECONDS),)
+        columns += (state["guesses"],)
         return list(map(Track, state["id"].tolist(), labels, *(c.tolist() for c in columns)))
 
     def moving(self) -> Array:
@@ -125,10 +129,14 @@ class Tracker:
         state["velocity"][hidden], state["covariance"][hidden] = 0, (JITTER**2, 0, 0)
         _predict(state, step)
         doubts, between = _doubts(found)
-        rows, columns = _match(_costs(state, found, doubts, hidden, step))
+        costs = _costs(state, found, doubts, hidden, step)
+        rows, columns = _match(costs)
         matched = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time, step)
         state["unseen"] += min(step, MAX_STEP)
         state[rows] = matched
+        if len(guessed := rows[costs[rows, columns] > GUESS / 2]):
+            _restart_motion(state, guessed)
+            state["guesses"][guessed] += 1
         _note_movement(state, step)
         ids = np.zeros(len(found.boxes), np.int64)
         ids[columns] = state["id"][rows]
@@ -155,10 +163,15 @@ def _started(found: Measurements, ids: Array, time: float) -> Array:
     state = np.zeros(len(ids), STATE)
     state["id"], state["born"] = ids, time
     state["class_id"], state["support"], state["box"] = found.class_ids, found.scores, found.boxes
-    state["centre"], state["size"] = _centres_and_sizes(found.boxes)
-    state["score"], state["rest"], state["steady"] = found.scores, found.boxes, found.boxes
-    state["covariance"] = JITTER**2, 0, FIRST_SPEED**2
+    state["score"], state["rest"] = found.scores, found.boxes
+    _restart_motion(state, slice(None))
     return state
+
+
+def _restart_motion(state: Array, rows: Array | slice) -> None:
+    boxes = state["steady"][rows] = state["box"][rows]
+    state["centre"][rows], state["size"][rows] = _centres_and_sizes(boxes)
+    state["velocity"][rows], state["covariance"][rows] = 0, (JITTER**2, 0, FIRST_SPEED**2)
 
 
 def _predict(state: Array, step: float) -> None:
@@ -239,12 +252,13 @@ def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step
 
     trusted = found.strong & ~relabelled & ~hidden[:, None]  # or it would take what hides it
     near = (misfit < GATE**2) & (jump < MAX_JUMP**2)
-    alone = (overlap > 0.2) & (doubts == 0)
+    missed, overlaps = state["unseen"][:, None] > 0, overlap > 0.5
+    alone = (overlap > 0.2) & (doubts == 0) & ~missed
     # Ids slide when a missed track takes a stranger. The more boxes pass, the more fit by chance.
     boxes_a_second = max(found.strong.sum(), 1) / step
-    recovered = near & (costs < MAX_RECOVERY_COST - 2 * np.log(boxes_a_second))
-    fits = np.where(state["unseen"][:, None] == 0, near | alone, recovered)
-    return np.where((doubts < MAX_DOUBT) & ((trusted & fits) | (overlap > 0.5)), costs, np.inf)
+    guess = missed & ~overlaps & (costs > MAX_RECOVERY_COST - 2 * np.log(boxes_a_second))
+    fits = (trusted & (near | alone) | overlaps) & (state["confirmed"][:, None] | ~guess)
+    return np.where(fits & (doubts < MAX_DOUBT), costs + GUESS * guess, np.inf)
 
 
 def _match(costs: Array) -> tuple[Array, Array]:

@@ -73,10 +73,11 @@ def test_a_sure_box_in_a_crowd_is_tracked_and_a_doubtful_one_is_not():
 
 
 @pytest.mark.parametrize(("others", "crossings"), [(0, 1), (15, 0)])
-def test_who_comes_from_behind_a_pillar_is_the_same_unless_there_is_a_crowd(others, crossings):
+def test_who_is_hidden_keeps_the_id_but_in_a_crowd_crosses_nothing(others, crossings):
     crowd = [box(0.06 * n + 0.05, 0.3) for n in range(others)]
     frames = [[box(0.44)]] * 15 + [[]] * 45 + [[box(0.56)]] * 15
-    assert len(watch([boxes + crowd for boxes in frames], 30)[0]) == crossings
+    events, ids = watch([boxes + crowd for boxes in frames], 30)
+    assert (len(events), ids[-1][0]) == (crossings, 1)
 
 
 def test_who_comes_in_over_the_edge_keeps_one_id_as_the_box_grows():
