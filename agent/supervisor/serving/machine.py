@@ -81,7 +81,9 @@ class ServingMachine:
         # One step can allow another, and each part takes at most three in a row.
         for _ in range(3):
             self._line_up()
-            yield from local.act(now, may_try=self._may_try)
+            # Settings on trial wait for the models that they bring into use.
+            is_empty = not (lineup.trial or lineup.serving)
+            yield from local.act(now, may_try=self._may_try or is_empty)
             self._line_up()
             yield from orders.act(now, may_try=self._may_try and not local.goes_first)
         self._line_up()

@@ -207,3 +207,15 @@ def test_two_releases_that_outgrow_the_memory_together_are_not_tried_for_ever():
     trying, settled = actions.Show(on_trial=True), actions.Show()
     blames = blame.assign({"default": trying, "vehicles": settled, "helmets": trying}, None)
     assert blames == {"vehicles": "none", "default": "sole", "helmets": "sole"}
+
+
+def test_settings_on_trial_do_not_hold_back_the_model_that_they_wait_for():
+    board = Board(["chip"] * 3)
+    board.used, spare = {"default"}, board.members["vehicles"]
+    spare.use()
+    board.run(60)
+    spare.tell(events.SettingsOnTrial(now=True))
+    board.used = {"default", "vehicles"}
+    spare.use()
+    board.run(60)
+    assert spare.serving
