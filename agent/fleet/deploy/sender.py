@@ -19,6 +19,7 @@ from agent.signing.minisign import SecretKey
 from agent.signing.orders import Addressed, Order, OrderError, sign, verify_as
 
 POLL_SECONDS = 0.1  # however fast a large fleet reports
+ORDERS_AT_ONCE = 20  # or a large fleet would wait for one round trip each
 REUPLOAD_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
 NEVER_HEARD_OF = "the broker has never heard of it; check the id"
 SUPERSEDED = Outcome("superseded", "somebody sent it a newer order")
@@ -138,16 +139,23 @@ class OrderSender:
         if self._chunk_topics and installing and (stale or self._uploaded_on != connection):
             await self._chunk_topics.upload()
             self._uploaded_on, self._uploaded_at = connection, time.monotonic()
-        for name, pending in pending_orders.items():
-            if pending.published_on == connection:
-                continue
-            standing = pending.request.standing(self.device(name))
-            if pending.published_on and standing and _is_newer(standing.serial, pending.order):
-                self.note(name, SUPERSEDED)
-            else:
-                topic = self.watcher.topics(name)(pending.request.topic, "desired")
-                await self.watcher.publish(topic, pending.payload, retain=True)
-            pending.published_on = connection
+        due = [name for name in names if pending_orders[name].published_on != connection]
+        # The brokers that need a list of devices also limit how fast a client may publish.
+        at_once = 1 if self.watcher.listed else ORDERS_AT_ONCE
+        for start in range(0, len(due), at_once):
+            batch = (self._publish_one(name, connection) for name in due[start : start + at_once])
+            for failure in filter(None, await asyncio.gather(*batch, return_exceptions=True)):
+                raise failure
+
+    async def _publish_one(self, name: str, connection: int) -> None:
+        pending = self._pending_orders[name]
+        standing = pending.request.standing(self.device(name))
+        if pending.published_on and standing and _is_newer(standing.serial, pending.order):
+            self.note(name, SUPERSEDED)
+        else:
+            topic = self.watcher.topics(name)(pending.request.topic, "desired")
+            await self.watcher.publish(topic, pending.payload, retain=True)
+        pending.published_on = connection
 
     def _update_outcome(self, name: str) -> None:
         pending, device = self._pending_orders[name], self.device(name)
