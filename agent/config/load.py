@@ -107,6 +107,8 @@ def _file_may_mend(mistake: ErrorDetails) -> bool:
     """As when a key is left to it, one of its own is removed, or one of its models is named."""
     if not mistake["loc"] or mistake["input"] is None:
         return True
+    if mistake["type"] == "value_error" and mistake["loc"][:-1] == ("sources",):
+        return "unknown key" not in mistake["msg"]  # else it is about how its keys fit together
     return mistake["type"] == "missing" and isinstance(mistake["loc"][-1], str)
 
 

@@ -1,5 +1,7 @@
 """`config set` reads what was typed, and builds only on what a trusted key signed."""
 
+from dataclasses import replace
+
 import pytest
 
 from agent.errors import AgentError, SettingsError
@@ -23,6 +25,14 @@ def test_values_are_yaml_and_text_stays_text(tmp_path):
         "group": "007",
     }
     assert Edit.unsetting(["detect.conf"]).applied_to({"detect": {"conf": "0.4"}}) == {}
+
+
+def test_what_rests_on_the_devices_own_file_is_left_to_the_device():
+    zone = "{polygon: [[0, 0], [1, 0], [1, 1]], when: {helmet: bare}}"
+    edit = Edit.setting(["sources.a=rtsp://cam/", f"sources.a.zones.z={zone}", "sources.b.model=b"])
+    edit.check()
+    with pytest.raises(SettingsError, match="unknown key `modle`"):
+        replace(edit, patch={"sources": {"b": {"modle": "b"}}}).check()
 
 
 @pytest.mark.parametrize(
