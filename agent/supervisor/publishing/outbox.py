@@ -48,7 +48,7 @@ class Outbox:
         self.backlog = Backlog()
         self.unread: frozenset[str] = frozenset()  # the topics of which `take` has more
         self.repairs: deque[Repair] = deque()  # for the caller to report
-        self._log, self._max_bytes = Path(f"{file}-wal"), max_bytes
+        self._log, self.max_bytes = Path(f"{file}-wal"), max_bytes
         self._database: sqlite3.Connection | None = None
         self._held: dict[Path, int] = {}  # descriptors, through which a deleted file can be read
         self._left_as: object = None
@@ -73,7 +73,7 @@ class Outbox:
                 if saved.get(name) != content:
                     tables.save_state(database, name, content)
             dropped = 0
-            while (backlog := _measure(database)).events > 1 and backlog.bytes > self._max_bytes:
+            while (backlog := _measure(database)).events > 1 and backlog.bytes > self.max_bytes:
                 oldest = "SELECT number FROM events ORDER BY number LIMIT ?"
                 query = f"DELETE FROM events WHERE number IN ({oldest})"
                 if not (gone := database.execute(query, [1 + backlog.events // 100]).rowcount):
@@ -221,9 +221,11 @@ class Outbox:
 
     def _rebuild(self, cause: str) -> None:
         self._disconnect()
-        rows = self._pages().rows()
+        pages = self._pages()
+        # Just past the numbers that were used, or each rebuild would double them.
+        offset = self._last_number and self._last_number + 1 - tables.first_number(pages.rows())
         known = (self.backlog.events, self.backlog.dropped) if self._is_counted else None
-        salvage = self._draft(lambda new: tables.refill(new, rows, self._last_number, known))
+        salvage = self._draft(lambda new: tables.refill(new, pages.rows(), offset, known))
         self.close()
         for suffix in ("", "-wal"):
             with contextlib.suppress(FileNotFoundError):

@@ -82,6 +82,11 @@ def is_sound(name: Any, content: Any, checksum: Any) -> bool:
     return re.fullmatch(r"events/[\w.-]+", name) is not None
 
 
+def first_number(rows: Iterable[tuple[int, Sequence[Any]]]) -> int:
+    """Of the messages among a damaged file's rows. Only theirs begin with a null."""
+    return min((number for number, values in rows if values and values[0] is None), default=1)
+
+
 def refill(
     database: sqlite3.Connection,
     rows: Iterable[tuple[int, Sequence[Any]]],

@@ -217,7 +217,7 @@ class OutboxSender:
             except OutboxError:
                 self._dropped += dropped
                 await asyncio.sleep(RETRY_SECONDS)
-            if not self.readings()["events"]:
+            if self.readings()["bytes"] <= self._outbox.max_bytes / 2:  # a refused topic's stay
                 self._status.clear("backlog")
             await asyncio.sleep(REMOVE_SECONDS)
 

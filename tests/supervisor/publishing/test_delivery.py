@@ -346,3 +346,14 @@ async def test_a_burst_loses_nothing_while_the_disk_works(tmp_path):
         await device.restart(power_cut=True)
         readings = device.sender.readings()
     assert (readings["events"], readings["dropped"]) == (19_260, 0)
+
+
+@in_virtual_time
+async def test_a_refused_topic_does_not_keep_the_outbox_full(tmp_path):
+    broker = UnrulyBroker(refused=("events/b",))
+    async with broker, Device(broker, tmp_path, {"max_mb": 0.15}) as device:
+        device.post("a", 500)
+        device.post("b")
+        await until(lambda: "outbox_full" in device.codes, 1)
+        await until(lambda: 499 in device.ids("a") and not device.problem("outbox_full"), 15)
+        assert device.problem("events_refused")

@@ -100,3 +100,11 @@ def test_totals_that_are_altered_are_reported_and_the_events_kept(tmp_path):
     opened = open_with({"outbox.db": good.replace(b'{"totals"', b'{"totalz"')}, tmp_path)
     assert (opened.events, opened.totals) == (WAITING, None)
     assert (tmp_path / "outbox.damaged").exists()
+
+
+def test_a_backlog_outlives_any_number_of_rebuilds(tmp_path):
+    with contextlib.closing(Outbox(tmp_path / "outbox.db", 10**6)) as outbox:
+        outbox.add(WAITING[:3], {})
+        for _ in range(55):
+            outbox.file.unlink()
+            assert everything(outbox) == WAITING[:3]
