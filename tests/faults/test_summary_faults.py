@@ -88,3 +88,30 @@ def test_reloads_turn_summaries_on_and_off_and_lose_no_count(daemon, broker, edg
     reload(summaries={"every": EVERY})
     daemon.restart(signal.SIGKILL).status()
     assert sum(row["out"] or 0 for row in json.loads(edge_agent(*asking).stdout)) == 2
+
+
+def test_a_history_that_is_lost_is_reported(daemon):
+    daemon.configure(summaries={"every": 86_400})
+    daemon.start().status()
+    (daemon.state_dir / "summaries.db").write_bytes(b"junk" * 2000)
+    assert not daemon.ask("summaries", since=0, periods=[[60, 1]])["ok"]
+    assert "summaries.db was unreadable" in daemon.problem("state_damaged")
+
+
+def test_an_acl_without_summaries_keeps_them_and_holds_up_nothing(
+    daemon, broker, edge_agent, tmp_path
+):
+    allowed = "status", "events/+", "counts/+", "model/+", "cmd/+", "reply/+", "telemetry"
+    acl = tmp_path / "acl"
+    acl.write_text("topic read #\n" + "".join(f"topic write edge/d1/{t}\n" for t in allowed))
+    broker.restart(f"acl_file {acl}")
+    daemon.heard = broker.listen()
+    daemon.configure(sources={"door": walking(tmp_path, walks=2)}, summaries={"every": 1})
+    assert "edge/d1/summaries/door" in daemon.start().problem("events_refused")
+    wait_for(lambda: sum(e["type"] == "line_cross" for e in daemon.messages("events/door")) == 2)
+    done = edge_agent("report", "--broker", broker.url, "--since", "5m", "--json")
+    assert sum(row["out"] or 0 for row in json.loads(done.stdout)) == 2
+    acl.write_text("topic readwrite #\n")
+    broker.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: sum(map(crossings, daemon.messages("summaries/door"))) == 2)
+    daemon.status()

@@ -40,6 +40,10 @@ class HistoryError(AgentError):
     """The file cannot be used just now."""
 
 
+class DamagedHistoryError(HistoryError):
+    """The file was set aside. The next call starts a new one."""
+
+
 class Dating(NamedTuple):
     """A clock to go by."""
 
@@ -96,16 +100,17 @@ class History:
         """
         with self._open() as database:
             database.execute("CREATE TEMP TABLE more AS SELECT * FROM summaries LIMIT 0")
+            database.execute("CREATE INDEX by_id ON more (id)")
             _insert(database, more, 0, "INSERT INTO more VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")
             dated = f"""SELECT start + CASE WHEN {DATABLE} THEN {ERROR} ELSE 0 END AS dated,
-                    length, source, CASE WHEN {DATABLE} THEN {ERROR} != 0 ELSE unsure END, figures
+                    length, source, CASE WHEN {DATABLE} THEN {ERROR} != 0 ELSE unsure END, id
                 FROM (SELECT * FROM more UNION ALL
                     SELECT * FROM summaries WHERE id NOT IN (SELECT id FROM more))"""
             given = dating._asdict() | {"since": since, "until": until}
             query = f"SELECT count(*) FROM ({dated}) WHERE dated < {EARLIEST}"
             (undated,) = database.execute(query, given).fetchone()
             query = f"SELECT * FROM ({dated}) WHERE dated >= :since AND dated < :until ORDER BY 1"
-            yield _entries(database.execute(query, given)), undated
+            yield _entries(database, database.execute(query, given)), undated
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
@@ -124,7 +129,8 @@ class History:
         except sqlite3.DatabaseError as error:
             with contextlib.suppress(OSError):
                 self._file.replace(self._file.with_suffix(".damaged"))
-            raise HistoryError(f"{self._file} was unreadable ({error}), and set aside") from error
+            message = f"{self._file} was unreadable ({error}), and set aside"
+            raise DamagedHistoryError(message) from error
 
 
 def _insert(
@@ -138,8 +144,12 @@ def _insert(
             )
 
 
-def _entries(rows: sqlite3.Cursor) -> Iterator[Entry]:
-    for start, length, source, unsure, figures in rows:
+def _entries(database: sqlite3.Connection, rows: sqlite3.Cursor) -> Iterator[Entry]:
+    """The figures are fetched row by row, as sorting them would take the whole file's memory."""
+    query = """SELECT coalesce((SELECT figures FROM more WHERE id = :id),
+        (SELECT figures FROM summaries WHERE id = :id))"""
+    for start, length, source, unsure, key in rows:
+        (figures,) = database.execute(query, {"id": key}).fetchone()
         with contextlib.suppress(ValidationError):  # a damaged row shows as a gap
             yield Entry(start, length, source, unsure, _FIGURES.validate_json(figures))
 

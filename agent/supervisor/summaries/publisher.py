@@ -5,7 +5,9 @@ import contextlib
 import copy
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -16,7 +18,7 @@ from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox import QueuedMessage
 from agent.supervisor.publishing.outbox_sender import OutboxSender
-from agent.supervisor.summaries.history import Dating, History, HistoryError
+from agent.supervisor.summaries.history import DamagedHistoryError, Dating, History, HistoryError
 from agent.supervisor.summaries.query import Query, within_limit
 from agent.supervisor.summaries.recorder import Interval, Now, Recorder
 from agent.system import clock
@@ -24,6 +26,8 @@ from agent.system import clock
 TICK_SECONDS = 1
 WRITE_SECONDS = 60  # a kill forgets at most so many observed seconds, and never a count
 MAX_UNFILED = 200  # intervals, while the history takes none
+
+T = TypeVar("T")
 
 
 class _Saved(BaseModel):
@@ -92,7 +96,14 @@ class SummaryPublisher:
             with self._history.read(*query.span(), more, dating) as (entries, undated):
                 return page(query.answer(entries)) | {"undated": undated}
 
-        return await asyncio.to_thread(read)
+        return await self._on_disk(read)
+
+    async def _on_disk(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.to_thread(work)
+        except DamagedHistoryError as error:
+            self._status.report_for_a_while("damaged history", "state_damaged", str(error))
+            raise
 
     def _advance(self) -> Recorder:
         self._recorder.advance(_now())
@@ -119,7 +130,9 @@ class SummaryPublisher:
         dating = Dating(self._boot, now.offset, self._settings.every) if now.is_set else None
         try:
             keep = self._settings.keep_days * 86_400
-            await asyncio.to_thread(self._history.add, batch, keep, dating)
+            await self._on_disk(lambda: self._history.add(batch, keep, dating))
+        except DamagedHistoryError:
+            pass  # the next write starts a new file
         except HistoryError as error:
             self._status.report("history", "state_unwritable", str(error))
         else:

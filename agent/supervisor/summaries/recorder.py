@@ -65,6 +65,7 @@ class Recorder:
         self._every, self._now, self._boot, self._on_end = every, now, boot, on_end
         self._views: dict[str, _View] = {}
         self.serving: set[str] = set()  # the models' names
+        self._sent_start: int | None = None  # of the interval that the last run left open
         self.interval: Interval
         self._begin()
 
@@ -84,8 +85,12 @@ class Recorder:
         self._end_in_time()
 
     def resume(self, earlier: Interval) -> None:
-        """Go on with the interval that the last run left open, or end it if it is over."""
-        if self._holds(earlier, self._now.wall):
+        """Go on with the interval that the last run left open, or end it if it is over.
+
+        A board may wake with the time at which it went off, and that says nothing of the pause.
+        """
+        is_timed = self._now.is_set or earlier.boot == self._boot
+        if is_timed and self._holds(earlier, self._now.wall):
             ours, self.interval = self.interval, earlier
             for name, figures in ours.sources.items():
                 self._figures(name).merge(figures)
@@ -93,6 +98,8 @@ class Recorder:
             return
         if self.interval.start < earlier.end <= self._now.wall:  # `every` was shorter
             self.interval.start = earlier.end
+        self._sent_start = earlier.start
+        self._start_apart()
         self._on_end(earlier)
 
     def advance(self, now: Now) -> None:
@@ -169,6 +176,12 @@ class Recorder:
         aligned = int(self._now.wall // self._every * self._every)
         self.interval = Interval(secrets.token_hex(6), start or aligned, aligned + self._every)
         self._began = self._now.monotonic
+        self._start_apart()
+
+    def _start_apart(self) -> None:
+        """A database that keys summaries by their start would keep only the second of two."""
+        if (interval := self.interval).start == self._sent_start:
+            interval.start = min(max(int(self._now.wall), interval.start + 1), interval.end - 1)
 
     def _end(self) -> None:
         for view in self._views.values():

@@ -14,9 +14,9 @@ CROSSING = ipc.Event("line_cross", "gate", "person", 1, "in")
 
 
 class Board:
-    def __init__(self, wall=NOON, every=60, is_set=True, earlier=None, **rules):
+    def __init__(self, wall=NOON, every=60, is_set=True, earlier=None, boot="boot", **rules):
         self.now, self.ended = Now(wall, 1000, is_set), []
-        self.recorder = Recorder(every, self.now, "boot", self.ended.append)
+        self.recorder = Recorder(every, self.now, boot, self.ended.append)
         self.configure(every, **rules)
         if earlier:
             self.recorder.resume(copy.deepcopy(earlier.recorder.book()))
@@ -102,6 +102,25 @@ def test_a_restart_goes_on_with_its_interval_or_ends_it():
     second.run(30.5)
     third = Board(NOON + 3600, earlier=second)
     assert second.table() + third.table() == [(0, 60, 30, {"person": 2}), (60, 120, 10, {})]
+
+
+def test_a_board_that_wakes_with_last_nights_time_leaves_last_nights_counts_there():
+    evening = Board()
+    evening.see(CROSSING)
+    evening.run(20)
+    morning = Board(NOON + 20, is_set=False, earlier=evening, boot="next")
+    morning.jump(43_200)
+    assert morning.table() == [(0, 60, 19.5, {"person": 1}), (20, 60, 0, {})]
+    assert [one.offset is None for one in morning.ended] == [True, False]
+
+
+def test_a_board_that_wakes_in_1970_gives_no_two_summaries_one_start():
+    before = Board()
+    before.run(10)
+    after = Board(5, is_set=False, earlier=before, boot="next")
+    after.jump(NOON + 25)
+    after.run(90)
+    assert [row[:2] for row in after.table()] == [(0, 60), (-NOON, 60 - NOON), (30, 60), (60, 120)]
 
 
 def test_intervals_never_overlap_when_their_length_changes():
