@@ -49,6 +49,24 @@ def test_a_broker_that_retains_nothing_still_carries_events_and_orders(
     assert run.returncode == 0, run.stdout + run.stderr
 
 
+@pytest.mark.parametrize("rule", ["message_size_limit 2000", "retain_available false"])
+def test_settings_and_long_answers_pass_a_broker_with_limits(rule, daemon, broker, edge_agent):
+    broker.restart(rule)
+    daemon.heard, operator = broker.listen(), Operator(daemon, settings=True)
+    daemon.start().status()
+    whole = "--broker", broker.url, "--device", "d1"
+    for change in ("detect.conf=0.4", "detect.iou=0.3"):
+        done = edge_agent("config", "set", change, "--key", operator.key_file, *whole)
+        assert done.returncode == 0, done.stderr
+    cut = edge_agent("config", "get", *whole)
+    daemon.stop()
+    broker.restart()
+    daemon.heard = broker.listen()
+    daemon.start().status()
+    assert "detect.iou: 0.3" in cut.stdout, cut.stderr
+    assert cut.stdout == edge_agent("config", "get", *whole).stdout
+
+
 def test_two_devices_with_one_client_id_are_told_so(make_daemon, broker):
     settings = {"mqtt": {"url": broker.url, "client_id": "gate"}}
     for daemon in [make_daemon(name, **settings).start() for name in ("d1", "d2")]:

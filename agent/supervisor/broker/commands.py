@@ -1,10 +1,12 @@
 """Answering requests on `cmd/<name>`. Anyone may send them, so they are harmless and limited."""
 
 import asyncio
+import bisect
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
@@ -58,7 +60,7 @@ class Commands:
                 answer = {"ok": False, "error": str(error)[:2000]}
             if type(tag := request.get("tag")) is int:
                 answer["tag"] = tag
-            self._connection.reply(request_id, answer)
+            self._connection.reply(request_id, answer, partial(_cut, answer))
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if retained or len(payload) > messages.MAX_COMMAND_BYTES:
@@ -82,20 +84,36 @@ class Commands:
         return True
 
 
+class _Items(list[Any]):
+    """A page's items, and the places at which it could end."""
+
+    def __init__(self) -> None:
+        self.cursors: list[int | str] = []
+        self.sizes: list[int] = []  # of all items so far
+
+
 def page(entries: Iterable[tuple[int | str, Any]]) -> dict[str, Any]:
     """The first `items` that fit in a reply, from pairs of a cursor and an item.
 
     If some are left, `next` is the last one's cursor, which the asker sends back as `after`. So the
     device remembers nothing between pages, and sends no faster than they are read.
     """
-    items: list[Any] = []
-    size, last = 0, None
+    items, size = _Items(), 0
     for cursor, item in entries:
         size += len(messages.encode({"": item}))
         if items and size > _page_bytes.get():
-            return {"items": items, "next": last}
+            return {"items": items, "next": items.cursors[-1]}
         if size > messages.MAX_BODY_BYTES:
             raise ValueError("an item is too large for a message")
         items.append(item)
-        last = cursor
+        items.cursors.append(cursor)
+        items.sizes.append(size)
     return {"items": items}
+
+
+def _cut(answer: Fields, limit: int) -> Fields:
+    """End a page sooner. To half the limit, since that may be only a size that was refused."""
+    if not isinstance(items := answer.get("items"), _Items) or len(items) < 2:
+        return answer
+    count = min(max(1, bisect.bisect(items.sizes, limit // 2)), len(items) - 1)
+    return {**answer, "items": items[:count], "next": items.cursors[count - 1]}

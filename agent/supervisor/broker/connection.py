@@ -91,17 +91,22 @@ class BrokerConnection:
         """Publish at QoS 0 if the link has room to spare. One that is dropped leaves a gap."""
         self.sender.add_result(topic, messages.encode(self.stamp(topic, at), *parts))
 
-    def reply(self, request: str, fields: Fields) -> None:
+    def reply(
+        self, request: str, fields: Fields, cut: Callable[[int], Fields] | None = None
+    ) -> None:
+        """`cut` gives a shorter answer, for a broker that takes only so many bytes."""
         # All replies share one sequence, since each has a topic of its own.
         heading = {**self.stamp("reply"), "id": request}
 
-        def apologise(payload: bytes, limit: int) -> bytes:
+        def shorten(payload: bytes, limit: int) -> bytes:
+            if cut and len(shorter := messages.encode(heading, cut(limit))) <= limit:
+                return shorter
             error = f"the reply has {len(payload):,} bytes, and the broker takes {limit:,}"
             tag = {"tag": fields["tag"]} if "tag" in fields else {}
             return messages.encode(heading, tag, {"ok": False, "error": error})
 
         topic = self.topics("reply", request)
-        self.sender.add_reply(Message(topic, messages.encode(heading, fields), shorten=apologise))
+        self.sender.add_reply(Message(topic, messages.encode(heading, fields), shorten=shorten))
 
     def retain(self, topic: str, content: Fields | bytes, again: bool = False) -> None:
         """Keep this on the broker, across reconnections. Bytes go with no envelope."""
