@@ -52,6 +52,7 @@ class FleetWatcher:
         self.connections = 0  # how many have settled so far
         self.client: mqtt.Client | None = None  # the settled connection, if there is one
         self.error: str | None = None  # why there is none
+        self.retains = True  # whether the broker keeps retained messages
         self.overflowed = False  # whether devices past MAX_DEVICES were left out
         self.listeners: list[Listener] = []
         self._id = f"fleet-{secrets.token_hex(6)}"  # of every command
@@ -151,7 +152,8 @@ class FleetWatcher:
         names = list(self.devices) if few else ["+"]
         await subscribe(client, self._filters(self._kinds, names))
         await self._await_retained(client, self.devices if self.listed else None)
-        if not client.limits.retain:
+        self.retains = client.limits.retain
+        if not self.retains:
             await self._ask_for_states(client)
         elif self.listed and not few:
             await self._fetch_retained(client)

@@ -21,7 +21,9 @@ from agent.signing.orders import Addressed, Order, OrderError, sign, verify_as
 POLL_SECONDS = 0.1  # however fast a large fleet reports
 ORDERS_AT_ONCE = 20  # or a large fleet would wait for one round trip each
 REUPLOAD_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
+REPEAT_SECONDS = 5  # between copies of an unanswered order that the broker does not retain
 NEVER_HEARD_OF = "the broker has never heard of it; check the id"
+NOT_KEPT = "the broker retains no order for it; run this again when it returns"
 SUPERSEDED = Outcome("superseded", "somebody sent it a newer order")
 
 
@@ -32,6 +34,7 @@ class _PendingOrder:
     payload: bytes = field(repr=False)
     earlier_serial: int | None  # what the device reported beforehand
     published_on: int = 0  # which of the watcher's connections; 0 if none yet
+    published_at: float = 0
 
 
 class OrderSender:
@@ -139,7 +142,7 @@ class OrderSender:
         if self._chunk_topics and installing and (stale or self._uploaded_on != connection):
             await self._chunk_topics.upload()
             self._uploaded_on, self._uploaded_at = connection, time.monotonic()
-        due = [name for name in names if pending_orders[name].published_on != connection]
+        due = [name for name in names if self._is_due(name, connection)]
         # The brokers that need a list of devices also limit how fast a client may publish.
         at_once = 1 if self.watcher.listed else ORDERS_AT_ONCE
         for start in range(0, len(due), at_once):
@@ -155,7 +158,14 @@ class OrderSender:
         else:
             topic = self.watcher.topics(name)(pending.request.topic, "desired")
             await self.watcher.publish(topic, pending.payload, retain=True)
-        pending.published_on = connection
+        pending.published_on, pending.published_at = connection, time.monotonic()
+
+    def _is_due(self, name: str, connection: int) -> bool:
+        pending, outcome = self._pending_orders[name], self.outcomes.get(name)
+        if pending.published_on != connection:
+            return True
+        may_have_missed = not self.watcher.retains and outcome and outcome.state == "waiting"
+        return bool(may_have_missed) and time.monotonic() - pending.published_at > REPEAT_SECONDS
 
     def _update_outcome(self, name: str) -> None:
         pending, device = self._pending_orders[name], self.device(name)
@@ -173,6 +183,8 @@ class OrderSender:
             pass
         elif self.watcher.expects(name):
             self.note(name, Outcome("waiting", "it has not answered"))
+        elif not self.watcher.retains:
+            self.note(name, Outcome("offline", NOT_KEPT))
         elif not device.known:
             self.note(name, Outcome("offline", NEVER_HEARD_OF))
         else:

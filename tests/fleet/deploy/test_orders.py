@@ -101,3 +101,18 @@ def test_no_compare_reaches_only_those_that_know_it_and_a_typo_is_named(site, bo
         "away": "it takes the order when it returns",
         "typo": "the broker has never heard of it; check the id",
     }
+
+
+async def test_an_order_that_is_not_retained_is_repeated_and_not_promised(
+    boards, broker, monkeypatch
+):
+    monkeypatch.setattr("agent.fleet.watcher.ANSWER_SECONDS", 0)
+    monkeypatch.setattr("agent.fleet.deploy.sender.REPEAT_SECONDS", 0)
+    boards.add("a")
+    sent = broker.listen("edge/a/model/desired")
+    async with follow(Mqtt(url=broker.url, retain=False), ["a", "b"]) as watcher:
+        sender = OrderSender(watcher, SecretKey.generate(), 10)
+        await sender.send(dict.fromkeys("ab", Request("reset")))
+        await sender.follow(["a", "b"], lambda: len(sent.heard) > 1)
+    assert sent.heard[0].payload == sent.heard[1].payload
+    assert "run this again" in sender.outcomes["b"].reason
