@@ -162,7 +162,7 @@ class ServingMachine:
             code = "fallback" if lineup.serving else "no_model"
             yield "model", ("building" if failure.kind == "building" else code, failure.reason)
         elif inventory.is_read and not (local.is_named or lineup.releases or lineup.serving):
-            yield "model", ("no_model", "no model is set; set `model`, or deploy one")
+            yield "model", ("no_model", "no model is set; name one in the settings, or deploy one")
         if local.rejected:
             yield "local model", ("model_rejected", local.rejected)
 

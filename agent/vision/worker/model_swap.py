@@ -12,6 +12,7 @@ from agent import ipc
 from agent.config.sources import Source
 from agent.errors import BlindModelError, ModelError
 from agent.logs import log
+from agent.messages import DEFAULT_MODEL
 from agent.system import memory
 from agent.vision.inference import loading
 from agent.vision.inference.model import Guard, Model
@@ -180,7 +181,8 @@ class ModelSwapper:
             self.recent.check_serving(self._pipeline.exercise(self._name))
         model = self._load_within(request, load)
         try:
-            if request.update:
+            # Old settings files may give the default model zones that it cannot serve.
+            if request.update or self._name != DEFAULT_MODEL:
                 check_task(model, self._sources)
             check_sources(model, self._sources.values())
             check_classifier(model, self._name, self._all_sources.values())

@@ -42,7 +42,7 @@ class Device:
         file = write(self.folder / f"model{number}" / "model.onnx")
         candidate = find_candidates(file.parent, "onnxruntime")[0]
         self.worker.handle(ipc.Load(candidate, 1 << 40, name=name, id=number))
-        return self.wait(ipc.Loaded, lambda loaded: loaded.id == number)
+        return self.wait(ipc.Loaded | ipc.Refused, lambda answer: answer.id == number)
 
     def all(self, kind, condition=bool):
         return [each for each in list(self.reports) if isinstance(each, kind) and condition(each)]
@@ -89,6 +89,12 @@ def test_a_source_that_moves_to_a_missing_model_stops_reporting_what_it_saw(devi
     last = board.wait(ipc.Observed)
     assert [(event.type, event.reason) for event in last.events] == [("zone_exit", "settings")]
     assert not last.present
+
+
+def test_a_named_model_that_gives_no_boxes_is_refused_for_zones(device):
+    assert (
+        "gives no boxes" in device(zones=HALL, model="hats").load("hats", colour_classifier).reason
+    )
 
 
 def test_a_model_that_makes_way_for_its_own_new_thresholds_keeps_its_name(device, monkeypatch):
