@@ -1,6 +1,6 @@
 """What an operator wants changed, and what that makes of a device's settings from afar."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,15 @@ from agent.config.overlay import KeyPath, Overlay
 from agent.config.textfiles import TextFileError, parse_yaml, read_yaml
 from agent.config.urls import is_url, may_hold_secret
 from agent.errors import SettingsError
+
+SWITCHES = ("summaries", "motion")  # groups that any key of theirs turns on
+DEFINING_KEYS = {
+    "sources": "url",
+    "lines": "points",
+    "zones": "polygon",
+    "ignore": "polygon",
+    "classify": "model",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +34,7 @@ class Edit:
         try:
             patch = overlays.expanded(read_yaml(file)) if file else {}
             for assignment in assignments:
-                patch = overlays.merged(patch, overlays.expanded(_read_assignment(assignment)))
+                patch = _patched(patch, _read_assignment(assignment))
         except TextFileError as error:
             raise SettingsError(str(error)) from None
         if not patch:
@@ -51,11 +60,30 @@ class Edit:
                 )
 
     def applied_to(self, overlay: Overlay) -> dict[str, Any]:
+        """Raises SettingsError."""
         if self.reset:
             return {}
         for path in self.unset:
             overlay = overlays.without(overlay, path)
-        return dict(overlays.merged(overlay, overlays.expanded(self.patch)))
+        return _patched(overlay, self.patch)
+
+
+def _patched(overlay: Overlay, patch: Overlay) -> dict[str, Any]:
+    """A key inside a removed group would undo the removal, which only `unset` should do."""
+    patch = overlays.expanded(patch)
+    for path, value in overlays.leaves(overlay):
+        group = overlays.look_up(patch, path)
+        if value is None and isinstance(group, Mapping) and not _adds_again(path, group):
+            key = overlays.dotted(path)
+            raise SettingsError(
+                f"`{key}` is removed from afar, and a key inside it would bring back all that the "
+                f"device's file has there; if that is meant, run `config unset {key}` first"
+            )
+    return dict(overlays.merged(overlay, patch))
+
+
+def _adds_again(path: KeyPath, group: Overlay) -> bool:
+    return path[-1] in SWITCHES or (len(path) > 1 and DEFINING_KEYS.get(path[-2]) in group)
 
 
 def _read_assignment(text: str) -> Any:

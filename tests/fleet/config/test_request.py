@@ -55,6 +55,40 @@ def test_a_mistake_is_refused_before_anything_is_sent(word, error):
     assert error in str(refusal.value) and "hunter2" not in str(refusal.value)
 
 
+POINTS = "points=[[0,0],[1,1]]"
+
+
+@pytest.mark.parametrize(
+    ("removed", "word"),
+    [
+        ("sources.door", "sources.door.max_fps=2"),
+        ("sources.door", f"sources.door.lines.new.{POINTS}"),
+        ("sources.door.lines", f"sources.door.lines.new.{POINTS}"),
+        ("sources.door.lines.exit", "sources.door.lines.exit.classes=car"),
+        ("sources", "sources.new=rtsp://cam/"),
+        ("detect", "detect.conf=0.4"),
+    ],
+)
+def test_what_was_removed_does_not_come_back_as_a_side_effect(removed, word):
+    with pytest.raises(SettingsError, match=f"`{removed}` is removed"):
+        Edit.setting([word]).applied_to(Edit.setting([f"{removed}=null"]).patch)
+    with pytest.raises(SettingsError, match=f"`{removed}` is removed"):
+        Edit.setting([f"{removed}=null", word])
+
+
+@pytest.mark.parametrize(
+    ("removed", "word"),
+    [
+        ("sources.door", "sources.door=rtsp://cam/"),
+        ("sources.door.lines.exit", f"sources.door.lines.exit.{POINTS}"),
+        ("summaries", "summaries.every=60"),
+    ],
+)
+def test_what_was_removed_can_be_added_again(removed, word):
+    edit = Edit.setting([word])
+    assert edit.applied_to(Edit.setting([f"{removed}=null"]).patch) == edit.patch
+
+
 def claiming(key=KEY, device="a", named=None):
     fields = {"prefix": "edge", "device": device, "serial": 1, "overlay": {"group": "x"}}
     payload = orders.sign(SettingsOrder(action="set_settings", **fields), key)
