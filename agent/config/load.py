@@ -65,9 +65,9 @@ class LocalSettings:
 
     def resolve_what_fits(self, overlay: Overlay) -> tuple[Settings, list[str]]:
         """For an overlay that the file may have outgrown. Also says what was left out, and why."""
+        settings, left_out = self.resolve(), []  # the overlay must not hide a mistake in the file
         with contextlib.suppress(SettingsError):
-            return self.resolve(overlay), []
-        settings, left_out = self.resolve(), []
+            return self.resolve(overlay) if overlay else settings, []
         kept: Overlay = {}
         for part in overlays.parts(overlay):
             try:

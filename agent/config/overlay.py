@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent.config.fields import unknown
 from agent.config.settings import LIVE_KEYS, Settings
+from agent.config.sources import checks_certificate
 from agent.config.urls import Url, is_url, may_hold_secret, reads_two_ways
 from agent.errors import SettingsError
 
@@ -117,27 +118,38 @@ def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> N
     names = {*locked, *(["snapshots_full"] if "snapshots" in locked else [])}
     for path, value in leaves(overlay):
         keys = list(path)
-        removes_sources = path[0] == "sources" and len(path) <= 2
-        if not (isinstance(value, Mapping) or removes_sources):
-            keys += [key for inner, _ in leaves(look_up(own, path)) for key in inner]
+        if not isinstance(value, Mapping):
+            # A source may go with its locked keys, unless its own name is locked.
+            depth = 2 - len(path) if path[0] == "sources" and len(path) <= 2 else None
+            keys += [key for inner, _ in leaves(look_up(own, path)) for key in inner[:depth]]
         if name := next((key for key in keys if key in names), None):
             raise SettingsError(f"{dotted(path)}: the device's `updates.locked` covers `{name}`")
 
 
 def without_local_login(source: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """Else whoever holds the key could have a camera's password sent to a server of their own."""
-    url, verifies, verified = source.get("url"), _tls_verify(source), _tls_verify(own)
-    weakened = verifies != verified and verifies is not True and verified is not False
+    url, verifies = source.get("url"), _tls_verify(source)
+    weakened = _checks_certificate(own) and not _checks_certificate(source)
     if not (isinstance(url, str) and is_url(url) and (url != own.get("url") or weakened)):
         return source
     source = {key: value for key, value in source.items() if key != "password_file"}
     if verifies is False or not re.match("(?i)rtsps:|https?:", url):
         source.pop("ca_file", None)  # it no longer applies, and could not be removed from afar
     if url == own.get("url"):
-        source["url"] = Url.parse(url).without_login()
-        if may_hold_secret(source["url"]):
-            raise SettingsError("`tls_verify` guards a secret in the URL; set a new URL with it")
+        source["url"] = _without_secret(url)
     return source
+
+
+def _without_secret(url: str) -> str:
+    with contextlib.suppress(ValueError):
+        if not may_hold_secret(bare := Url.parse(url).without_login()):
+            return bare
+    raise SettingsError("`tls_verify` guards a secret in the URL; set a new URL with it")
+
+
+def _checks_certificate(source: Mapping[str, Any]) -> bool:
+    scheme = str(source.get("url")).partition(":")[0].strip().lower()
+    return checks_certificate(scheme, _tls_verify(source), source.get("ca_file") is not None)
 
 
 def _tls_verify(source: Mapping[str, Any]) -> bool | None:

@@ -55,6 +55,14 @@ class Updates(Section):
     )
     logs: bool = False  # whether `cmd/logs` is answered, as it also is with `settings`
 
+    @field_validator("locked")
+    @classmethod
+    def _are_single_names(cls, names: list[str]) -> list[str]:
+        if dotted := next((name for name in names if "." in name), None):
+            last = dotted.rpartition(".")[2][:64]
+            raise ValueError(f"a name matches at any depth, and has no dots; write `{last}`")
+        return names
+
 
 class Outbox(Section):
     max_mb: Annotated[float, Field(gt=0, le=100_000)] = 64

@@ -46,6 +46,10 @@ def _as_size(value: Any) -> Any:
     return value.lower().split("x") if isinstance(value, str) else value
 
 
+def checks_certificate(scheme: str | None, tls_verify: bool | None, has_ca_file: bool) -> bool:
+    return (scheme != "rtsps" or has_ca_file) if tls_verify is None else tls_verify
+
+
 class Detect(Section):
     conf: Fraction | None = None  # None: the model's own `conf`, else 0.25
     iou: Fraction = 0.7
@@ -242,9 +246,7 @@ class Source(Section):
 
     @property
     def verifies_certificate(self) -> bool:
-        if self.tls_verify is None:
-            return self.scheme != "rtsps" or self.ca_file is not None
-        return self.tls_verify
+        return checks_certificate(self.scheme, self.tls_verify, self.ca_file is not None)
 
     @property
     def certificate_warning(self) -> str | None:

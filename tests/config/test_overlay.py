@@ -96,3 +96,43 @@ def test_what_is_shown_holds_no_secret_and_the_fingerprint_ignores_addresses(loc
     assert "hunter2" not in json.dumps(public(settings))
     assert fingerprint(settings) == fingerprint(local.resolve(door(url="rtsp://other/")))
     assert fingerprint(settings) != fingerprint(local.resolve(door(max_fps=1)))
+
+
+def test_an_overlay_hides_no_mistake_in_the_file():
+    """The next start, a rollback and a reset all need the file to be sound by itself."""
+    with pytest.raises(SettingsError, match=r"detect\.conf"):
+        LocalSettings({"detect": {"conf": 40}}).resolve_what_fits({"detect": {"conf": 0.4}})
+
+
+def test_a_locked_source_cannot_be_removed_with_all_the_others(local):
+    locked = LocalSettings({**local.file, "updates": {"locked": "door"}})
+    assert locked.resolve({"sources": {"yard": None}})
+    with pytest.raises(SettingsError, match="covers `door`"):
+        locked.resolve({"sources": None})
+
+
+def test_a_lock_that_could_match_nothing_is_refused():
+    with pytest.raises(SettingsError, match="write `snapshots`"):
+        LocalSettings({"updates": {"locked": ["sources.door.snapshots"]}}).resolve()
+
+
+@pytest.mark.parametrize(
+    ("own", "verify", "password"),
+    [
+        ({"url": "rtsps://me:pw@cam/"}, "false", "pw"),  # which only ends the warning
+        ({"url": "https://me:pw@cam/", "tls_verify": True}, None, "pw"),
+        ({"url": "rtsps://me:pw@cam/", "tls_verify": True}, None, None),
+        ({"url": "rtsps://me:pw@cam/", "ca_file": "ca.pem"}, "false", None),
+    ],
+)
+def test_a_login_is_lost_only_if_the_certificate_was_checked_and_is_no_longer(
+    own, verify, password
+):
+    settings = LocalSettings(door(**own)).resolve(door(tls_verify=verify))
+    assert settings.sources["door"].address().password == password
+
+
+def test_a_local_url_that_cannot_be_read_keeps_its_check():
+    local = LocalSettings(door(url="https://me:pw@cam/a?user=me@example.invalid"))
+    with pytest.raises(SettingsError, match="guards a secret"):
+        local.resolve(door(tls_verify="false"))
