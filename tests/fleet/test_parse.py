@@ -14,10 +14,10 @@ def read(shape, **fields):
 
 
 def test_a_later_releases_fields_are_dropped_and_its_words_pass():
-    later = status(sources={"door": {"state": "asleep", "since": 5}}, warnings=[])
+    later = status(sources={"door": {"state": "asleep", "since": 5}}, omens=[])
     found = read(messages.Status, **later)
     assert found["sources"] == {"door": {"state": "asleep"}}
-    assert "warnings" not in found
+    assert "omens" not in found
 
 
 def test_what_is_missing_or_wrong_is_empty_but_no_number_is_made_up():

@@ -186,6 +186,8 @@ class BrokerConnection:
         try:
             renewal = self.changed.until(lambda: self._will_is_old)
             await first_of(client.lost(), self._send(client), self._settle(client), renewal)
+            # A round trip: a broker that has yet to answer us would miss the goodbye.
+            await client.unsubscribe(self.topics("none"))
         except asyncio.CancelledError:
             if not self.sender.was_full:
                 await self._say_goodbye(client, offline())

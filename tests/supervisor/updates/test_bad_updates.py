@@ -107,7 +107,8 @@ def test_a_bad_model(operator, model, reason):
 
 
 def test_a_model_over_the_memory_budget(operator):
-    assert "memory budget" in rejection(operator.install(operator.pack("huge", size=4096)))
+    huge = operator.pack("huge", size=4096)  # its cells are too small to match the others' boxes
+    assert "memory budget" in rejection(operator.install(huge, compare=False))
 
 
 def test_a_model_that_fails_its_known_answers(operator, edge_agent):
@@ -161,7 +162,7 @@ def test_a_disk_that_takes_no_more(operator):
 
 
 def test_a_model_below_min_fps_is_rolled_back_and_not_tried_again(operator):
-    content = operator.pack("slow", size=128)
+    content = operator.pack("slow", edition="slow")
     operator.stock(content)
     sent = operator.send(content, min_fps=100_000)
     assert operator.reached(sent, "probation")["active"]["version"] == "2"

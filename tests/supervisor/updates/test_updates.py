@@ -56,7 +56,7 @@ def test_deploy_turns_boxes_into_masks_and_lasts_without_a_broker(
 def test_revert_and_reset_go_back_and_a_stored_bundle_is_not_fetched_again(operator):
     daemon = operator.daemon
     local = daemon.start().status()["model"]["version"]
-    first, second = operator.pack("first"), operator.pack("second", size=128)
+    first, second = operator.pack("first"), operator.pack("second", edition="second")
     operator.install(first, version="1")
     operator.install(second, version="2")
     assert len(list((daemon.state_dir / "models").iterdir())) == 2

@@ -78,7 +78,7 @@ def test_a_fast_source_gets_no_more_turns_than_a_slow_one(count):
     for _ in range(count * 20):
         for name in ["cam0"] * 5 + names:
             places[name].offer(Offer(name, 0, 0, RawFrame(None)))
-        served[queue.claim(None).source] += 1
+        served[queue.claim(None, names).source] += 1
     assert served == dict.fromkeys(names, 20)
 
 
@@ -87,7 +87,7 @@ def test_turns_keep_capture_order_and_close_over_a_frame_that_cannot_be_decoded(
     place = Place(queue)
     for index in range(3):
         place.offer(Offer("cam", index, 0, RawFrame(None)))
-        offers.append(queue.claim(None))
+        offers.append(queue.claim(None, ["cam"]))
     with ThreadPoolExecutor() as pool:
         third = pool.submit(place.settle, offers[2], True)
         pool.submit(place.settle, offers[1], False)
