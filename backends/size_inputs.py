@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from backends.contract import Array, Spec
+from backends.contract import Array, BackendError, Spec
 from backends.shapes import only_input
 
 # All these families are trained on stretched pictures.
@@ -38,4 +38,11 @@ def _is_size(name: str, dims: Sequence[Any]) -> bool:
 def _pair(name: str, height: int, width: int) -> tuple[int, int]:
     if "scale" in name:
         return 1, 1
-    return (height, width) if "shape" in name else (width, height)
+    if "shape" in name or height == width:
+        return height, width
+    if "orig_target_size" in name:
+        return width, height
+    raise BackendError(
+        f"input {name} does not show which side comes first; name it `orig_target_sizes` for the "
+        "width, or `im_shape` for the height"
+    )

@@ -41,6 +41,20 @@ def are_corners(sample: Array, share: float = 0.98) -> bool:
     return bool(len(sample) and (sample[:, 2:] >= sample[:, :2]).all(1).mean() >= share)
 
 
+def has_y_first(corners: Array) -> bool:
+    """Anchors come row by row, so it is their x that keeps jumping back."""
+    centres = corners[:, :2] + corners[:, 2:]
+    first, second = (np.diff(centres, axis=0) < -np.ptp(centres, axis=0) / 2).sum(0)
+    return bool(second > 4 * (first + 1))
+
+
+def are_off_centre(evidence: Evidence, sample: Array) -> bool:
+    """Whether anchors' boxes cover the input evenly only if their first pair is a corner."""
+    middle = 0.5 if sample.max() <= MAX_NORMALISED else np.array(evidence.size[::-1]) / 2
+    offset, sides = sample[:, :2].mean(0) - middle, sample[:, 2:].mean(0)
+    return bool((np.abs(offset + sides / 2) < np.abs(offset) / 3).all())
+
+
 def are_boxes(evidence: Evidence, sample: Array, form: str) -> bool:
     """Whether most have a size, and lie about the input. Blank rows show nothing either way."""
     sample = sample[sample.any(1)]

@@ -13,6 +13,7 @@ from decoders.results import MAX_CLASS_ID
 from decoders.tensors import Tensor, holds_ids
 
 USUAL = ("box", "score", "class")
+ONE_CLASS = ("box", "score")
 # The commonest come first, for when the values fit several.
 ORDERS = [
     *itertools.permutations(USUAL),
@@ -24,7 +25,7 @@ ORDERS = [
 class Columns(NamedTuple):
     boxes: Tensor
     scores: Tensor
-    class_ids: Tensor
+    class_ids: Tensor  # with no channel, if there is only one class
     extras: Tensor
     order: Sequence[str] = ()  # where they are one table
     batch: Tensor | None = None
@@ -58,7 +59,7 @@ class Columns(NamedTuple):
         forms = ["xyxy"] if are_corners(boxes, 0.8) and not self.extras.channels else ["cxcywh"]
         return (
             bool(scores.max() <= 1 + evidence.slack(self.scores))
-            and bool(class_ids.min() >= -1 and class_ids.max() <= MAX_CLASS_ID)
+            and bool(((class_ids >= -1) & (class_ids <= MAX_CLASS_ID)).all())
             and _are_whole(class_ids, self.class_ids)
             and any(are_boxes(evidence, boxes, form) for form in forms)
         )
@@ -68,22 +69,35 @@ def of_table(evidence: Evidence, table: Tensor) -> Iterator[Columns]:
     """Each way to read one table."""
     metadata = evidence.metadata
     if order := metadata.get("columns"):
-        if not set(USUAL) <= set(order) or len(order) + 3 > table.channels:
-            raise HeadError(f"`columns` must name a box, a score and a class in {table.channels}")
+        if not set(ONE_CLASS) <= set(order) or len(order) + 3 > table.channels:
+            raise HeadError(f"`columns` must name a box and a score, within {table.channels}")
         yield _cut(table, tuple(order))
         return
     plain = metadata.get("task", "detect") == "detect" and not evidence.is_from_ultralytics
     orders = [order for order in ORDERS if plain and len(order) + 3 == table.channels]
     if table.channels >= 6 and USUAL not in orders:
         orders.append(USUAL)
+    if has_one_class(evidence, table):
+        orders.append(ONE_CLASS)
     yield from (_cut(table, order) for order in orders)
+
+
+def has_one_class(evidence: Evidence, table: Tensor) -> bool:
+    """Whether its rows are blank, or are corners and a score."""
+    if table.channels != 5 or evidence.metadata.get("head", "rows") != "rows":
+        return False
+    if evidence.is_from_ultralytics or table.grid == (1,):  # which may be a classifier's
+        return False
+    boxes = evidence.sample(table.part(0, 4))
+    boxes = boxes[~np.isin(boxes, (0, -1)).all(1)]
+    return not len(boxes) or are_corners(boxes)
 
 
 def _cut(table: Tensor, order: Sequence[str]) -> Columns:
     parts, start = {}, 0
     for name in order:
         parts[name] = table.part(start, start := start + (4 if name == "box" else 1))
-    boxes, scores, class_ids = (parts[name] for name in USUAL)
+    boxes, scores, class_ids = (parts.get(name, table.part(0, 0)) for name in USUAL)
     return Columns(boxes, scores, class_ids, table.part(start), order, parts.get("batch"))
 
 
@@ -105,6 +119,13 @@ def of_outputs(evidence: Evidence) -> Iterator[Columns]:
         elif len(single) >= 2:
             pair = sorted(single[:2], key=lambda column: _class_signs(evidence, column))
             yield Columns(boxes, pair[0], pair[1], extras, used_rows=count)
+        elif boxes.channels == 4 and len(beside) == len(single) == 1 and _is_list(single[0]):
+            yield Columns(boxes, single[0], extras, extras, used_rows=count)
+
+
+def _is_list(column: Tensor) -> bool:
+    """As an NMS gives. Before it, even the scores of one class are a table."""
+    return len(column.spec.shape) == 1 or VARYING in column.grid
 
 
 def _count(evidence: Evidence, tables: list[Tensor], rows: int) -> Tensor | None:

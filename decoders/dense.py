@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from backends.contract import Array
-from decoders.boxes import Boxes, are_boxes, are_corners
+from decoders.boxes import Boxes, are_boxes, are_corners, are_off_centre, has_y_first
 from decoders.columns import is_whole
 from decoders.evidence import MAX_NORMALISED, Decoder, Evidence, HeadError
 from decoders.geometry import Placement, to_corners
@@ -88,6 +88,8 @@ def _match_table(evidence: Evidence, table: Table, prototypes: Tensor | None) ->
     gated = first == 5 and not _is_always_one(evidence, tensor)
     objectness = tensor.part(4, 5, logits=logits) if gated else None
     classes = tensor.part(first, last, logits=logits)
+    if head == "dense":
+        classes = _without_background(evidence, classes)
     if evidence.is_loud(objectness or classes):
         return None
     units = (1, 1) if offsets else evidence.box_units(evidence.sample(tensor.part(0, 4)))
@@ -106,9 +108,7 @@ def _match_pair(evidence: Evidence) -> Decoder | None:
     if (evidence.settle("head", "dense"), evidence.settle("task", "detect")) != ("dense", "detect"):
         return None
     scores = scores.part(0, logits=evidence.are_logits(scores))
-    if scores.channels > 1 and evidence.is_softmax(scores) and not scores.logits:
-        scores = scores.part(1)  # an SSD's first class is the background
-    scores = evidence.without_spare(scores, last=True)
+    scores = evidence.without_spare(_without_background(evidence, scores))
     if not (form := _box_format(evidence, boxes)) or evidence.is_loud(scores):
         return None
     units = evidence.box_units(evidence.sample(boxes))
@@ -117,6 +117,18 @@ def _match_pair(evidence: Evidence) -> Decoder | None:
     # Those that give fractions are trained on stretched pictures.
     preparation = {} if units == (1, 1) else {"resize": "stretch"}
     return Decoder("detect", scores.channels, decode, preparation)
+
+
+def _without_background(evidence: Evidence, scores: Tensor) -> Tensor:
+    """An SSD's classes share a softmax with the background, which is the first or the last."""
+    if scores.logits or not _has_background(evidence, scores):
+        return scores
+    levels = typical(evidence.sample(scores))
+    return scores.part(0, scores.channels - 1) if levels[-1] > levels[0] else scores.part(1)
+
+
+def _has_background(evidence: Evidence, scores: Tensor) -> bool:
+    return scores.channels > 1 and evidence.is_softmax(scores)
 
 
 def find_pair(evidence: Evidence) -> tuple[Tensor, Tensor] | None:
@@ -146,19 +158,24 @@ def has_class_column(evidence: Evidence, table: Tensor) -> bool:
     """Whether each anchor has only its best score and that class, as DeepStream-Yolo gives."""
     if table.channels != 6 or evidence.metadata.get("head", "rows") != "rows":
         return False
-    if evidence.is_from_ultralytics or not is_whole(evidence, table.part(5)):
+    if evidence.is_from_ultralytics or "int" in table.spec.dtype:  # coarse steps all look whole
         return False
     sample = evidence.sample(table)
-    if "int" in table.spec.dtype:  # coarse steps make any column look whole
-        return False
-    return bool(sample[:, 5].max() > 1) or are_corners(sample[:, :4])
+    whole = [column for column in (4, 5) if is_whole(evidence, table.part(column, column + 1))]
+    if 5 in whole and (sample[:, 5].max() > 1 or are_corners(sample[:, :4])):
+        return True
+    # A column of ones is YOLOv6's objectness, or the score of YOLOv5's only class.
+    return len(whole) == 1 and table.order == (0, 1) and not (sample[:, whole] == 1).all()
 
 
 def _box_format(evidence: Evidence, boxes: Tensor) -> str | None:
     """None if they are no boxes."""
     sample = evidence.sample(boxes)
     corners = are_corners(sample) and not evidence.is_from_ultralytics
-    form: str = evidence.settle("box_format", "xyxy" if corners else "cxcywh")
+    likely = "cxcywh" if not corners else "yxyx" if has_y_first(sample) else "xyxy"
+    form: str = evidence.settle("box_format", likely)
+    if not corners and not evidence.is_from_ultralytics and are_off_centre(evidence, sample):
+        evidence.guess("box_format", "its boxes start at their centre (`cxcywh`, not `xywh`)")
     return form if are_boxes(evidence, sample, form) else None
 
 
@@ -201,6 +218,7 @@ def _likely_head(evidence: Evidence, table: Table) -> str | None:
         tensor.order == (1, 0)
         or "task" in evidence.metadata
         or not evidence.is_bounded(tensor.part(4))
+        or _has_background(evidence, tensor.part(4))
     ):
         return "dense"
     if usual := typical(scores[:, 1:].max(1)):
@@ -229,7 +247,7 @@ def _count_extras(evidence: Evidence, values: Tensor) -> int | None:
     """How many channels follow the class scores, going by where probabilities end."""
     sample = evidence.sample(values)
     usual = typical(sample)
-    if (usual < -1).all():  # logits throughout
+    if (usual < -1).all() or _has_background(evidence, values):  # scores throughout
         return 0
     # Keypoints and angles are no quieter on the background than on an object.
     loud = (np.abs(usual) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)

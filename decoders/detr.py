@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from decoders.boxes import are_boxes
-from decoders.columns import is_whole
+from decoders.boxes import are_boxes, are_corners
+from decoders.columns import has_one_class, is_whole
 from decoders.dense import are_queries, find_pair, find_table
 from decoders.evidence import MAX_NORMALISED, Decoder, Evidence
 from decoders.geometry import Placement, to_corners
@@ -62,11 +62,14 @@ def match(evidence: Evidence) -> Decoder | None:
     if (
         sample.max() > MAX_NORMALISED
         or not are_boxes(evidence, sample, "cxcywh")
+        or (are_corners(sample) and not evidence.is_vouched_for)
         or evidence.maps()
     ):
         return None
     if evidence.settle("head", likely) not in ("detr", "rtdetr"):
         return None
+    if not sample.any() and not evidence.is_from_ultralytics:
+        evidence.guess("head", "it is a DETR, though its trial gave no boxes to show that")
     logits = evidence.are_logits(scores)
     no_object = evidence.settle("no_object", _has_no_object(evidence, scores))
     if not no_object and evidence.is_loud(scores.part(0, logits=logits)):
@@ -86,9 +89,11 @@ def match(evidence: Evidence) -> Decoder | None:
 
 
 def _holds_rows(evidence: Evidence, table: Tensor) -> bool:
-    """Whether a column holds classes. An older RT-DETR has a score for each class instead."""
+    """Whether it is for `rows`. An older RT-DETR has a score for each class, and no class."""
     if table.channels > 6 and evidence.metadata.get("head") == "rtdetr":
         return False
+    if has_one_class(evidence, table):
+        return True
     columns = range(table.channels) if table.channels in (6, 7) else range(5, 6)
     return table.channels >= 6 and any(is_whole(evidence, table.part(c, c + 1)) for c in columns)
 

@@ -10,7 +10,7 @@ import numpy as np
 from backends.contract import VARYING, Spec
 from decoders import anchor_free, anchored, classify, dense, detr, faces, maps, rows
 from decoders.evidence import Decoder, Evidence, Fact, HeadError, MissingKeyError
-from decoders.tensors import Outputs
+from decoders.tensors import Outputs, Tensor
 
 # Each gives a decoder if the evidence is of its family, and raises if that leaves a doubt.
 FAMILIES = (
@@ -54,7 +54,7 @@ def _match_outputs(evidence: Evidence) -> Recognised | None:
     """Match the outputs that the metadata names. Else all, or failing that the main ones."""
     if "outputs" in evidence.metadata:
         return _match_some(evidence, _named_outputs(evidence))
-    if found := _match(evidence):
+    if found := _match_one_row(evidence) or _match(evidence):
         return found
     for kept in _main_outputs(evidence):
         with contextlib.suppress(HeadError):
@@ -82,6 +82,18 @@ def _match(evidence: Evidence) -> Recognised | None:
     return matches[0] if matches else None
 
 
+def _match_one_row(evidence: Evidence) -> Recognised | None:
+    """An NMS that has left one row at every run so far has the shape of a classifier."""
+    spec, *others = evidence.outputs
+    if others or spec.shape not in ((6,), (7,), (1, 6), (1, 7)) or "float" not in spec.dtype:
+        return None
+    row = Tensor.of(0, spec)
+    has_class = (evidence.sample(row) % 1 == 0).any()
+    if not has_class or evidence.label_count == row.channels or evidence.is_softmax(row):
+        return None
+    return _match(replace(evidence, outputs=[spec._replace(shape=(VARYING, row.channels))]))
+
+
 def _match_some(evidence: Evidence, kept: list[int]) -> Recognised | None:
     specs, trial = [evidence.outputs[i] for i in kept], [evidence.trial[i] for i in kept]
     some = replace(evidence, outputs=specs, trial=trial, facts={}, guesses=[])
@@ -90,6 +102,7 @@ def _match_some(evidence: Evidence, kept: list[int]) -> Recognised | None:
     decoder, facts = found
     # YOLO's exporters are known to leave in what training needed.
     known = "head" in facts and facts["head"].value in ("dense", "yolov5", "yolox")
+    known &= len({spec.shape for _, spec in evidence.of_rank(2)}) == 1
     some.settle("outputs", kept if known else None, default=kept)
     some.guess("outputs", f"only the outputs {kept} matter, counted from 0")
     return replace(
@@ -109,7 +122,7 @@ def _named_outputs(evidence: Evidence) -> list[int]:
 
 
 def _main_outputs(evidence: Evidence) -> Iterator[list[int]]:
-    """Without repeats, and without the raw maps that a table was made from."""
+    """Without repeats, and without the raw maps and tables that the results were made from."""
     shapes = [spec.shape for spec in evidence.outputs]
     # Of YOLOv9's two tables the second is the main one. Other networks put theirs first.
     tables = sorted({shape: i for i, shape in enumerate(shapes) if len(shape) == 2}.values())
@@ -118,6 +131,7 @@ def _main_outputs(evidence: Evidence) -> Iterator[list[int]]:
             fine = evidence.grid_at(MAX_PROTOTYPE_STRIDE)
             yield tables + [tensor.index for tensor in evidence.maps() if tensor.grid == fine]
         yield tables
+        yield from ([index] for index in tables if shapes[index][1] in (6, 7))  # finished rows
     elif len(set(shapes)) == 1:
         yield [0]
 

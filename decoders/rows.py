@@ -27,9 +27,10 @@ PREPARATIONS: dict[str, dict[str, object]] = {
     "ssd": {"resize": "stretch", "mean": (0.5,), "std": (0.5,)},
 }
 MAX_FINISHED_ROWS = 1000  # more than these have not been through NMS
-DECIDING_VOTES = 25
+DECIDING_ROWS, DECIDING_VOTES = 3, 25
 # TensorFlow's own names. Unlike its Lite models, these count classes from 1.
 SAVED_MODEL_NAMES = ("detection_classes", "detections:0")
+CORNER_NAMES = ("det_boxes", "dets")  # TensorRT's NMS and MMDeploy's always give x1, y1, x2, y2
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Rows:
         cells = columns.scores.cells_above(outputs, wanted.conf)
         if columns.used_rows:
             cells = (cells[0][cells[0] < columns.used_rows.read(outputs).item()],)
-        class_ids = np.rint(columns.class_ids.read(outputs, cells)[:, 0])
+        class_ids = np.rint(columns.class_ids.read(outputs, cells).sum(1))
         if self.first_class:
             class_ids -= self.first_class
         valid = (class_ids >= 0) & (class_ids <= MAX_CLASS_ID)
@@ -59,7 +60,7 @@ class Rows:
 
 
 class Undecided:
-    """For a model whose NMS left no row of the trial: its first results stand in for the trial.
+    """For a model whose NMS left too few rows of the trial: its first results stand in.
 
     One row can mislead, so each frame votes for the readings that it fits. Threads may share
     this, since a lost vote does no harm.
@@ -101,14 +102,19 @@ def match(evidence: Evidence) -> Decoder | None:
     if not (decoder := _decoder(evidence, reading)):
         return None
     # A runtime that does NMS itself states its head, and its rows are in the usual order.
-    stated = evidence.is_from_ultralytics or "columns" in metadata
+    stated = evidence.is_from_ultralytics
     stated |= "head" in metadata and reading.order == USUAL and VARYING not in reading.boxes.grid
     if reading.order:
         evidence.settle("columns", reading.order if shown else None, default=reading.order)
     if reading.order and not stated and len([r for r in shown if not r.extras.channels]) > 1:
         evidence.guess("columns", f"its columns are {', '.join(reading.order)}")
-    if shown or stated or decoder.task != "detect":
+    if stated or reading.used(evidence).sum() >= DECIDING_ROWS:
         return decoder
+    if decoder.task != "detect":
+        evidence.guess("task", f"its task is {decoder.task}")
+        return decoder
+    if not decoder.is_tensorflows and reading.boxes.spec.name not in CORNER_NAMES:
+        evidence.guess("box_format", "its first results will show whether its boxes are corners")
     if reading.order:
         evidence.guess("columns", "its first results will show the order of its columns")
     return replace(decoder, decode=Undecided(evidence, decoder.decode))
@@ -129,13 +135,14 @@ def _readings(evidence: Evidence) -> list[Columns]:
             return []  # an older one, with a score for each class
         options = list(columns.of_table(evidence, table))
 
-    def is_likely(reading: Columns) -> bool:
-        """Any four fractions pass for a centre and a size, but few pass for corners."""
+    def signs(reading: Columns) -> tuple[bool, bool]:
+        """Few fractions pass for corners, and few columns but the scores are in order."""
+        boxes, scores = (evidence.sample(tensor)[reading.used(evidence)] for tensor in reading[:2])
         usual = reading.order == USUAL and not reading.extras.channels
-        return usual or are_corners(evidence.sample(reading.boxes)[reading.used(evidence)], 0.8)
+        return usual or are_corners(boxes, 0.8), usual or bool((np.diff(scores[:, 0]) <= 0).all())
 
     options = [reading for reading in options if reading.agree(evidence)]
-    return sorted(options, key=is_likely, reverse=True)
+    return sorted(options, key=signs, reverse=True)
 
 
 def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
@@ -174,7 +181,7 @@ def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
     seen = np.rint(evidence.sample(reading.class_ids)[found]).max(initial=-1) - first_class
     return Decoder(
         objects.task,
-        evidence.metadata.get("nc"),
+        evidence.metadata.get("nc") if reading.class_ids.channels else 1,
         decode,
         PREPARATIONS[head],
         least_classes=int(seen) + 1,

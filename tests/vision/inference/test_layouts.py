@@ -10,6 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from agent.vision.inference.loading import load_best
 from agent.vision.sources.frames import BgrPicture
+from backends import size_inputs
+from backends.contract import BackendError, Spec
 from decoders.results import Thresholds
 from tests.support.models import colour_detector, colour_picture
 
@@ -102,3 +104,10 @@ def test_a_second_input_is_told_the_size_of_the_first(graph, name, kind, unit):
 
 def test_a_repeated_table_and_the_map_that_it_was_made_from(graph):
     graph.check("output0", graph.node("Identity", "output0"), "logits", counts=[3])
+
+
+def test_the_order_of_unequal_sides_is_not_guessed():
+    picture = Spec((3, 48, 64), "float32", "chw", name="images")
+    assert size_inputs.values({"orig_target_sizes": int}, picture).popitem()[1][0, 0] == 64
+    with pytest.raises(BackendError, match="which side comes first"):
+        size_inputs.values({"image_size": int}, picture)
