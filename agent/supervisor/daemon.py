@@ -1,5 +1,6 @@
 """The supervisor's parts, put together. Only the live settings change while they run."""
 
+import asyncio
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -115,9 +116,11 @@ class Daemon:
 
     async def reload(self, local_settings: LocalSettings) -> list[str]:
         """Apply them, or else name the changed keys that need a restart. Raises SettingsError."""
+        # The keys are read first, since a refusal must leave everything as it was.
+        verifier = OrderVerifier(await asyncio.to_thread(local_settings.without("sources").resolve))
         if changed := await self._live.reload(local_settings):
             return changed
-        if OrderVerifier(self.watchdog.settings).key_ids != self._verifier.key_ids:
+        if verifier.key_ids != self._verifier.key_ids:
             return ["updates.trusted_keys"]  # the same files, with other keys in them
         self.status.clear("settings")
         self._connection.new_boot()

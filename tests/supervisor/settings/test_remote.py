@@ -117,3 +117,14 @@ def test_a_model_and_settings_take_turns_and_a_crash_undoes_the_settings(daemon)
         "the model stopped: the worker crashed" in reached(daemon, order, "rolled_back")["reason"]
     )
     assert daemon.next_result()["model"]["version"] == "2" and in_force(daemon, "detect.iou") == 0.7
+
+
+@pytest.mark.faults
+def test_a_reload_that_is_refused_for_a_damaged_key_changes_nothing(daemon):
+    Operator(daemon, settings=True)
+    daemon.start().status()
+    (daemon.folder / "k.pub").write_text("")
+    daemon.configure(detect={"iou": 0.1})
+    daemon.process.send_signal(signal.SIGHUP)
+    assert "trusted_keys" in daemon.problem("bad_settings")
+    assert in_force(daemon, "detect.iou") == 0.7
