@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agent.config.settings import LIVE_KEYS, Settings
-from agent.config.urls import shown
+from agent.config.urls import hide_passwords, shown
 
 HIDDEN = "(hidden)"
 
@@ -32,7 +32,7 @@ def hidden(value: Any, key: str = "") -> Any:
     text = str(value).encode(errors="replace").decode()  # a path need not be UTF-8
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]*:/", text):
         return shown(text)
-    return HIDDEN if ":/" in text else text
+    return HIDDEN if ":/" in text else hide_passwords(text)
 
 
 def fingerprint(settings: Settings) -> str:

@@ -121,6 +121,11 @@ def hide_secrets(text: str) -> str:
     return re.sub(r"[A-Za-z][A-Za-z0-9+.-]{0,15}://(.{0,200}\S@)?\S*", cut, text)
 
 
+def hide_passwords(text: str) -> str:
+    """For a URL that lacks its `scheme://`, and so is taken for a path."""
+    return re.sub(r"(?i)(pass(?:w|word|wd|phrase)?|pwd?|token)=\S*[^\s:]", r"\1=...", text)
+
+
 def shown(text: str) -> str:
     """A URL's scheme, host and port, or less where a part of a password may pass for the host."""
     with contextlib.suppress(ValueError):

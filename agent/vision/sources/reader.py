@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from agent.config.sources import Source
+from agent.config.urls import hide_passwords
 from agent.errors import SourceError
 from agent.ipc import SourceState
 from agent.vision.sources.frame_queue import Offer, Place
@@ -125,7 +126,7 @@ class Reader:
                     if self.place.closed.is_set():
                         break
         except SourceError as error:
-            return SourceState("down", "source_down", str(error))
+            return SourceState("down", "source_down", hide_passwords(str(error)))
         except Exception as error:  # its text may quote the URL, and so a password
             return SourceState("down", "source_down", f"reading failed: {type(error).__name__}")
         return None

@@ -80,9 +80,11 @@ def test_an_offline_device_takes_a_change_on_its_return_and_colleagues_take_turn
 @pytest.mark.faults
 def test_a_dry_run_shows_each_difference_and_no_answer_holds_a_secret(shops):
     yard = f"rtsp://admin:hunter2@127.0.0.1:{free_port()}/hunter2?key=hunter2"
-    daemon = shops.add("a", yard=yard)
+    slips = {"b": "cam/video?user=a&password=hunter2", "c": "rtsp:/cam/user=a_pwd=hunter2_ch=1"}
+    daemon = shops.add("a", yard=yard, **slips)
     daemon.configure(mqtt={"url": shops.broker.url, "username": "a", "password": "hunter2"})
-    daemon.start().problem("source_down")
+    daemon.start().now("status", lambda s: sum("source" in p for p in s["problems"]) == 3)
+    assert "cannot read" in shops.run("logs", "--device", "a").stdout
 
     words = MOVE, "detect.iou=0.70", "sources.yard=null", "--device", "a", "--dry-run"
     plan = shops.run("config", "set", *words).stdout
