@@ -17,10 +17,11 @@ from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH, RawFrames
 RTSPS_PORT = 322
 UDP_BUFFER_BYTES = 2 << 20  # a key frame comes in one burst
 NO_STREAM = "its answer is not a video stream; check the port and the path"
+BAD_REDIRECT = "its answer cannot be followed; if it redirects, use the address that it names"
 
 
 def read_rtsp(source: Source, address: Url) -> RawFrames:
-    what, advice = str(address), _advice(source)
+    what, advice = str(address), _advice(source) | {ValueError: BAD_REDIRECT}
     if source.transport:
         advice[av.InvalidDataError] = f"{NO_STREAM}, and that it offers {source.transport.upper()}"
     with ExitStack() as resources:
@@ -46,9 +47,11 @@ def read_rtmp(source: Source, address: Url) -> RawFrames:
 
 def _open_rtsp(source: Source, address: Url, what: str) -> Video:
     secure = source.scheme == "rtsps"
+    # The scheme is listed for redirects, but none may lead out of the tunnel that checks TLS.
+    redirects = f",{source.scheme}" if address.scheme == source.scheme else ""
     options = {
         **NO_PROBING,
-        "protocol_whitelist": "tls,tcp" if secure else "tcp,udp,rtp",
+        "protocol_whitelist": ("tls,tcp" if secure else "tcp,udp,rtp") + redirects,
         "allowed_media_types": "video",
         "timeout": _microseconds(source),
         "buffer_size": str(UDP_BUFFER_BYTES),

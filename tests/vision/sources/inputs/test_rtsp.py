@@ -1,6 +1,10 @@
 """RTSP from a real server recovers from each fault within 15 s, and never lags."""
 
+import contextlib
 import itertools
+import re
+import socket
+import threading
 import time
 
 import pytest
@@ -36,6 +40,21 @@ def test_a_camera_with_a_password_is_killed_and_comes_back_larger(watch, tmp_pat
     first = watched.frames[0]  # which need not be the camera's first: a newer one replaces it
     assert number_of(before.picture) - number_of(first.picture) == before.index - first.index
     assert "s3cret" not in f"{watched.states} {wrong.states} {capfd.readouterr()}"
+
+
+def test_a_recorder_may_redirect_to_a_camera(watch, camera):
+    def redirect(recorder):
+        with recorder.accept()[0] as link, contextlib.suppress(OSError):
+            while request := link.recv(4096).decode():
+                status = "200 OK" if request.startswith("OPTIONS") else "302 Moved"
+                number = re.search(r"CSeq: \d+", request)[0]
+                answer = f"RTSP/1.0 {status}\r\n{number}\r\nLocation: {camera.url}\r\n\r\n"
+                link.sendall(answer.encode())
+
+    camera.start()
+    with socket.create_server(("127.0.0.1", 0)) as recorder:
+        threading.Thread(target=redirect, args=[recorder], daemon=True).start()
+        watch(f"rtsp://127.0.0.1:{recorder.getsockname()[1]}/1").keep_taking().wait_frames()
 
 
 @pytest.mark.faults
