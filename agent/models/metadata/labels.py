@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from agent.config.textfiles import read_text
+from agent.config.textfiles import TextFileError, parse_yaml, read_text
 from agent.errors import ModelError
 from agent.logs import log
 
@@ -28,6 +28,7 @@ COCO_LABELS = tuple(
 )
 
 _NUMBERED = re.compile(r"(\d{1,5})(?:\s*[:,;=)]\s*|\s*[.-]\s+|\s+)(\S.*)", re.ASCII)
+_FIELD = re.compile(r"""\b(id|name|display_name) *: *(\d+|"[^"]*"|'[^']*')""")
 _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
 
 
@@ -44,7 +45,8 @@ class Labels(tuple[str, ...]):
 
 def read_labels(file: Path) -> list[str]:
     """One label a line, each perhaps after its index. Blank lines and `# ` comments are skipped."""
-    lines = [line.replace("\ufeff", "").strip() for line in read_text(file).split("\n")]
+    text = read_text(file).replace("\ufeff", "").strip()
+    lines = [line.strip() for line in _unpack(text) or text.split("\n")]
     lines = [line for line in lines if line and not line.startswith("# ")]
     try:
         return tidy(_QUOTED.sub(r"\2", n) if _QUOTED.fullmatch(n) else n for n in _unnumber(lines))
@@ -70,6 +72,22 @@ def tidy(names: Iterable[str]) -> list[str]:
     return labels
 
 
+def _unpack(text: str) -> list[str]:
+    """The lines that TensorFlow's label map stands for, or JSON's or Python's list or table."""
+    if items := re.findall(r"(?m)^item\s*\{([^{}]*)\}", text):
+        entries = [dict(_FIELD.findall(item)) for item in items]
+        return [f"{e.get('id')}: {e.get('display_name') or e.get('name')}" for e in entries]
+    if text[:1] + text[-1:] not in ("[]", "{}") or not {"'", '"'} & set(text):
+        return []
+    try:
+        content = parse_yaml(text, "labels")
+    except TextFileError:
+        return []
+    if isinstance(content, dict):
+        return [f"{index}: {name}" for index, name in content.items()]
+    return list(map(str, content))
+
+
 def _unnumber(lines: list[str]) -> list[str]:
     matches = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
     names = {int(match[1]): match[2] for match in matches}
@@ -78,6 +96,6 @@ def _unnumber(lines: list[str]) -> list[str]:
         return lines
     if min(names) == 0:
         return by_index(names)
-    if sorted(names) == list(range(1, len(names) + 1)):
+    if min(names) == 1 and max(names) <= len(names) * 9 / 8:  # COCO's ids have gaps
         return [names[index] for index in sorted(names)]
     return lines

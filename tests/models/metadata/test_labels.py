@@ -1,9 +1,12 @@
 """Labels read the same however they were saved."""
 
+import json
+
 import pytest
 
 from agent.errors import AgentError
 from agent.models.metadata.labels import COCO_LABELS, Labels, read_labels
+from agent.vision.inference.labelling import COCO_IDS
 
 NAMES = ["person", "traffic light", "vélo", "猫"]
 PLAIN = "\n".join(NAMES)
@@ -36,6 +39,12 @@ def read(tmp_path):
         f"# classes\n{PLAIN}",
         *map(numbered, ["{} {}", "{}: {}", "{}\t{}", "{},{}", "{}: '{}',", '"{1}"']),
         numbered("{}. {}", start=1),
+        json.dumps(NAMES, indent=2),
+        json.dumps(dict(enumerate(NAMES))),
+        repr(NAMES),
+        numbered("item {{\n  id: {}\n  name: '{}'\n}}", start=1),
+        numbered('item {{ name: "/m/0{0}" id: {0} display_name: "{1}" }}', start=1),
+        repr(dict(enumerate(NAMES))),
         "\n".join(reversed(numbered("{} {}").splitlines())),
     ],
     ids=ascii,
@@ -55,6 +64,10 @@ def test_numbers_that_belong_to_labels_stay(read, labels):
 
 def test_an_index_that_is_left_out_keeps_its_place(read):
     assert read("0 person\n2 car") == ["person", "1", "car"]
+
+
+def test_cocos_own_ids_are_no_part_of_its_labels(read):
+    assert read("\n".join(map("{} {}".format, COCO_IDS, COCO_LABELS))) == list(COCO_LABELS)
 
 
 def test_windows_1252_is_read_and_control_characters_are_not(read):
