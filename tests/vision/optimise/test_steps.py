@@ -92,7 +92,8 @@ def test_weights_lose_a_bit_only_where_sums_could_overflow(tmp_path):
 
 def test_an_input_for_the_pictures_size_becomes_a_constant():
     model = three_layers(3, 1, 1)
-    model.graph.input.append(helper.make_tensor_value_info("orig_size", TensorProto.INT64, [1, 2]))
+    size = helper.make_tensor_value_info("orig_target_sizes", TensorProto.INT64, [1, 2])
+    model.graph.input.append(size)
     fixed = graph.plain(model, graph.input_spec(model)).graph
     assert [each.name for each in fixed.input] == ["x"]
     assert numpy_helper.to_array(fixed.initializer[-1]).tolist() == [[24, 16]]
