@@ -355,7 +355,7 @@ class ModelState(TypedDict):
     reason: str | None
     active: Model | None
     bundle: str | None  # SHA-256 of the deployed bundle that the device starts with
-    progress: NotRequired[float]  # of a download, from 0 to 1
+    progress: NotRequired[float]  # of a download or of probation, from 0 to 1
     refused: NotRequired[Refusal]
 
 

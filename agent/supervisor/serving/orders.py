@@ -95,7 +95,7 @@ class Orders:
         if not change or not order:
             return
         if change.trial:
-            self._follow_trial(change, order)
+            self._follow_trial(change, order, now)
         elif change.preparing or not self._inventory.is_saved:
             return
         elif change.release is None:
@@ -199,11 +199,12 @@ class Orders:
         compare = new and self._settings.compare and order.compare is not False
         return Terms(self._settings.probation, order.min_fps, new, compare)
 
-    def _follow_trial(self, change: Change, order: Order) -> None:
+    def _follow_trial(self, change: Change, order: Order, now: float) -> None:
         trial = change.trial
         assert trial
         if trial.ends is not None:
             self._show("probation", trial.note)
+            self._progress = trial.progress(now)
         if trial.verdict is None:
             return
         if trial.verdict.state == "active" and order.action == "install":

@@ -45,6 +45,13 @@ class Trial:
         if self.ends is None or self.in_doubt:
             self.ends, self.in_doubt = now + self.terms.probation, False
 
+    def progress(self, now: float) -> float | None:
+        """The share of probation that has passed, in quarters, since each step costs a message."""
+        if self.ends is None or not self.terms.probation:
+            return None
+        quarters = int(4 * (1 - (self.ends - now) / self.terms.probation))
+        return min(quarters, 3) / 4 or None
+
     def fail(self, reason: str, crashed: bool = False) -> None:
         if self.verdict is None:
             state: Literal["rejected", "rolled_back"]

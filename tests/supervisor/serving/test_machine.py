@@ -168,3 +168,15 @@ def test_loading_between_crashes_does_not_reset_the_wait():
         waits.append(history.fail("crashed", "it hung", now=0).retry_at(blind=False))
         history.failure = None
     assert waits == [30, 60, 120, 240, 480, 960, 1800, 1800]
+
+
+def test_a_long_probation_shows_how_far_it_has_got():
+    device = Device()
+    device.run(1)
+    device.deploy("cpu")
+    seen = []
+    for _ in range(PROBATION + 2):
+        device.run(1)
+        seen.append((device.shown.state["state"], device.shown.state.get("progress")))
+    steps = [("probation", share) for share in (None, 0.25, 0.5, 0.75)]
+    assert list(dict.fromkeys(seen)) == [*steps, ("active", None)]
