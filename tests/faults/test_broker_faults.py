@@ -3,9 +3,11 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
+from agent.supervisor.broker.sender import MAX_RESULT_SECONDS
 from tests.support.certificates import Authority
 from tests.support.daemon import COMMAND
 from tests.support.needs import need_program, skip_or_fail
@@ -33,6 +35,7 @@ def test_absent_at_start_then_killed_and_back_without_retained_messages(daemon, 
     assert is_back(daemon, broker)
     broker.process.kill()
     logged(daemon, "the connection was lost")
+    time.sleep(MAX_RESULT_SECONDS + 1)  # results outlast a shorter outage
     broker.start()
     assert is_back(daemon, broker)
     assert daemon.wait("telemetry")["results_dropped"] > 0
