@@ -4,7 +4,9 @@ import asyncio
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from agent.messages import CHUNK_BYTES, chunk_topic
 from agent.models.discovery import sha256
@@ -71,37 +73,34 @@ class BundleDownload:
             self._advance(stream.truncate(number * CHUNK_BYTES))
             while batch := starts[number : number + count]:
                 asked = time.monotonic()
-                chunks = await self._chunks(batch)
+                await self._append(batch, stream)
                 is_quick = time.monotonic() - asked < BATCH_SECONDS
                 number += count
                 count = min(MAX_FILTERS, 2 * count) if is_quick else max(1, count // 2)
-                await asyncio.to_thread(stream.writelines, chunks)
 
-    async def _chunks(self, starts: range) -> list[bytes]:
+    async def _append(self, starts: range, stream: BinaryIO) -> None:
+        """Each chunk is written as soon as it is next, so that a restart resumes after it."""
         prefix, bundle = self._connection.topics.prefix, self._bundle
-        sizes = {
-            chunk_topic(prefix, bundle.sha256, at // CHUNK_BYTES, self._named): min(
-                CHUNK_BYTES, bundle.size - at
-            )
-            for at in starts
-        }
+        topics = [
+            chunk_topic(prefix, bundle.sha256, at // CHUNK_BYTES, self._named) for at in starts
+        ]
         chunks: dict[str, bytes] = {}
         arrival = Signal()
 
         def take(topic: str, payload: bytes, retained: bool) -> None:
-            if payload and topic not in chunks:
-                chunks[topic] = payload
-                self._advance(self._done + len(payload))
+            if payload:
+                chunks.setdefault(topic, payload)
                 arrival.fire()
 
-        def is_amiss() -> bool:
-            return any(len(chunk) != sizes[topic] for topic, chunk in chunks.items())
-
-        async with self._connection.listening(list(sizes), take):
-            await arrival.until(lambda: len(chunks) == len(sizes) or is_amiss())
-        if is_amiss():
-            raise DownloadError(f"the bundle on the broker is not of the size {bundle.size:,}")
-        return [chunks[topic] for topic in sizes]
+        async with self._connection.listening(topics, take):
+            for at, topic in zip(starts, topics, strict=True):
+                await arrival.until(partial(chunks.get, topic))
+                if len(chunk := chunks[topic]) != min(CHUNK_BYTES, bundle.size - at):
+                    raise DownloadError(
+                        f"the bundle on the broker is not of the size {bundle.size:,}"
+                    )
+                await asyncio.to_thread(stream.write, chunk)
+                self._advance(at + len(chunk))
 
     def _advance(self, done: int) -> None:
         self._done = done
