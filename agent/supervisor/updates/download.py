@@ -100,6 +100,7 @@ class BundleDownload:
                         f"the bundle on the broker is not of the size {bundle.size:,}"
                     )
                 await asyncio.to_thread(stream.write, chunk)
+                await asyncio.to_thread(stream.flush)  # Python 3.14 would buffer two chunks
                 self._advance(at + len(chunk))
 
     def _advance(self, done: int) -> None:

@@ -91,7 +91,8 @@ def test_a_frozen_devices_page_knows_nothing_and_its_plots_keep_the_gap(pages, s
     all_show(pages, ".plot >> nth=0 >> b", "fps")
     device.process.send_signal(signal.SIGSTOP)
     since = time.monotonic()
-    all_show(pages, "#when", AGE)
+    # The counts carry their age until a ping goes unanswered, which may well come first.
+    all_show(pages, "body", re.compile(r"Last frame, \d+ s ago|does not answer"))
     all_show(pages, "#notice", "does not answer", since)
     all_show(pages, "#board h2", AGE)
     for page in pages:
