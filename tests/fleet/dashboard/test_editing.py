@@ -17,6 +17,10 @@ from tests.support.walks import walking
 
 pytestmark = pytest.mark.operator
 
+# Found and measured in one step, since a chart is replaced whenever new counts are read.
+TALLEST_BAR = """(selector) =>
+    Math.max(...[...document.querySelectorAll(selector)].map((bar) => bar.offsetHeight))"""
+
 
 @pytest.fixture
 def key(tmp_path):
@@ -173,9 +177,9 @@ def test_counts_come_as_bars_and_as_csv_and_the_log_is_a_click_away(pages, serve
             expect(gate.locator(".period")).to_have_count(periods)
             expect(gate.locator("figcaption")).to_contain_text(re.compile(r"0 in[1-9]\d* out"))
             first = gate.locator(".period").first
-            assert first.get_attribute("aria-label").endswith(": not observed")
-            assert first.locator(".observed").bounding_box()["height"] == 0
-            assert max(bar.bounding_box()["height"] for bar in gate.locator("i.out").all()) > 50
+            expect(first).to_have_attribute("aria-label", re.compile(": not observed$"))
+            expect(first.locator(".observed")).to_have_css("height", "0px")
+            assert page.evaluate(TALLEST_BAR, ".chart i.out") > 50
         with page.expect_download() as download:
             page.click("#csv")
         assert download.value.suggested_filename == "d1-by-day.csv"

@@ -14,7 +14,8 @@ from tests.support.models import colour_detector
 pytestmark = pytest.mark.operator
 
 # Whether the element's last characters lie within the cell that holds it.
-END_SHOWS = """(cell) => {
+END_SHOWS = """(selector) => {
+    const cell = document.querySelector(selector);
     const end = cell.querySelector(".shortened").lastChild.getBoundingClientRect();
     return end.width > 40 && end.right <= cell.getBoundingClientRect().right + 1;
 }"""
@@ -88,7 +89,7 @@ def test_the_newest_release_is_first_and_long_names_keep_their_ends(pages, serve
             expect(page.locator(f"{card} b")).to_contain_text(["yolov8n 10", "yolov8n 9"])
         for cell in (".name", ".model"):
             row(page, long_id).scroll_into_view_if_needed()
-            assert page.locator(in_row(long_id, cell)).evaluate(END_SHOWS)
+            assert page.evaluate(END_SHOWS, in_row(long_id, cell))
         row(page, "d").click()
         expect(page.locator("#named div")).to_contain_text(["helmetsyolov8n 7", "carsnot loaded"])
 
