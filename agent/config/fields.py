@@ -28,6 +28,11 @@ class Section(BaseModel):
                 raise ValueError(unknown("key", str(key), cls.model_fields))
         return {key: value for key, value in given.items() if value is not None}
 
+    @classmethod
+    def all_keys(cls) -> set[str]:
+        """Of every kind of section."""
+        return set(cls.model_fields).union(*(kind.all_keys() for kind in cls.__subclasses__()))
+
 
 class FileText(str):
     """Text from a settings file, which knows where its relative paths start."""

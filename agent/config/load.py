@@ -47,7 +47,9 @@ class LocalSettings:
         """With these settings from afar over the file. Raises SettingsError."""
         own = self._under_flags(self.file)
         if not overlay:
-            return _validate(own)
+            settings = _validate(own)
+            overlays.check_locks(settings.updates.locked, self.file, self.environment)
+            return settings
         overlay, file = overlays.expanded(overlay), overlays.expanded(self.file)
         overlays.check_allowed(overlay)
         locked = _validate({"updates": own.get("updates")}).updates.locked

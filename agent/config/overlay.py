@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from agent.config.fields import unknown
+from agent.config.fields import Section, unknown
 from agent.config.settings import LIVE_KEYS, Settings
 from agent.config.sources import checks_certificate
 from agent.config.urls import Url, is_url, may_hold_secret, reads_two_ways
@@ -111,6 +111,15 @@ def check_allowed(overlay: Overlay) -> None:
                 f"{dotted(path)}: the URL can be read in two ways; in a password, path or query, "
                 "write @ as %40, # as %23 and a space as %20, and in a password / as %2F, ? as %3F"
             )
+
+
+def check_locks(locked: Collection[str], *own: Overlay) -> None:
+    """Raises SettingsError for a name that is no key and is not in use, as it locks nothing."""
+    keys = Section.all_keys()
+    if others := set(locked) - keys:
+        names = {key for settings in own for path, _ in leaves(settings) for key in path}
+        if name := min(others - names, default=None):
+            raise SettingsError(f"updates.locked: {unknown('key', name, sorted(keys | names))}")
 
 
 def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> None:

@@ -1,5 +1,6 @@
 """Text and YAML files as people really save them."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,9 @@ from agent.config import yaml_values
 from agent.errors import AgentError
 
 MAX_TEXT_BYTES = 2_000_000
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits is taken
+# Western text has its accents among plain letters. GBK or Windows-1251 would be garbled.
+NOT_WESTERN = r"[^\0-\x7f]{4}"
 
 
 class TextFileError(AgentError):
@@ -27,10 +31,15 @@ def read_text(file: Path) -> str:
         raise TextFileError(f"{file}: {error.strerror}") from error
     if len(content) > MAX_TEXT_BYTES:
         raise TextFileError(f"{file} is over the limit of {MAX_TEXT_BYTES:,} bytes")
-    match = from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None or "\0" in str(match):
+    # The library's own ranking is made for prose, and garbles a UTF-8 password with an accent.
+    fits = from_bytes(
+        content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    match = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default=None)
+    text = str(match)
+    if not match or "\0" in text or (match.encoding == "cp1252" and re.search(NOT_WESTERN, text)):
         raise TextFileError(f"{file} is not text in a known encoding; save it as UTF-8")
-    return re.sub(r"\r\n?", "\n", str(match))
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def read_yaml(file: Path) -> dict[str, Any]:

@@ -116,6 +116,12 @@ def test_a_lock_that_could_match_nothing_is_refused():
         LocalSettings({"updates": {"locked": ["sources.door.snapshots"]}}).resolve()
 
 
+@pytest.mark.parametrize(("slip", "meant"), [("snapshot", "snapshots"), ("dor", "door")])
+def test_a_mistyped_lock_is_refused(local, slip, meant):
+    with pytest.raises(SettingsError, match=f"updates.locked: .*did you mean `{meant}`"):
+        LocalSettings({**local.file, "updates": {"locked": ["polygon", slip]}}).resolve()
+
+
 @pytest.mark.parametrize(
     ("own", "verify", "password"),
     [

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from agent.config.load import load_settings
 from agent.config.settings import Settings
+from agent.config.textfiles import read_text
 from agent.config.urls import Url
 from agent.errors import SettingsError
 
@@ -40,6 +41,18 @@ def test_a_file_means_the_same_however_it_was_saved(read, tmp_path, encoding, ne
     assert (door.url, door.size, door.rotate) == (str(tmp_path / "clip.mp4"), (640, 480), 90)
     assert (door.detect.conf, door.detect.iou, door.detect.classes) == (0.4, 0.5, ["person"])
     assert (one.url, one.detect.iou) == ("/dev/video0", 0.7)
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.from_regex(r"([A-Za-z0-9!#$%&*]{1,4}[§€£äöüßÄéñ°]){1,4}", fullmatch=True),
+    st.sampled_from(["{}", "mqtt:\n  password: '{}'\n", "# charset=windows-1252\n{}"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_a_password_with_accents_is_read_as_it_was_typed(tmp_path_factory, word, form, encoding):
+    file, text = tmp_path_factory.getbasetemp() / "password", form.format(word)
+    file.write_bytes(text.encode(encoding))
+    assert read_text(file) == text
 
 
 def test_no_break_spaces_from_a_web_page_are_spaces(read):
