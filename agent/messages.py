@@ -347,27 +347,28 @@ class Refusal(TypedDict):
     serial: NotRequired[int]  # as claimed: the order was not verified
 
 
-class ModelState(TypedDict):
-    """On `model/state` and `models/<name>/state`, retained."""
+class OrderStatus(TypedDict):
+    """How the last order that was taken fares."""
 
     serial: int | None
     state: OrderState | None
     reason: str | None
+    refused: NotRequired[Refusal]  # a later one, which was not taken
+
+
+class ModelState(OrderStatus):
+    """On `model/state` and `models/<name>/state`, retained."""
+
     active: Model | None
     bundle: str | None  # SHA-256 of the deployed bundle that the device starts with
     progress: NotRequired[float]  # of a download or of probation, from 0 to 1
-    refused: NotRequired[Refusal]
 
 
-class SettingsState(TypedDict):
+class SettingsState(OrderStatus):
     """On `settings/state`, retained, where settings may be changed from afar."""
 
-    serial: int | None
-    state: OrderState | None
-    reason: str | None
     in_force: str | None  # SHA-256 of the text of the order that the device starts with
     fingerprint: str  # equal on devices whose settings differ only in addresses and logins
-    refused: NotRequired[Refusal]
 
 
 class Setting(TypedDict):

@@ -143,7 +143,9 @@ def _tally(verdicts):
     return ", ".join(f"{n} {state}" for state, n in Counter(v["state"] for v in verdicts).items())
 
 
-def main(size=1000):
+@contextlib.contextmanager
+def set_up():
+    """An exit stack, a folder that holds the pair of keys `fleet`, and a running broker."""
     allow_many_files()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
     with contextlib.ExitStack() as stack:
@@ -153,6 +155,11 @@ def main(size=1000):
         broker = Broker(folder)
         broker.start()
         stack.callback(broker.close)
+        yield stack, folder, broker
+
+
+def main(size=1000):
+    with set_up() as (stack, folder, broker):
         settings = {
             "group": "gates",
             "model": DETECTOR,

@@ -4,28 +4,22 @@ python -m benchmarks.settings gap
 python -m benchmarks.settings fleet [DEVICES]
 """
 
-import contextlib
 import itertools
 import json
 import math
 import os
-import signal
-import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
-from pathlib import Path
 
 import psutil
 
 from agent.demo import DETECTOR
 from agent.demo.scene import Scene
-from benchmarks.fleet import PROBATION, PROCESSES, STAGES, Fleet
-from benchmarks.fleet_devices import allow_many_files, simulate
-from tests.support.broker import Broker
+from benchmarks.fleet import PROBATION, PROCESSES, STAGES, Fleet, set_up
+from benchmarks.fleet_devices import simulate
 from tests.support.cameras import RtspCamera, write_video
-from tests.support.daemon import COMMAND, Daemon
+from tests.support.daemon import Daemon
 from tests.support.waiting import wait_for
 
 GAP_SECONDS, FLEET_SECONDS = 0.5, 60  # the targets
@@ -122,14 +116,7 @@ def fleet(stack, folder, broker, updates, size=1000):
 
 
 def main(name, *size):
-    allow_many_files()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it tidies up
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        keygen = [COMMAND, "model", "keygen", "-W", folder / "fleet"]
-        subprocess.run(keygen, check=True, capture_output=True)
-        (broker := Broker(folder)).start()
-        stack.callback(broker.close)
+    with set_up() as (stack, folder, broker):
         keys = [str(folder / "fleet.pub")]
         updates = {"trusted_keys": keys, "probation": PROBATION, "settings": True}
         measure = {"gap": gap, "fleet": fleet}[name]

@@ -33,6 +33,8 @@ from agent.supervisor.updates.verify import OrderVerifier
 from agent.supervisor.worker.watchdog import StartWorker, WorkerWatchdog
 from agent.tasks import first_of
 
+Runnable = Callable[[], Coroutine[Any, Any, None]]
+
 
 class Daemon:
     """Making one starts nothing, so new settings can be tried while the old ones still run."""
@@ -59,12 +61,8 @@ class Daemon:
         commands.decline("logs", "the log is not shared; set updates.logs in its file")
         DuplicateIdWatch(connection, status)
 
-        self._jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []
-        drivers = {name: self._serve(name, settings) for name in settings.model_paths}
-        serving = self._serving = ServedModels(drivers, watchdog, status)
-        for name in retired_names(settings):
-            connection.retain(connection.topics(model_levels(name), "state"), b"")
-
+        serving, file_watches = self._serve(settings)
+        self._serving = serving
         results = DetectionPublisher(settings.sources, connection, status)
         sender = OutboxSender(settings, connection, status)
         events = self._events = Events(settings, connection, status, sender)
@@ -79,7 +77,7 @@ class Daemon:
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)
 
-        self._jobs[:0] = [
+        self._jobs: list[Runnable] = [
             watchdog.run,
             partial(connection.run, status.offline),
             status.follow_connection,
@@ -90,19 +88,14 @@ class Daemon:
             summaries.run,
             telemetry.run,
             commands.run,
+            *file_watches,
         ]
         if settings.updates.settings:
-            self._take_settings_from_afar(in_force, commands)
+            self._jobs.append(self._remote_settings(in_force))
         else:
             commands.decline("config", "remote settings are off; set updates.settings in its file")
         if settings.home_assistant.enabled:
-            from agent.supervisor.home_assistant.discovery import HomeAssistant
-
-            home = HomeAssistant(settings, connection, status, serving)
-            events.on_seen.append(home.see)
-            watchdog.on_settings.append(home.use)
-            status.on_source_gone.append(home.clear_presence)
-            self._jobs.append(home.run)
+            self._jobs.append(self._home_assistant(settings))
         if settings.metrics.port:
             from agent.supervisor.monitoring.prometheus import Metrics
 
@@ -127,18 +120,26 @@ class Daemon:
         self._serving.tell(Reloaded())
         return []
 
-    def _serve(self, name: str, settings: Settings) -> ServingDriver:
-        installed = InstalledModels(settings, name)
-        local = LocalFiles(settings, installed, name)
-        prepare = Installer(settings, self._connection, installed, local, name).prepare
-        verifier, watchdog = OrderVerifier(settings, name), self.watchdog
-        machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
-        driver = ServingDriver(name, settings, machine, watchdog, installed, prepare, self.status)
-        OrderReceiver(self._connection, driver)
-        self._jobs.append(partial(local.watch, driver))
-        return driver
+    def _serve(self, settings: Settings) -> tuple[ServedModels, list[Runnable]]:
+        """The models, and the jobs that watch their local files."""
+        connection, watchdog, status = self._connection, self.watchdog, self.status
+        drivers: dict[str, ServingDriver] = {}
+        watches: list[Runnable] = []
+        for name in settings.model_paths:
+            installed = InstalledModels(settings, name)
+            local = LocalFiles(settings, installed, name)
+            prepare = Installer(settings, connection, installed, local, name).prepare
+            verifier = OrderVerifier(settings, name)
+            machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
+            driver = ServingDriver(name, settings, machine, watchdog, installed, prepare, status)
+            OrderReceiver(connection, driver)
+            drivers[name] = driver
+            watches.append(partial(local.watch, driver))
+        for name in retired_names(settings):
+            connection.retain(connection.topics(model_levels(name), "state"), b"")
+        return ServedModels(drivers, watchdog, status), watches
 
-    def _take_settings_from_afar(self, in_force: str | None, commands: Commands) -> None:
+    def _remote_settings(self, in_force: str | None) -> Runnable:
         from agent.supervisor.settings import listing
         from agent.supervisor.settings.remote import RemoteSettings
 
@@ -150,9 +151,18 @@ class Daemon:
         remote.on_applied.append(lambda: serving.tell(Reloaded()))
         remote.model_is_on_trial = lambda: serving.on_trial
         serving.on_show.append(remote.look_again)
-        commands.register("config", partial(listing.answer, live, watchdog))
-        commands.register("settings", remote.announce)
-        self._jobs.append(remote.run)
+        self.commands.register("config", partial(listing.answer, live, watchdog))
+        self.commands.register("settings", remote.announce)
+        return remote.run
+
+    def _home_assistant(self, settings: Settings) -> Runnable:
+        from agent.supervisor.home_assistant.discovery import HomeAssistant
+
+        home = HomeAssistant(settings, self._connection, self.status, self._serving)
+        self._events.on_seen.append(home.see)
+        self.watchdog.on_settings.append(home.use)
+        self.status.on_source_gone.append(home.clear_presence)
+        return home.run
 
     def _use(self, settings: Settings) -> None:
         logs.threshold = settings.log_level

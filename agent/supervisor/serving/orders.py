@@ -1,7 +1,5 @@
 """Carrying out orders, one at a time, and saying how the last one fares."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -9,14 +7,12 @@ from agent import messages
 from agent.config.settings import Updates
 from agent.models.record import Job, Record
 from agent.signing.orders import Order, OrderError
-from agent.supervisor.serving import actions, events
+from agent.supervisor.serving import actions, events, jobs
 from agent.supervisor.serving.change import Change, promote
 from agent.supervisor.serving.inventory import Inventory
 from agent.supervisor.serving.lineup import Lineup
 from agent.supervisor.serving.release import Release
 from agent.supervisor.serving.trial import MAX_ATTEMPTS, Terms
-
-MAX_REASON_LENGTH = 1000
 
 
 class Verifier(Protocol):
@@ -107,28 +103,21 @@ class Orders:
         inventory, job = self._inventory, self._inventory.record.job
         if job and job.finished and inventory.is_tidy and self._lineup.is_settled:
             self._shown = job
-        shown = self._shown
-        reason = shown.reason if shown else None
-        if shown and not shown.finished and inventory.error:
-            reason = f"waiting for the disk: {inventory.error}"
         state: messages.ModelState = {
-            "serial": shown.serial if shown else None,
-            "state": shown.state if shown else None,
-            "reason": reason,
+            **jobs.status(self._shown, inventory.error, self._refused),  # type: ignore[typeddict-item]
             "active": active,
             "bundle": inventory.saved.bundle,
         }
         if self._progress is not None:
             state["progress"] = self._progress
-        if self._refused:
-            state["refused"] = self._refused
         return state
 
     def _consider(self, payload: bytes) -> Iterator[actions.Action]:
         inventory = self._inventory
         if not inventory.is_read:  # the serials are not known, so the order has to wait
             if inventory.is_unreadable:
-                self._refuse(payload, OrderError(f"{inventory.error}; the order waits for that"))
+                waiting = OrderError(f"{inventory.error}; the order waits for that")
+                self._refused = jobs.refusal(payload, waiting)
             return
         self._offered = None
         try:
@@ -138,29 +127,21 @@ class Orders:
             )
         except OrderError as error:
             if not self._was_taken(payload):  # and its key has been retired since
-                self._refuse(payload, error)
+                self._refused = jobs.refusal(payload, error)
             return
         self._refused = None
         if order == self._order:
             return
         if self.change:
             yield from self.change.abandon(self._lineup, inventory)
-        self._shown = Job(
-            payload=json.dumps(json.loads(payload)),  # ASCII, however it came
-            serial=order.serial,
-            state="downloading" if order.action == "install" else "checking",
-        )
+        is_install = order.action == "install"
+        self._shown = jobs.begun(payload, order.serial, "downloading" if is_install else "checking")
         inventory.change(job=self._shown, **spent)
         self._order, self.change, self._progress = order, Change(next(self._ids)), None
 
     def _was_taken(self, payload: bytes) -> bool:
         job = self._inventory.record.job
         return job is not None and job.payload.encode() == payload
-
-    def _refuse(self, payload: bytes, error: OrderError) -> None:
-        self._refused = {"reason": str(error), "digest": hashlib.sha256(payload).hexdigest()}
-        if error.serial is not None:
-            self._refused["serial"] = error.serial
 
     def _is_unrecorded(self, failed: Record) -> bool:
         """Whether this write was the first that would have held the present order."""
@@ -226,8 +207,7 @@ class Orders:
     def _finish(self, state: messages.OrderState, reason: str | None) -> Job:
         job = self._inventory.record.job
         assert job
-        reason = reason and reason[:MAX_REASON_LENGTH].encode(errors="replace").decode()
-        job = job.model_copy(update={"state": state, "reason": reason})
+        job = jobs.finished(job, state, reason)
         self._inventory.change(job=job)
         self._inventory.ask_to_prune()
         self.change = self._progress = None

@@ -5,7 +5,6 @@ is on disk before it is tried, and a verdict before it is shown.
 """
 
 import hashlib
-import json
 import math
 from collections import deque
 from dataclasses import dataclass
@@ -17,12 +16,12 @@ from agent.models.record import Job
 from agent.signing import settings_orders
 from agent.signing.orders import OrderError
 from agent.signing.settings_orders import SettingsOrder
+from agent.supervisor.serving import jobs
 from agent.supervisor.settings.probation import Health, Probation
 from agent.supervisor.settings.record import SettingsRecord
 from agent.supervisor.updates.verify import OrderVerifier
 
 MAX_ATTEMPTS = 3
-MAX_REASON_LENGTH = 1000
 MAX_WAITING = 8  # orders that came during one step
 RETRY_SECONDS = 5
 
@@ -67,20 +66,12 @@ class SettingsMachine:
         return self._before is not None or self._applied != self.saved.in_force
 
     def state(self, fingerprint: str) -> messages.SettingsState:
-        job, in_force = self._shown, self.saved.in_force
-        reason = job.reason if job else None
-        if job and not job.finished and self._disk_error:
-            reason = f"waiting for the disk: {self._disk_error}"
-        state: messages.SettingsState = {
-            "serial": job.serial if job else None,
-            "state": job.state if job else None,
-            "reason": reason,
+        in_force = self.saved.in_force
+        return {
+            **jobs.status(self._shown, self._disk_error, self._refused),
             "in_force": settings_orders.digest(in_force.encode()) if in_force else None,
             "fingerprint": fingerprint,
         }
-        if self._refused:
-            state["refused"] = self._refused
-        return state
 
     def offer(self, payload: bytes) -> None:
         self._offered.append(payload)
@@ -169,14 +160,11 @@ class SettingsMachine:
             spent = self._verifier.spend(order, key, record)
             self._check_base(order)
         except OrderError as error:
-            self._refused = {"reason": str(error), "digest": digest}
-            if error.serial is not None:
-                self._refused["serial"] = error.serial
+            self._refused = jobs.refusal(payload, error)
             if spent:  # its sender has been told no, so it must not be taken at a better time
                 self._change(**spent, refused=self._refused)
             return
-        text = json.dumps(json.loads(payload))  # ASCII, however it came
-        self._shown = Job(payload=text, serial=order.serial, state="checking", attempts=1)
+        self._shown = jobs.begun(payload, order.serial, "checking", attempts=1)
         self._change(**spent, job=self._shown, refused=None)
         self._refused = self._before = self._probation = self._waiting_since = None
         self._retry_at = -math.inf
@@ -216,8 +204,7 @@ class SettingsMachine:
     def _finish(self, state: messages.OrderState, reason: str | None) -> None:
         job = self._job
         assert job
-        reason = reason and reason[:MAX_REASON_LENGTH].encode(errors="replace").decode()
-        self._change(job=job.model_copy(update={"state": state, "reason": reason}))
+        self._change(job=jobs.finished(job, state, reason))
         if state == "active":
             self._change(in_force=job.payload)
         self._before = self._probation = None
