@@ -96,7 +96,9 @@ def test_home_assistant_shows_every_entity(daemon, shown, tmp_path):
 
 def test_promtool_accepts_the_metrics_and_the_rules(daemon, tmp_path):
     promtool, port = need_program("promtool"), free_port()
-    daemon.configure(sources={"cam": walking(tmp_path), "dead": "gone.mp4"}, metrics={"port": port})
+    pit = {"polygon": [[0, 0], [1, 0], [1, 1]], "alert_count": 2}
+    cam = walking(tmp_path, zones={"pit": pit})
+    daemon.configure(sources={"cam": cam, "dead": "gone.mp4"}, metrics={"port": port})
     daemon.start().wait("events/cam", lambda event: event["type"] == "line_cross")
     local = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     metrics = local.open(f"http://127.0.0.1:{port}/metrics").read()
