@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from agent.ipc import Candidate
@@ -34,16 +34,17 @@ class Failure:
 @dataclass
 class History:
     failure: Failure | None = None  # why it is set aside now
-    last_failure: Failure | None = None  # also if it has loaded since
+    latest: dict[Kind, Failure] = field(default_factory=dict)  # also if it has loaded since
     strikes: Sequence[float] = ()
     suspected_until: float = -math.inf  # it takes turns with other models, to show who crashes
     built: bool = False  # its engine was built since it last failed
     restarted_for: bool = False  # it has had a new worker to make room
 
     def fail(self, kind: Kind, reason: str, now: float) -> Failure:
-        before = self.last_failure
+        """Each kind counts alone, or the checks for an absent chip would add to a crash's wait."""
+        before = self.latest.get(kind)
         count = before.count + 1 if before and now - before.at < FORGIVEN_AFTER else 1
-        self.failure = self.last_failure = Failure(kind, reason, now, count)
+        self.failure = self.latest[kind] = Failure(kind, reason, now, count)
         self.built = False
         return self.failure
 

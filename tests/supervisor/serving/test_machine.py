@@ -170,6 +170,19 @@ def test_loading_between_crashes_does_not_reset_the_wait():
     assert waits == [30, 60, 120, 240, 480, 960, 1800, 1800]
 
 
+def test_looking_for_an_absent_chip_does_not_lengthen_the_wait_after_a_crash(device):
+    key = install(device, "no chip")
+    device.run(86_400)
+    device.now = device.wake_at
+    device.step()
+    assert device.worker.requests[0].candidate.backend == "rknn"
+    device.crash()
+    device.run(29)
+    assert (device.serving, list(device.problems)) == ((key, "onnxruntime"), ["fallback"])
+    device.run(1)
+    assert device.problems == {}
+
+
 def test_a_long_probation_shows_how_far_it_has_got():
     device = Device()
     device.run(1)
