@@ -209,6 +209,13 @@ class AtWork:
 
 
 @dataclass(frozen=True)
+class Loading:
+    """Work on a `Load` begins. Until now, its candidate could not bring the worker down."""
+
+    model: int
+
+
+@dataclass(frozen=True)
 class Unloaded:
     """A serving model was closed, as when it had to make room for its successor."""
 
@@ -330,4 +337,15 @@ class Looked:
 
 
 Answer = Loaded | Refused | SourcesChecked | Configured | Exercised | Health | Snapshot | Sample
-Report = Alive | Failed | AtWork | Unloaded | SourceChanged | Observed | Processed | Looked | Answer
+Report = (
+    Alive
+    | Failed
+    | AtWork
+    | Loading
+    | Unloaded
+    | SourceChanged
+    | Observed
+    | Processed
+    | Looked
+    | Answer
+)

@@ -22,6 +22,7 @@ class Instance:
     id: int
     release: Release
     candidate: ipc.Candidate
+    has_begun: bool = False  # to load
     loaded: ipc.Loaded | None = None
     has_inferred: bool = False
     exercising: bool = False
@@ -95,6 +96,8 @@ class Lineup:
             case ipc.Exercised(started, finished) if serving and event.id == serving.id:
                 serving.exercising = False
                 self._on_inference(serving, started, finished - started)
+            case ipc.Loading() if loading and event.model == loading.id:
+                loading.has_begun = True
             case ipc.Loaded() if loading and event.id == loading.id:
                 self._on_loaded(loading, event, now)
             case ipc.Refused() if loading and event.id == loading.id:
@@ -243,6 +246,8 @@ class Lineup:
         self.serving, self.loading, self._worker_up, self.lost = None, None, False, reason
         if lost.blame == "none":
             return
+        if serving and loading and not loading.has_begun:  # the worker was stuck or dead by then
+            loading = None
         if lost.blame == "shared" and not (loading and self._has_crashed(loading.candidate)):
             self._suspect([each.candidate for each in (serving, loading) if each], now)
         elif loading and not (serving and lost.model == serving.id):

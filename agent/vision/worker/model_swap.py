@@ -60,6 +60,7 @@ class ModelSwapper:
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
     def swap(self, request: ipc.Load) -> None:
+        self._send(ipc.Loading(request.id))
         self._turns.enter(self._name, request.turn_seconds)
         if refusal := self._swap(request):
             if self._model is None:

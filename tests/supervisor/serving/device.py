@@ -300,6 +300,8 @@ class Device:
     # The worker.
 
     def _answer(self, request):
+        if isinstance(request, actions.Load):
+            self.tell(ipc.Loading(request.id))
         match request:
             case actions.RestartWorker(reason):
                 self.restarts[reason] += 1

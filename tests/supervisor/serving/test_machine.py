@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent import ipc
 from agent.supervisor.serving.failures import History
 from tests.supervisor.serving.device import PROBATION, Device
 
@@ -80,10 +81,21 @@ def test_each_candidate_has_its_own_strikes(device):
     assert device.serving == (key, "onnxruntime")
 
 
+@pytest.mark.parametrize("loss", ["hang", "crash"])
+def test_a_loss_of_the_old_model_is_not_held_against_one_that_waits_to_be_loaded(device, loss):
+    device.deploy("cpu")
+    while not device.worker.requests:
+        device.step()
+    getattr(device, loss)()
+    device.run(PROBATION)
+    assert verdict(device) == "active"
+
+
 def test_a_hang_of_the_old_model_is_not_held_against_the_one_being_loaded(device):
     device.deploy("cpu")
     while not device.worker.requests:
         device.step()
+    device.tell(ipc.Loading(device.worker.requests[0].id))
     device.hang()
     device.run(PROBATION)
     assert verdict(device) == "active"
@@ -175,7 +187,9 @@ def test_looking_for_an_absent_chip_does_not_lengthen_the_wait_after_a_crash(dev
     device.run(86_400)
     device.now = device.wake_at
     device.step()
-    assert device.worker.requests[0].candidate.backend == "rknn"
+    look = device.worker.requests[0]
+    assert look.candidate.backend == "rknn"
+    device.tell(ipc.Loading(look.id))
     device.crash()
     device.run(29)
     assert (device.serving, list(device.problems)) == ((key, "onnxruntime"), ["fallback"])

@@ -165,3 +165,12 @@ def test_a_serial_from_the_future_that_an_old_release_took_locks_nothing(operato
     assert operator.verdict(operator.send(action="reset"))["state"] == "active"
     replay = orders.sign(operator.write(action="reset", serial=next_year), operator.key)
     assert operator.refusal(replay)["refused"]["serial"] == next_year
+
+
+def test_a_model_sent_to_a_frozen_worker_is_not_blamed_for_the_hang(operator):
+    daemon, bundle = operator.daemon, operator.pack("new")
+    daemon.configure(worker={"hang_timeout": 3, "load_timeout": 10})  # it may freeze under either
+    daemon.start().next_result(lambda result: result["frame"]["index"] > 10)
+    daemon.worker().suspend()
+    assert operator.install(bundle, version="2")["state"] == "active"
+    assert serving(daemon) == "2"
