@@ -15,8 +15,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from agent import ipc
 from agent.config.load import LocalSettings
+from agent.protocol import ipc
 from agent.supervisor.daemon import Daemon
 from agent.supervisor.worker.process import WorkerLostError
 from agent.system import memory

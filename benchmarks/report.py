@@ -18,8 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from agent import ipc
 from agent.demo import DETECTOR
+from agent.protocol import ipc
 from agent.supervisor.summaries.figures import Figures
 from agent.supervisor.summaries.history import History
 from agent.supervisor.summaries.recorder import Interval

@@ -10,7 +10,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from agent import logs
+from agent.system import logs
 from tests.support.broker import Broker
 from tests.support.daemon import Daemon
 from tests.support.needs import skip_or_fail

@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from agent import __version__, logs
+from agent import __version__
 from agent.cli.help import App
 from agent.errors import AgentError
+from agent.system import logs
 from backends.contract import BackendError
 
 # A command is the function of that name, in the module of that name.

@@ -9,7 +9,7 @@ from agent.config import overlay as overlays
 from agent.fleet.config.change import DryRun
 from agent.fleet.requests import RequestError
 from agent.fleet.table import plain
-from agent.messages import Setting
+from agent.protocol.messages import Setting
 
 MAX_LINE = 10_000
 

@@ -9,9 +9,8 @@ from typing import Annotated
 
 import typer
 
-from agent import logs
 from agent.cli import options
-from agent.system import memory
+from agent.system import logs, memory
 
 
 def run(

@@ -19,7 +19,7 @@ from agent.config.fields import Located, Name, Seconds, Section, as_list, locate
 from agent.config.hours import TimeZoneName
 from agent.config.sources import Detect, Source
 from agent.config.urls import is_url
-from agent.messages import DEFAULT_MODEL
+from agent.protocol.topics import DEFAULT_MODEL
 from backends.table import BACKENDS
 
 MAX_SOURCES = 64

@@ -20,7 +20,7 @@ from agent.config.fields import (
 )
 from agent.config.hours import HoursText, TimeZoneName
 from agent.config.urls import AmbiguousUrlError, Url, is_url
-from agent.messages import DEFAULT_MODEL
+from agent.protocol.topics import DEFAULT_MODEL
 
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
 # Real protocols, which are no slips of the hand.

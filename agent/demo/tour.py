@@ -10,16 +10,16 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
-from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.demo import DETECTOR, film_the_street
 from agent.demo.broker import embedded_broker
 from agent.demo.viewer import Viewer
 from agent.errors import AgentError
 from agent.fleet import dashboard
+from agent.protocol import mqtt
 from agent.signing.minisign import SecretKey
 from agent.system import child_process
-from agent.tasks import first_of
+from agent.system.tasks import first_of
 
 LINE = {"middle": {"points": [[0.5, 0], [0.5, 1]], "classes": ["car", "bus"]}}
 MOVE = "sources.camera.lines.middle.points=[[0.6,0],[0.6,1]]"

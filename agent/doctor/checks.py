@@ -16,7 +16,7 @@ from agent.config.catalog import CATALOG
 from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.errors import ModelError
-from agent.ipc import Candidate, SourceState
+from agent.protocol.ipc import Candidate, SourceState
 from agent.system.isolate import failed
 from backends import host
 from backends.contract import BackendError, Finding, NotBuiltError, Options
@@ -64,7 +64,7 @@ def source(name: str, settings: Source) -> Iterator[Finding]:
 
 
 def broker(settings: Mqtt) -> Iterator[Finding]:
-    from agent.mqtt import BrokerError, connect
+    from agent.protocol.mqtt import BrokerError, connect
 
     async def log_in() -> None:
         async with connect(settings):  # under a random id, so that the daemon stays connected

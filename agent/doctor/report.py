@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
 from agent.errors import ModelError
-from agent.ipc import Candidate
 from agent.models.discovery import find_candidates
+from agent.protocol.ipc import Candidate
 from agent.system.isolate import failed, isolated
 from backends.contract import Finding
 from backends.table import BACKENDS, import_backend

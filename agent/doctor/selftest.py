@@ -12,7 +12,7 @@ import numpy as np
 
 from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
-from agent.ipc import Candidate
+from agent.protocol.ipc import Candidate
 from agent.vision.evaluation.answers import Answer, ask
 from agent.vision.evaluation.comparison import compare
 from agent.vision.inference import loading

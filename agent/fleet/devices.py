@@ -11,7 +11,7 @@ from typing import Any
 from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
 from agent.fleet import parse
-from agent.messages import Envelope, ModelState, SettingsState, Status, Telemetry
+from agent.protocol.messages import Envelope, ModelState, SettingsState, Status, Telemetry
 from agent.signing.orders import MAX_PAYLOAD_BYTES, Order, OrderError, claimed, claimed_failure
 
 MAX_DEVICES = 20_000

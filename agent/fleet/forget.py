@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.errors import AgentError, SettingsError
 from agent.fleet import pings, retained
 from agent.fleet.devices import SETTINGS_ORDERS, Device, is_device_id
 from agent.fleet.watcher import ORDER, SETTINGS, follow
+from agent.protocol import mqtt
 
 BY_SOURCE = ("counts", "presence")
 

@@ -11,7 +11,7 @@ from agent.fleet.devices import is_device_id
 from agent.fleet.summary import Row, odd_settings, summarise, unwell_first, usual_releases
 from agent.fleet.table import tally
 from agent.fleet.watcher import FleetWatcher, follow
-from agent.mqtt import BrokerError, connect
+from agent.protocol.mqtt import BrokerError, connect
 
 REFRESH_SECONDS = 1
 

@@ -10,7 +10,7 @@ from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet.requests import RequestError, Requests, SilentError
 from agent.fleet.watcher import follow
-from agent.logs import log
+from agent.system.logs import log
 
 POLL_SECONDS = 1
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json
 
-from agent import messages
 from agent.errors import AgentError
 from agent.fleet.pings import LISTED_RATE, RATE
 from agent.fleet.watcher import FleetWatcher
+from agent.protocol import messages
 
 ATTEMPT_SECONDS = (2, 3, 5)  # a request or its reply may be dropped, so it is sent again
 AT_ONCE = 250  # devices; Mosquitto drops what a client has not read past 1,000 messages

@@ -4,8 +4,8 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from agent import mqtt
 from agent.fleet.watcher import QUIET_SECONDS, subscribe, unsubscribe
+from agent.protocol import mqtt
 
 FILTERS_AT_ONCE = 40  # AWS IoT Core allows a client 50 subscriptions
 PAUSE_SECONDS = 0.05

@@ -8,8 +8,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 from typing_extensions import NotRequired, TypedDict
 
-from agent import messages
 from agent.config.settings import Settings
+from agent.protocol import messages
 from agent.signing.orders import Order
 from agent.signing.settings_orders import SettingsOrder
 

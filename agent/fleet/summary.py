@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing_extensions import TypedDict
 
 from agent.fleet.devices import Device
-from agent.messages import DEFAULT_MODEL, Model, Problem, Telemetry
+from agent.protocol.messages import Model, Problem, Telemetry
+from agent.protocol.topics import DEFAULT_MODEL
 
 MAX_PROBLEMS = 100
 FAILED = ("rejected", "rolled_back", "refused")

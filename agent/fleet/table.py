@@ -8,7 +8,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from agent.fleet.summary import FAILED, WORST_FIRST, Row, SettingsSummary, Update
-from agent.messages import DEFAULT_MODEL, Model
+from agent.protocol.messages import Model
+from agent.protocol.topics import DEFAULT_MODEL
 
 HEADINGS = ("DEVICE", "STATE", "GROUP", "MODEL", "BACKEND", "FPS", "MEMORY", "TEMP", "PROBLEMS")
 NUMBERS = ("FPS", "MEMORY", "TEMP")

@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import aiomqtt
 
-from agent import compat, messages, mqtt
 from agent.config.broker import Mqtt
 from agent.fleet.devices import MAX_DEVICES, Device
-from agent.logs import log
-from agent.messages import DEFAULT_MODEL, Topics, model_levels
-from agent.tasks import backoff
+from agent.protocol import messages, mqtt
+from agent.protocol.topics import DEFAULT_MODEL, Topics, model_levels
+from agent.system import compat
+from agent.system.logs import log
+from agent.system.tasks import backoff
 
 RETAINED = ("status", "model/state")
 ORDER = "model/desired"  # retained too, but many devices have none

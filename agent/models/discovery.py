@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from agent.errors import ModelError
-from agent.ipc import Candidate
+from agent.protocol.ipc import Candidate
 from backends.table import BACKENDS, Entry
 
 MAX_FILES = 2000

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agent.messages import OrderState
+from agent.protocol.messages import OrderState
 
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 

@@ -5,11 +5,10 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from agent import logs
 from agent.config.load import LocalSettings
 from agent.config.overlay import Overlay
 from agent.config.settings import Settings
-from agent.messages import model_levels
+from agent.protocol.topics import model_levels
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.duplicate_id import DuplicateIdWatch
@@ -31,7 +30,8 @@ from agent.supervisor.updates.local_files import LocalFiles
 from agent.supervisor.updates.receiver import OrderReceiver
 from agent.supervisor.updates.verify import OrderVerifier
 from agent.supervisor.worker.watchdog import StartWorker, WorkerWatchdog
-from agent.tasks import first_of
+from agent.system import logs
+from agent.system.tasks import first_of
 
 Runnable = Callable[[], Coroutine[Any, Any, None]]
 

@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from agent import __version__, logs
+from agent import __version__
 from agent.config.load import LocalSettings
 from agent.errors import AgentError, SettingsError
-from agent.logs import log
 from agent.supervisor.daemon import Daemon
 from agent.supervisor.monitoring import systemd
 from agent.supervisor.worker.watchdog import StartWorker
-from agent.system import disk
-from agent.tasks import first_of
+from agent.system import disk, logs
+from agent.system.logs import log
+from agent.system.tasks import first_of
 
 if TYPE_CHECKING:
     from agent.supervisor.monitoring.recent_log import RecentLog

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from agent.messages import MAX_BODY_BYTES
 from agent.models.metadata.labels import Labels
+from agent.protocol.messages import MAX_BODY_BYTES
 from agent.vision.drawing.results import draw
 from agent.vision.pipeline.result_json import render
 from decoders import nms, objects

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from agent import messages
 from agent.fleet import parse
+from agent.protocol import messages
 from tests.fleet.boards import JUNK, status
 
 

@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from agent import messages
 from agent.config.broker import Mqtt
 from agent.fleet import requests, watcher
 from agent.fleet.requests import Requests, SilentError, TooOldError, from_each
+from agent.protocol import messages
 from agent.supervisor.broker.commands import Commands, page
 from agent.supervisor.broker.connection import BrokerConnection
-from agent.tasks import first_of
+from agent.system.tasks import first_of
 from tests.fleet.boards import status
 
 LINES = [f"{number} " + "é" * 500 for number in range(60)]

@@ -6,8 +6,8 @@ import itertools
 import tarfile
 import time
 
-from agent.messages import CHUNK_BYTES, chunk_topic, model_levels
 from agent.models import bundle
+from agent.protocol.topics import CHUNK_BYTES, chunk_topic, model_levels
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from tests.support.models import colour_detector

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.messages import chunk_topic
+from agent.protocol.topics import chunk_topic
 from tests.support.daemon import COMMAND
 from tests.support.waiting import wait_for
 

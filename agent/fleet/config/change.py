@@ -24,7 +24,7 @@ from agent.fleet.deploy.sender import OrderSender
 from agent.fleet.devices import SETTINGS_ORDERS, Device
 from agent.fleet.requests import RequestError, Requests, from_each
 from agent.fleet.watcher import FleetWatcher, follow
-from agent.messages import Setting
+from agent.protocol.messages import Setting
 from agent.signing.minisign import PublicKey, SecretKey
 from agent.signing.settings_orders import SettingsOrder
 

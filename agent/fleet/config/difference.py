@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from agent.config import overlay as overlays
 from agent.config.overlay import Overlay
 from agent.config.public import hidden
-from agent.messages import Setting
+from agent.protocol.messages import Setting
 
 UNKNOWN = "(as in its own file)"
 

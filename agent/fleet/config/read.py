@@ -9,7 +9,7 @@ from agent.fleet import parse
 from agent.fleet.deploy.run import choose
 from agent.fleet.requests import RequestError, Requests, from_each
 from agent.fleet.watcher import follow
-from agent.messages import Setting
+from agent.protocol.messages import Setting
 
 ATTEMPTS = 3
 

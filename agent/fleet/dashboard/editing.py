@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from agent import messages
 from agent.config.fields import Name
 from agent.config.sources import Point, Polygon
 from agent.errors import AgentError
@@ -18,9 +17,10 @@ from agent.fleet.config.edit import Edit
 from agent.fleet.dashboard.access import is_token
 from agent.fleet.deploy.outcomes import Outcome
 from agent.fleet.watcher import FleetWatcher
-from agent.logs import log
+from agent.protocol import messages
 from agent.signing.minisign import PublicKey, SecretKey
 from agent.signing.orders import BundleRef
+from agent.system.logs import log
 
 TOKEN_HEADER = "X-Apply-Token"
 MAX_SHAPES = 128  # of a kind: a source's 64, each removed and replaced

@@ -5,10 +5,10 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from agent import messages
 from agent.fleet import parse, summary
 from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.watcher import FleetWatcher
+from agent.protocol import messages
 
 BUDGET_BYTES = 32_000_000  # for samples, and again for events; the devices share it evenly
 MAX_SAMPLES = 300

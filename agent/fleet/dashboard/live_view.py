@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import aiomqtt
 
-from agent import messages, mqtt
 from agent.fleet import parse
 from agent.fleet.watcher import FleetWatcher, subscribe
+from agent.protocol import messages, mqtt
 
 MAX_LIVE_VIEWS = 12  # at two subscriptions each, this stays within AWS IoT Core's 50
 WATCH_SECONDS = 6

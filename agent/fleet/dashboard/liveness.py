@@ -15,11 +15,11 @@ from typing import NoReturn
 
 import aiomqtt
 
-from agent import messages
 from agent.fleet import pings
 from agent.fleet.devices import Device
 from agent.fleet.watcher import RETAINED, FleetWatcher
-from agent.tasks import first_of
+from agent.protocol import messages
+from agent.system.tasks import first_of
 
 QUIET_SECONDS = 9  # with no figures from a device, after which it is pinged
 ANSWER_SECONDS = 7  # for the device, or the broker, to answer

@@ -8,7 +8,8 @@ from agent.fleet import parse, summary
 from agent.fleet.dashboard.liveness import Liveness, Record
 from agent.fleet.deploy.clock import BEFORE_FIRST_RELEASE
 from agent.fleet.devices import Device
-from agent.messages import DEFAULT_MODEL, Problem
+from agent.protocol.messages import Problem
+from agent.protocol.topics import DEFAULT_MODEL
 
 HOT_CELSIUS = 80  # where a Raspberry Pi begins to slow down
 FULL_SHARE, FULL_BYTES = 0.05, 1_000_000_000  # a disk is nearly full with less free than both

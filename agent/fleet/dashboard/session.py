@@ -10,7 +10,6 @@ from typing import Any
 from aiohttp import WSMsgType, web
 from typing_extensions import TypedDict
 
-from agent import messages
 from agent.fleet import parse, summary
 from agent.fleet.dashboard import rows
 from agent.fleet.dashboard.history import History
@@ -18,6 +17,7 @@ from agent.fleet.dashboard.live_view import BusyError, LiveView, LiveViews
 from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.devices import is_device_id
 from agent.fleet.watcher import FleetWatcher
+from agent.protocol import messages
 
 FLEET_SECONDS = 0.5
 HEARTBEAT_SECONDS = 2  # a page that hears nothing for a few of these knows that we are gone

@@ -9,13 +9,14 @@ import re
 from datetime import datetime, timezone
 from pathlib import Path
 
-from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.fleet import parse, retained
 from agent.fleet.deploy.outcomes import has_verdict
-from agent.logs import log
-from agent.messages import CHUNK_BYTES, ModelState, Topics, chunk_topic
+from agent.protocol import mqtt
+from agent.protocol.messages import ModelState
+from agent.protocol.topics import CHUNK_BYTES, Topics, chunk_topic
 from agent.signing.orders import MAX_BUNDLE_BYTES, BundleRef, OrderError, claimed
+from agent.system.logs import log
 
 POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_length())]
 

@@ -12,8 +12,8 @@ from agent.errors import AgentError
 from agent.fleet import parse
 from agent.fleet.devices import Device, is_device_id
 from agent.fleet.watcher import FleetWatcher
-from agent.logs import log
-from agent.messages import Envelope, timestamp
+from agent.protocol.messages import Envelope, timestamp
+from agent.system.logs import log
 
 DAY = 86_400
 NOTABLE_LEAD_SECONDS = 600

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agent.errors import AgentError, ModelError, SettingsError
-from agent.ipc import Candidate
-from agent.logs import log
 from agent.models import bundle
 from agent.models.discovery import (
     VERSION_DIGITS,
@@ -20,7 +18,9 @@ from agent.models.discovery import (
     sha256,
 )
 from agent.models.metadata.merge import Metadata, read_beside
+from agent.protocol.ipc import Candidate
 from agent.signing.orders import MAX_TITLE, BundleRef, check_title
+from agent.system.logs import log
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from agent.fleet.deploy.outcomes import Report
 from agent.fleet.devices import Device
-from agent.messages import DEFAULT_MODEL, model_levels
+from agent.protocol.topics import DEFAULT_MODEL, model_levels
 from agent.signing.orders import Action, Addressed, BundleRef, Order
 
 Lapse = datetime | timedelta | None  # a span starts when each order is signed

@@ -13,7 +13,7 @@ from agent.fleet.deploy.clock import is_far_ahead
 from agent.fleet.deploy.outcomes import UNDER_WAY, has_verdict
 from agent.fleet.devices import Device
 from agent.fleet.table import plain
-from agent.messages import DEFAULT_MODEL
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.signing.orders import BundleRef, Order, OrderError, claimed
 
 MAX_LISTED = 10

@@ -9,7 +9,7 @@ from agent.fleet.deploy.outcomes import FAILURES, Outcome
 from agent.fleet.deploy.request import AnyRequest
 from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, is_busy
 from agent.fleet.devices import Device
-from agent.logs import log
+from agent.system.logs import log
 
 
 @dataclass(frozen=True)

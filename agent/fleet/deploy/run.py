@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
-from agent import mqtt
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet.deploy import chunks, clock, revert
@@ -18,9 +17,10 @@ from agent.fleet.deploy.rollout import Plan, Rollout, Share, make_plan
 from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, standing_orders
 from agent.fleet.devices import Device, is_device_id
 from agent.fleet.watcher import FleetWatcher, follow
-from agent.logs import log
+from agent.protocol import mqtt
 from agent.signing.minisign import SecretKey
 from agent.signing.orders import BundleRef
+from agent.system.logs import log
 
 
 @dataclass(frozen=True)

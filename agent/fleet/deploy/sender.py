@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
-from agent import mqtt
 from agent.fleet import retained
 from agent.fleet.deploy import clock
 from agent.fleet.deploy.chunks import ChunkTopics
@@ -15,6 +14,7 @@ from agent.fleet.deploy.outcomes import UNDER_WAY, VERDICTS, Outcome, read_outco
 from agent.fleet.deploy.request import AnyRequest
 from agent.fleet.devices import Device
 from agent.fleet.watcher import FleetWatcher
+from agent.protocol import mqtt
 from agent.signing.minisign import SecretKey
 from agent.signing.orders import Addressed, Order, OrderError, sign, verify_as
 

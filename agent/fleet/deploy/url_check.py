@@ -5,11 +5,11 @@ import hashlib
 
 import aiohttp
 
-from agent import compat
 from agent.config.urls import Url
 from agent.errors import AgentError
-from agent.logs import log
 from agent.models.download import get
+from agent.system import compat
+from agent.system.logs import log
 
 SECONDS = 15
 

@@ -13,7 +13,7 @@ from agent.fleet.report.periods import Periods
 from agent.fleet.report.rows import Row, RowMaker
 from agent.fleet.requests import RequestError, Requests, from_each
 from agent.fleet.watcher import follow
-from agent.messages import PeriodSummary
+from agent.protocol.messages import PeriodSummary
 
 AT_ONCE = 50  # devices; answers are large, and those that queue for long would be asked for again
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 
 from agent.errors import SettingsError
-from agent.messages import MAX_PERIODS
+from agent.protocol.messages import MAX_PERIODS
 
 DAY, WEEK = 86_400, 604_800
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK}

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from agent.fleet.report.periods import Periods
-from agent.messages import PeriodSummary
+from agent.protocol.messages import PeriodSummary
 
 ZONE_FIGURES = ("visits", "mean_dwell", "max_dwell", "mean_count", "max_count")
 NOBODY = {"visits": 0, "mean_count": 0, "max_count": 0}

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import TypeAdapter
 
-from agent import messages
 from agent.fleet.requests import Reply, RequestError, Requests
+from agent.protocol import messages
 from backends.contract import Array
 
 LEAST_GAP = 1.25 / messages.COMMANDS_PER_SECOND  # leaves some of a device's allowance for others

@@ -7,7 +7,7 @@ from typing import Any
 
 from agent.config.textfiles import TextFileError, parse_yaml, read_text
 from agent.errors import ModelError
-from agent.logs import log
+from agent.system.logs import log
 
 MAX_LABELS = 65_536
 MAX_LABEL_LENGTH = 200

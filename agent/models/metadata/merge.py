@@ -13,9 +13,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from agent.config.textfiles import TextFileError, read_yaml
 from agent.errors import ModelError
-from agent.logs import log
 from agent.models.discovery import LABEL_FILES
 from agent.models.metadata import darknet, huggingface, labels
+from agent.system.logs import log
 
 # Ultralytics' `head` names a layer, which tells the task but not the form of the outputs.
 ULTRALYTICS_TASKS = {

@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from agent import messages
 from agent.config.fields import unknown
 from agent.errors import AgentError
+from agent.protocol import messages
 from agent.supervisor.broker.connection import BrokerConnection, Fields
 
 PER_SECOND, BURST = messages.COMMANDS_PER_SECOND, 20

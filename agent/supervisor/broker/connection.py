@@ -13,12 +13,13 @@ from typing import Any
 import aiomqtt
 from paho.mqtt.client import topic_matches_sub
 
-from agent import compat, messages, mqtt
 from agent.config.broker import Mqtt
-from agent.logs import log
+from agent.protocol import messages, mqtt
+from agent.protocol.topics import Topics
 from agent.supervisor.broker.sender import Message, Priority, Sender
-from agent.system import clock
-from agent.tasks import Signal, backoff, first_of
+from agent.system import clock, compat
+from agent.system.logs import log
+from agent.system.tasks import Signal, backoff, first_of
 
 STEADY_SECONDS = 15  # a connection that lasted this long resets the back-off
 GOODBYE_SECONDS = 1
@@ -34,7 +35,7 @@ Fields = Mapping[str, Any]
 
 class BrokerConnection:
     def __init__(self, settings: Mqtt, device: str, event_rate: float = math.inf) -> None:
-        self.topics = messages.Topics(settings.prefix, device)
+        self.topics = Topics(settings.prefix, device)
         self.boots = deque([secrets.token_hex(6)], maxlen=16)  # this process's latest
         self.client: mqtt.Client | None = None
         self.failure: str | None = None  # why there is no connection

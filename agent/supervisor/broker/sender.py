@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from agent import mqtt
-from agent.logs import log
+from agent.protocol import mqtt
 from agent.supervisor.broker.flow import FIRST_WINDOW, Pace, Throttle
 from agent.supervisor.broker.suspects import GUESS_SECONDS, Suspects
 from agent.supervisor.broker.transmitter import Flight, Transmitter
+from agent.system.logs import log
 
 MAX_RESULT_BYTES, MAX_RESULT_SECONDS = 256_000, 2  # of those that wait
 MAX_REPLY_BYTES = 1_000_000

@@ -5,14 +5,16 @@ import socket
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from agent import __version__, messages
+from agent import __version__
 from agent.config import defaults, urls
 from agent.config.public import fingerprint
 from agent.config.settings import Settings
-from agent.ipc import SourceState
-from agent.logs import log
+from agent.protocol import messages
+from agent.protocol.ipc import SourceState
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.supervisor.broker.connection import BrokerConnection
-from agent.tasks import Signal
+from agent.system.logs import log
+from agent.system.tasks import Signal
 
 MAX_MESSAGE_LENGTH = 600
 
@@ -69,7 +71,7 @@ class Status:
     @property
     def model(self) -> messages.Model | None:
         """The default one."""
-        return self.models.get(messages.DEFAULT_MODEL)
+        return self.models.get(DEFAULT_MODEL)
 
     @property
     def models_serve(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import aiomqtt
 
-from agent import mqtt
+from agent.protocol import mqtt
 from agent.supervisor.broker.flow import Packet, Window
 from agent.supervisor.broker.suspects import SMALL_BYTES, Suspects
 

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from agent import __version__, ipc, messages
+from agent import __version__
 from agent.config.settings import Settings
+from agent.protocol import ipc, messages
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.home_assistant import entities

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from agent.config.sources import Source
-from agent.messages import DEFAULT_MODEL, Topics
+from agent.protocol.topics import DEFAULT_MODEL, Topics
 
 Entities = dict[str, dict[str, Any]]
 

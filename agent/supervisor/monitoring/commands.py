@@ -3,9 +3,9 @@
 import base64
 from typing import Any
 
-from agent import ipc, messages
 from agent.config.fields import unknown
 from agent.config.sources import Source
+from agent.protocol import ipc, messages
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.monitoring.samples import Samples

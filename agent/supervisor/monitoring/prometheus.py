@@ -8,9 +8,10 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 
-from agent import __version__, messages
+from agent import __version__
 from agent.config.settings import Metrics as MetricsSettings
-from agent.messages import DEFAULT_MODEL
+from agent.protocol import messages
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring.telemetry import Telemetry

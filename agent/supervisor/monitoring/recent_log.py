@@ -11,11 +11,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agent import logs, messages
 from agent.config.urls import hide_secrets
+from agent.protocol import messages
 from agent.supervisor.broker.commands import page
 from agent.supervisor.broker.connection import Fields
-from agent.system import disk
+from agent.system import disk, logs
 
 FILE, FORMAT = "last-run.json", 1
 MAX_BYTES = 256_000

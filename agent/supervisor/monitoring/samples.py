@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from agent import ipc, messages
 from agent.config.sources import Source
+from agent.protocol import ipc, messages
 from agent.supervisor.broker.commands import page
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.worker.watchdog import WorkerWatchdog

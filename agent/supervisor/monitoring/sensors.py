@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from agent import messages
+from agent.protocol import messages
 from backends import host
 
 THROTTLE_BITS = {

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from agent import ipc, messages
 from agent.config.settings import Settings
+from agent.protocol import ipc, messages
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring import sensors

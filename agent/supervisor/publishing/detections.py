@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from agent import ipc, messages
 from agent.config.settings import Settings
+from agent.protocol import ipc, messages
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.worker.timings import Timings

@@ -8,15 +8,15 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from agent import ipc, messages
 from agent.config.settings import Settings
+from agent.protocol import ipc, messages
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox import QueuedMessage
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.publishing.totals import EventTotals, Visit
 from agent.system import clock
-from agent.tasks import Signal
+from agent.system.tasks import Signal
 
 COUNTS_SECONDS = 1  # at least, between two messages
 CLOCK_SECONDS = 5  # between looks at a clock that is not set

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from agent import messages
 from agent.config.settings import Settings
+from agent.protocol import messages
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.sender import Message, Priority
 from agent.supervisor.broker.status import Status
@@ -22,7 +22,7 @@ from agent.supervisor.publishing.outbox import (
     Repair,
 )
 from agent.system import memory
-from agent.tasks import Signal, first_of
+from agent.system.tasks import Signal, first_of
 
 MAX_UNSAVED_BYTES = 4_000_000  # in memory, while the disk takes nothing
 MAX_BURST_BYTES = 64_000_000  # in memory, on their way to a disk that works

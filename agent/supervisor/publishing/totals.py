@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ValidationError
 
-from agent import ipc, messages
+from agent.protocol import ipc, messages
 
 
 class Visit(BaseModel):

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent import ipc, messages
 from agent.models.record import Record, Stored
+from agent.protocol import ipc, messages
 from agent.signing.orders import BundleRef
 
 

@@ -6,16 +6,16 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from agent import ipc
 from agent.config.settings import Settings
-from agent.logs import log
-from agent.messages import DEFAULT_MODEL
+from agent.protocol import ipc
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.supervisor.broker.status import Status
 from agent.supervisor.serving import actions, engine_build, events
 from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.machine import ServingMachine
 from agent.supervisor.worker.watchdog import WorkerWatchdog
-from agent.tasks import Signal
+from agent.system.logs import log
+from agent.system.tasks import Signal
 
 Tell = Callable[[events.Event], None]
 Preparer = Callable[[actions.Prepare, Tell], Coroutine[Any, Any, events.Event]]

@@ -4,9 +4,9 @@ import asyncio
 import pickle
 import subprocess
 
-from agent import compat, ipc
+from agent.protocol import ipc
 from agent.supervisor.serving import events
-from agent.system import child_process
+from agent.system import child_process, compat
 
 MAX_SECONDS = 7200
 

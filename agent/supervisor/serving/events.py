@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from agent import ipc
 from agent.models.record import Record
+from agent.protocol import ipc
 from agent.supervisor.serving.release import Release
 
 # For a lost worker: this model alone, this or another that was at work too, or another.

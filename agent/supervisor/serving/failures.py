@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from agent.ipc import Candidate
+from agent.protocol.ipc import Candidate
 
 RETRY_WHEN_BLIND = 10  # seconds, with nothing serving
 FIRST_RETRY, LAST_RETRY = 30, 1800  # seconds, doubling, while something else serves

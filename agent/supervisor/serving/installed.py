@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from agent.config.settings import NAMED, Settings
 from agent.errors import ModelError
-from agent.messages import DEFAULT_MODEL
 from agent.models.bundle import KNOWN_ANSWERS
 from agent.models.discovery import combined_digest, find_candidates, sha256
 from agent.models.record import Record, Stored
 from agent.models.store import Digests, Store
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.supervisor.serving import events
 from agent.supervisor.serving.release import Release
 

@@ -3,8 +3,8 @@
 import hashlib
 import json
 
-from agent import messages
 from agent.models.record import Job
+from agent.protocol import messages
 from agent.signing.orders import OrderError
 
 MAX_REASON_LENGTH = 1000

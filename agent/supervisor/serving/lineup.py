@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from agent import ipc
 from agent.models.record import Stored
+from agent.protocol import ipc
 from agent.supervisor.serving import actions, events
 from agent.supervisor.serving.failures import STRIKE_SECONDS, Failure, Histories, Kind, explain
 from agent.supervisor.serving.release import Choice, Release

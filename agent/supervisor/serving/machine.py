@@ -7,8 +7,8 @@ makes no difference in which order a crash, an order and a failed write happened
 import math
 from collections.abc import Iterator
 
-from agent import ipc, messages
 from agent.config.settings import Updates
+from agent.protocol import ipc, messages
 from agent.supervisor.serving import actions, events
 from agent.supervisor.serving.failures import RETRY_WHEN_BLIND
 from agent.supervisor.serving.inventory import Inventory

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from agent import ipc
 from agent.config.settings import Settings
-from agent.messages import DEFAULT_MODEL
+from agent.protocol import ipc
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.supervisor.broker.status import Status
 from agent.supervisor.serving import blame, events
 from agent.supervisor.serving.actions import Show
@@ -12,7 +12,7 @@ from agent.supervisor.serving.driver import ServingDriver
 from agent.supervisor.worker.process import WorkerLostError
 from agent.supervisor.worker.timings import Timings
 from agent.supervisor.worker.watchdog import WorkerWatchdog
-from agent.tasks import first_of
+from agent.system.tasks import first_of
 
 
 class ServedModels:

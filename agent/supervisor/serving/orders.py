@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from agent import messages
 from agent.config.settings import Updates
 from agent.models.record import Job, Record
+from agent.protocol import messages
 from agent.signing.orders import Order, OrderError
 from agent.supervisor.serving import actions, events, jobs
 from agent.supervisor.serving.change import Change, promote

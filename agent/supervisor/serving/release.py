@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.ipc import Candidate
 from agent.models.record import Stored
+from agent.protocol.ipc import Candidate
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ import hashlib
 import itertools
 from typing import Any
 
-from agent import messages
 from agent.config import overlay as overlays
 from agent.config.overlay import Overlay
 from agent.config.public import public
 from agent.config.settings import Settings
+from agent.protocol import messages
 from agent.supervisor.broker.commands import page
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.settings.live import LiveSettings

@@ -10,9 +10,9 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from agent import messages
 from agent.config.settings import Settings
 from agent.models.record import Job
+from agent.protocol import messages
 from agent.signing import settings_orders
 from agent.signing.orders import OrderError
 from agent.signing.settings_orders import SettingsOrder

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from agent.config.sources import Source
-from agent.ipc import SourceState
+from agent.protocol.ipc import SourceState
 
 SPARE_SECONDS = 2
 

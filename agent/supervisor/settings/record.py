@@ -6,8 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, field_validator
 
 from agent.errors import SettingsError
-from agent.messages import Refusal
 from agent.models.record import Job
+from agent.protocol.messages import Refusal
 from agent.signing import settings_orders
 from agent.signing.orders import OrderError
 from agent.system import disk

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
 
-from agent import ipc
 from agent.config.overlay import Overlay, dotted
 from agent.config.settings import Settings
 from agent.errors import SettingsError
+from agent.protocol import ipc
 from agent.signing import settings_orders
 from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.broker.status import Status
@@ -29,7 +29,7 @@ from agent.supervisor.settings.probation import Health
 from agent.supervisor.updates.receiver import log_changes
 from agent.supervisor.updates.verify import OrderVerifier
 from agent.supervisor.worker.watchdog import WorkerWatchdog
-from agent.tasks import Signal, first_of
+from agent.system.tasks import Signal, first_of
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent import ipc
+from agent.protocol import ipc
 
 CUT_SHORT = ("source_down", "restart", "settings", "inactive")
 

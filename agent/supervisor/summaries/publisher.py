@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from agent import ipc, messages
 from agent.config.settings import Settings, Summaries
+from agent.protocol import ipc, messages
 from agent.supervisor.broker.commands import page
 from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.broker.status import Status

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from agent import messages
+from agent.protocol import messages
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.summaries.figures import Figures
 from agent.supervisor.summaries.history import Entry

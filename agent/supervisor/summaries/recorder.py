@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agent import ipc
 from agent.config.hours import Hours
 from agent.config.sources import Source
+from agent.protocol import ipc
 from agent.supervisor.summaries.figures import Figures
 
 JUMP_SECONDS = 2  # between the wall clock and the monotonic one

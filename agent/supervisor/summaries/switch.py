@@ -8,7 +8,7 @@ from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.worker.watchdog import WorkerWatchdog
-from agent.tasks import Signal
+from agent.system.tasks import Signal
 
 if TYPE_CHECKING:
     from agent.supervisor.summaries.publisher import SummaryPublisher

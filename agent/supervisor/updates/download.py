@@ -8,13 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from agent.messages import CHUNK_BYTES, chunk_topic
 from agent.models.discovery import sha256
 from agent.models.download import DownloadError, InterruptedDownloadError, download
-from agent.mqtt import MAX_FILTERS
+from agent.protocol.mqtt import MAX_FILTERS
+from agent.protocol.topics import CHUNK_BYTES, chunk_topic
 from agent.signing.orders import BundleRef
 from agent.supervisor.broker.connection import BrokerConnection
-from agent.tasks import Signal, backoff, first_of
+from agent.system.tasks import Signal, backoff, first_of
 
 TICK_SECONDS = 0.5
 BATCH_SECONDS = 1  # for which chunks may fill the link, as acknowledgements wait behind them

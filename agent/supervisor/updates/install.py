@@ -4,10 +4,9 @@ from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.errors import AgentError
-from agent.logs import log
-from agent.messages import DEFAULT_MODEL
 from agent.models.discovery import combined_digest
 from agent.models.record import Stored
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.signing.orders import BundleRef
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.serving import actions, events
@@ -16,6 +15,7 @@ from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.release import Release
 from agent.supervisor.updates.download import BundleDownload
 from agent.supervisor.updates.local_files import LocalFiles
+from agent.system.logs import log
 from backends.contract import BackendError
 
 PROGRESS_STEPS = 20  # each costs a message

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from agent.config.settings import Settings
 from agent.errors import AgentError, ModelError
-from agent.logs import log
-from agent.messages import DEFAULT_MODEL
 from agent.models import pull
 from agent.models.discovery import (
     combined_digest,
@@ -17,11 +15,13 @@ from agent.models.discovery import (
     text_digest,
 )
 from agent.models.record import Stored
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.supervisor.serving import events
 from agent.supervisor.serving.driver import ServingDriver, Tell
 from agent.supervisor.serving.installed import InstalledModels
 from agent.supervisor.serving.release import Release
-from agent.tasks import backoff, first_of
+from agent.system.logs import log
+from agent.system.tasks import backoff, first_of
 from backends.contract import BackendError
 from backends.hailo.board import default_model
 

@@ -3,18 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agent import messages
-from agent.logs import log
+from agent.protocol import messages
+from agent.protocol.topics import DEFAULT_MODEL, model_levels
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.serving import events
 from agent.supervisor.serving.driver import ServingDriver
+from agent.system.logs import log
 
 
 class OrderReceiver:
     def __init__(self, connection: BrokerConnection, serving: ServingDriver) -> None:
         self._connection, self._serving = connection, serving
         self._published: messages.ModelState | None = None
-        self._levels = messages.model_levels(serving.name)
+        self._levels = model_levels(serving.name)
         serving.on_show.append(self._publish)
         connection.listen(connection.topics(self._levels, "desired"), self._receive)
 
@@ -31,7 +32,7 @@ class OrderReceiver:
             return
         name = self._serving.name
         log_changes(
-            "update" if name == messages.DEFAULT_MODEL else f"update of {name}",
+            "update" if name == DEFAULT_MODEL else f"update of {name}",
             self._published,
             state,
         )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from agent.config.settings import Settings
 from agent.errors import AgentError, SettingsError
-from agent.messages import DEFAULT_MODEL
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.signing.minisign import PublicKey
 from agent.signing.orders import Order, OrderError, OrderT, verify_as
 from agent.system import clock

@@ -6,8 +6,8 @@ import json
 import os
 from typing import IO, Any
 
-from agent import logs
 from agent.config.urls import hide_secrets
+from agent.system import logs
 
 MAX_LINE_BYTES = 65_536  # also what a pipe holds, so one read empties it
 MAX_TEXT = 2_000

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Collection
 from typing import Protocol
 
-from agent import ipc
+from agent.protocol import ipc
 from agent.supervisor.worker import launch
 from agent.supervisor.worker.output import WorkerOutput
 

@@ -10,12 +10,12 @@ from typing import Protocol, TypeVar
 
 import psutil
 
-from agent import ipc
 from agent.config.settings import Settings
-from agent.logs import log
+from agent.protocol import ipc
 from agent.supervisor.worker.process import Worker, WorkerLostError
 from agent.system import memory
-from agent.tasks import backoff, first_of
+from agent.system.logs import log
+from agent.system.tasks import backoff, first_of
 from backends import host
 
 STEADY_SECONDS = 30  # a worker that lasted this long resets the back-off

@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from agent import messages
 from agent.config.sources import Source
 from agent.errors import SourceError
+from agent.protocol import messages
 from agent.system import memory
 from agent.vision.inference.model import Model
 from agent.vision.inference.tiles import Window

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from agent import messages
 from agent.config.sources import Source
 from agent.errors import SourceError
-from agent.ipc import Event
-from agent.logs import log
+from agent.protocol import messages
+from agent.protocol.ipc import Event
+from agent.system.logs import log
 from agent.vision.drawing.save import ResultSaver
 from agent.vision.evaluation.tensor_dump import dump
 from agent.vision.inference.model import Lane, Model

@@ -11,7 +11,7 @@ import numpy as np
 
 from agent.config.sources import Source
 from agent.errors import BlindModelError
-from agent.ipc import Candidate
+from agent.protocol.ipc import Candidate
 from agent.vision.evaluation.answers import Answer, as_answer, ask
 from agent.vision.evaluation.comparison import CLEAR, counterpart, describe_miss
 from agent.vision.inference.model import Guard, Model

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from agent import ipc
-from agent.messages import MAX_SAMPLE_BYTES, THUMBNAIL_SIZE
+from agent.protocol import ipc
+from agent.protocol.messages import MAX_SAMPLE_BYTES, THUMBNAIL_SIZE
 from agent.vision.drawing.snapshots import small_jpeg
 from agent.vision.pipeline.outcome import Outcome
 from backends.contract import Array

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from agent.logs import log
 from agent.models.metadata.merge import Metadata
+from agent.system.logs import log
 from agent.vision.inference.preprocess import Preparation, takes_pixels
 from backends.contract import Spec
 from decoders.evidence import Decoder, Fact, describe_guess, is_from_ultralytics

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from agent.errors import ModelError
-from agent.logs import log
 from agent.models.metadata.labels import Labels, by_index
 from agent.models.metadata.merge import Metadata
+from agent.system.logs import log
 from decoders.evidence import Decoder, describe_guess
 from decoders.geometry import Placement
 from decoders.objects import TASKS, merge_classes

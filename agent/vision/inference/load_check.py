@@ -5,7 +5,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 
 from agent.errors import ModelError
-from agent.ipc import Candidate
+from agent.protocol.ipc import Candidate
 from agent.vision.inference.loading import AbsentError, load
 from agent.vision.inference.model import Model
 from backends.contract import NoRoomError, NotBuiltError, Options

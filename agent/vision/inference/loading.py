@@ -9,10 +9,10 @@ from typing import Any, cast
 
 from agent.config import defaults
 from agent.errors import ModelError
-from agent.ipc import Candidate
-from agent.logs import log
 from agent.models.discovery import find_candidates
 from agent.models.metadata.merge import read_beside
+from agent.protocol.ipc import Candidate
+from agent.system.logs import log
 from agent.vision.inference.model import Model
 from backends.contract import BackendError, Builder, NotBuiltError, Options
 from backends.table import BACKENDS, import_backend

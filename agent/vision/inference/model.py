@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from agent.errors import ModelError
-from agent.ipc import Candidate, Load, ModelInfo
-from agent.logs import log
 from agent.models.discovery import VERSION_DIGITS, check_content
 from agent.models.metadata.merge import Metadata, read_beside, validate
+from agent.protocol.ipc import Candidate, Load, ModelInfo
+from agent.system.logs import log
 from agent.vision.inference.doubts import guessed_scaling, warn_of_idle_keys
 from agent.vision.inference.labelling import labels_for, with_merged_classes
 from agent.vision.inference.preprocess import Preparation, Preparer, takes_pixels

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from agent.errors import SourceError
-from agent.logs import log
+from agent.system.logs import log
 from agent.vision.evaluation.accuracy.dataset import (
     Dataset,
     DatasetError,

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from agent import logs
 from agent.errors import AgentError, ModelError
 from agent.models.discovery import find_candidates
+from agent.system import logs
 from agent.system.disk import move_into_place
 from agent.vision.evaluation.accuracy.scoring import EVALUATOR
 from agent.vision.evaluation.comparison import distance

@@ -9,10 +9,10 @@ from agent.config.load import read_source
 from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.errors import SettingsError, SourceError
-from agent.ipc import Event, SourceState
-from agent.logs import log
-from agent.messages import DEFAULT_MODEL
 from agent.models import pull
+from agent.protocol.ipc import Event, SourceState
+from agent.protocol.topics import DEFAULT_MODEL
+from agent.system.logs import log
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
 from agent.vision.inference.requirements import check_classifier, check_sources, loosest_thresholds

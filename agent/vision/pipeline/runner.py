@@ -10,8 +10,8 @@ from functools import partial
 from typing import Protocol
 
 from agent.config.sources import Source
-from agent.ipc import Event, SourceState
-from agent.messages import DEFAULT_MODEL
+from agent.protocol.ipc import Event, SourceState
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.vision.inference.model import Guard, Lane, Model
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import SourceContext, TrackIds

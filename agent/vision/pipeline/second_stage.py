@@ -11,8 +11,8 @@ from typing import Protocol
 import numpy as np
 
 from agent.config.sources import Classify, Source
-from agent.ipc import Candidate
-from agent.messages import Attribute, Attributes
+from agent.protocol.ipc import Candidate
+from agent.protocol.messages import Attribute, Attributes
 from agent.vision.inference.model import Model
 from agent.vision.inference.tiles import Window
 from agent.vision.pipeline.outcome import Outcome

@@ -6,7 +6,7 @@ from functools import partial
 from types import MappingProxyType
 
 from agent.config.sources import Source
-from agent.ipc import SourceState
+from agent.protocol.ipc import SourceState
 from agent.vision.sources.frame_queue import FrameQueue, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.raw_frame import Position

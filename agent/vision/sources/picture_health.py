@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from agent.errors import SourceError
-from agent.ipc import NOTICED_AFTER, SourceState
+from agent.protocol.ipc import NOTICED_AFTER, SourceState
 from agent.vision.sources.raw_frame import RawFrame
 
 CHECK_EVERY = 1.0  # seconds

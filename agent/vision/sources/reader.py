@@ -10,7 +10,7 @@ from contextlib import closing
 from agent.config.sources import Source
 from agent.config.urls import hide_passwords
 from agent.errors import SourceError
-from agent.ipc import SourceState
+from agent.protocol.ipc import SourceState
 from agent.vision.sources.frame_queue import Offer, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.open import open_source

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.config.sources import Line
-from agent.ipc import Event
-from agent.messages import ExitReason
+from agent.protocol.ipc import Event
+from agent.protocol.messages import ExitReason
 from agent.vision.tracking.anchors import anchor, applies, margin
 from agent.vision.tracking.tracker import Track
 

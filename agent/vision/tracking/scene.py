@@ -9,8 +9,8 @@ import numpy as np
 
 from agent.config.hours import Hours
 from agent.config.sources import Conditional, Rule, Source
-from agent.ipc import Event
-from agent.messages import Attributes, ExitReason
+from agent.protocol.ipc import Event
+from agent.protocol.messages import Attributes, ExitReason
 from agent.system import clock
 from agent.vision.tracking.lines import LineCounter
 from agent.vision.tracking.tracker import Measurements, Track, Tracker

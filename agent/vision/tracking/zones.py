@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from agent.config.sources import Area, Zone
-from agent.ipc import Event
-from agent.messages import EventType, ExitReason
+from agent.protocol.ipc import Event
+from agent.protocol.messages import EventType, ExitReason
 from agent.vision.tracking.anchors import anchor, applies, margin
 from agent.vision.tracking.tracker import Track
 

@@ -4,8 +4,8 @@ import os
 import pickle
 import sys
 
-from agent import ipc
 from agent.errors import ModelError
+from agent.protocol import ipc
 from agent.vision.inference.loading import build
 from backends.contract import BackendError, Options
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from agent import ipc
+from agent.protocol import ipc
 
 BEAT = 1.0  # seconds
 

@@ -13,9 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, cast
 
-from agent import ipc, logs
-from agent.logs import log
-from agent.system import memory
+from agent.protocol import ipc
+from agent.system import logs, memory
+from agent.system.logs import log
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.runner import Pipeline

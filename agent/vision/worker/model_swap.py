@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agent import ipc
 from agent.config.sources import Source
 from agent.errors import BlindModelError, ModelError
-from agent.logs import log
-from agent.messages import DEFAULT_MODEL
+from agent.protocol import ipc
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.system import memory
+from agent.system.logs import log
 from agent.vision.inference import loading
 from agent.vision.inference.model import Guard, Model
 from agent.vision.inference.requirements import (

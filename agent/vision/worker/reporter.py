@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agent import ipc
 from agent.config.sources import Source
-from agent.logs import log
-from agent.messages import MAX_BODY_BYTES
+from agent.protocol import ipc
+from agent.protocol.messages import MAX_BODY_BYTES
+from agent.system.logs import log
 from agent.vision.drawing import snapshots
 from agent.vision.inference.model import Model
 from agent.vision.pipeline.outcome import Outcome

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from agent import ipc
+from agent.protocol import ipc
 
 
 class Turns:

@@ -10,7 +10,7 @@ import cv2
 import pytest
 from playwright.sync_api import expect
 
-from agent.messages import timestamp
+from agent.protocol.messages import timestamp
 from tests.fleet.dashboard.pages import all_blank, all_show, in_row, visit
 from tests.support.cameras import HttpCamera
 from tests.support.models import colour_picture

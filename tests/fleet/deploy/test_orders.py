@@ -13,7 +13,7 @@ from agent.fleet.deploy.all_at_once import deliver
 from agent.fleet.deploy.request import Request
 from agent.fleet.deploy.sender import OrderSender
 from agent.fleet.watcher import follow
-from agent.messages import timestamp
+from agent.protocol.messages import timestamp
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from tests.support.waiting import wait_for

@@ -4,14 +4,15 @@ import json
 
 import pytest
 
-from agent import messages
 from agent.config.settings import Settings
-from agent.ipc import SourceState
+from agent.protocol import messages
+from agent.protocol.ipc import SourceState
+from agent.protocol.topics import Topics
 from agent.supervisor.broker.status import Status
 
 
 class Retained(list):
-    topics = messages.Topics("edge", "d1")
+    topics = Topics("edge", "d1")
     last_disconnect = None
 
     def retain(self, topic, message, again):

@@ -5,7 +5,7 @@ import signal
 
 from agent.config.broker import Mqtt
 from agent.supervisor.broker.connection import BrokerConnection
-from agent.tasks import first_of
+from agent.system.tasks import first_of
 
 STALL_SECONDS = 0.2
 

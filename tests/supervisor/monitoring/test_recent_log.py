@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from agent import logs
-from agent.logs import log
 from agent.supervisor.monitoring import recent_log
 from agent.supervisor.monitoring.recent_log import RecentLog
 from agent.supervisor.worker.output import WorkerOutput
+from agent.system import logs
+from agent.system.logs import log
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 

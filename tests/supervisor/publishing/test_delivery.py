@@ -10,13 +10,13 @@ import shutil
 
 import pytest
 
-from agent import messages
 from agent.config.settings import Settings
+from agent.protocol import messages
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing import outbox, outbox_sender
 from agent.supervisor.publishing.outbox import QueuedMessage
-from agent.tasks import first_of
+from agent.system.tasks import first_of
 from tests.doubles.broker import UnrulyBroker
 from tests.support.virtual_time import InlineExecutor, in_virtual_time, until
 

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from agent import ipc
 from agent.config.settings import Updates
 from agent.models.discovery import text_digest
 from agent.models.record import Record, Stored
+from agent.protocol import ipc
 from agent.signing.orders import BundleRef, Order
 from agent.supervisor.serving import actions, events
 from agent.supervisor.serving.machine import ServingMachine

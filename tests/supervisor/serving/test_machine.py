@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent import ipc
+from agent.protocol import ipc
 from agent.supervisor.serving.failures import History
 from tests.supervisor.serving.device import PROBATION, Device
 

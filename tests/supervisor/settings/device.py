@@ -5,7 +5,7 @@ import time
 
 from agent.config.settings import Settings
 from agent.config.sources import Source
-from agent.ipc import SourceState
+from agent.protocol.ipc import SourceState
 from agent.signing import orders, settings_orders
 from agent.signing.minisign import SecretKey
 from agent.signing.settings_orders import SettingsOrder

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from agent.ipc import SourceState
+from agent.protocol.ipc import SourceState
 from agent.signing import orders, settings_orders
 from agent.signing.minisign import SecretKey
 from agent.supervisor.settings.probation import Health, Probation

@@ -4,8 +4,8 @@ import copy
 
 import pytest
 
-from agent import ipc
 from agent.config.sources import Source
+from agent.protocol import ipc
 from agent.supervisor.summaries.recorder import Now, Recorder
 from tests.support.walks import RULES
 

@@ -8,9 +8,9 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from agent import ipc
 from agent.config.sources import Source
 from agent.models.discovery import find_candidates
+from agent.protocol import ipc
 from agent.vision.evaluation.recent_frames import MAX_FRAMES
 from agent.vision.inference import loading
 from agent.vision.worker.main import Worker

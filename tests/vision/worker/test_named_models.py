@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import cv2
 import pytest
 
-from agent import ipc
 from agent.config.sources import Source
 from agent.models.discovery import find_candidates
+from agent.protocol import ipc
 from agent.vision.inference import loading
 from agent.vision.inference.model import Model
 from agent.vision.worker import heartbeat

@@ -15,8 +15,8 @@ from rich.progress import track
 from agent.config.fields import unknown
 from agent.config.sources import Source
 from agent.errors import ModelError, SourceError
-from agent.ipc import ModelInfo
-from agent.logs import log
+from agent.protocol.ipc import ModelInfo
+from agent.system.logs import log
 from agent.vision.evaluation.answers import FAINT, Answer, as_answer
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model

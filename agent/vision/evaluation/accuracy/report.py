@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agent.ipc import ModelInfo
-from agent.logs import log
 from agent.models.discovery import find_candidates
+from agent.protocol.ipc import ModelInfo
+from agent.system.logs import log
 from agent.vision.evaluation.accuracy.classes import match_classes
 from agent.vision.evaluation.accuracy.dataset import Dataset, DatasetError, Labelled
 from agent.vision.evaluation.accuracy.differences import save_differences

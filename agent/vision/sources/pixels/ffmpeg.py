@@ -14,7 +14,7 @@ from av.video.stream import VideoStream
 
 from agent.config.sources import Source
 from agent.errors import SourceError
-from agent.logs import log
+from agent.system.logs import log
 from agent.vision.sources.frames import Picture
 from agent.vision.sources.pixels.yuv import as_picture
 from agent.vision.sources.raw_frame import MAX_PIXELS, Damage, check_size

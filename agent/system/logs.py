@@ -20,7 +20,7 @@ class _Deferred:
 
 
 def load() -> Any:
-    from agent.log_format import logger
+    from agent.system.log_format import logger
 
     return logger
 

@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from typing import Any, TextIO, cast
 
-from agent import logs
+from agent.system import logs
 
 # structlog loads rich if it can, for tracebacks that we do not use: 5 MB in each process.
 _hiding_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
 
-from agent import compat
+from agent.system import compat
 
 
 async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:

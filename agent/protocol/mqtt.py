@@ -6,7 +6,7 @@ import random
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
@@ -14,10 +14,12 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.logs import log
-from agent.messages import MAX_BYTES
+from agent.protocol.messages import MAX_BYTES
+from agent.system.logs import log
+
+if TYPE_CHECKING:
+    from agent.config.broker import Mqtt
 
 TIMEOUT = 10  # seconds, for any answer from the broker
 MAX_TIMEOUTS = 6  # in a row, for an answer that queues behind other bytes
@@ -242,7 +244,7 @@ class Client(aiomqtt.Client):
 
 @contextlib.asynccontextmanager
 async def connect(
-    settings: Mqtt, client_id: str | None = None, will: aiomqtt.Will | None = None, queue: int = 0
+    settings: "Mqtt", client_id: str | None = None, will: aiomqtt.Will | None = None, queue: int = 0
 ) -> AsyncIterator[Client]:
     """One connection, holding at most `queue` unread messages if that is set.
 
@@ -263,7 +265,7 @@ async def connect(
         client.abort()
 
 
-async def _open(settings: Mqtt, client_id: str, will: aiomqtt.Will | None, queue: int) -> Client:
+async def _open(settings: "Mqtt", client_id: str, will: aiomqtt.Will | None, queue: int) -> Client:
     address, tls = settings.address(), settings.tls_context()
     websocket = address.scheme.startswith("ws")
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from agent.messages import DEFAULT_MODEL, Attributes, EventType, ExitReason
+from agent.protocol.messages import Attributes, EventType, ExitReason
+from agent.protocol.topics import DEFAULT_MODEL
 
 if TYPE_CHECKING:
     from agent.config.sources import Source

@@ -1,0 +1,1 @@
+"""What passes over the broker, and between the supervisor and the worker."""

@@ -1,0 +1,82 @@
+"""On `cmd/` and `reply/`."""
+
+from typing import Any
+
+from typing_extensions import NotRequired, TypedDict
+
+MAX_COMMAND_BYTES = 4_096
+COMMANDS_PER_SECOND = 5
+MAX_PERIODS = 10_000  # in one request for summaries
+MAX_SAMPLE_BYTES = 3_000_000  # of one JPEG
+THUMBNAIL_SIZE = (64, 36)
+
+
+class Setting(TypedDict):
+    """An item of the answer to `config`."""
+
+    key: list[str]
+    value: Any  # a URL is cut down to its scheme, host and port
+    remote: bool
+
+
+class Command(TypedDict):
+    """To `cmd/<name>`."""
+
+    id: str
+    tag: NotRequired[int]  # repeated in the reply, to tell apart requests with one id
+    after: NotRequired[int | str]  # the `next` of the page before
+    source: NotRequired[str]
+    seconds: NotRequired[float]  # of `watch`
+    annotate: NotRequired[bool]  # of `snapshot`
+    picture: NotRequired[str]  # of `sample`: send this one, in pages
+    own: NotRequired[bool]  # of `config`: the settings as they would be with none from afar
+    since: NotRequired[float]  # seconds since 1970
+    periods: NotRequired[list[tuple[int, int]]]  # of `summaries`: seconds, and how many such
+    now: NotRequired[float]  # the asker's time, for a device whose clock is wrong
+
+
+class Shapes(TypedDict):
+    """A source's zones and lines, as points in fractions of the frame."""
+
+    zones: dict[str, list[tuple[float, float]]]
+    lines: dict[str, list[tuple[float, float]]]
+    snapshots: bool
+
+
+class Sample(TypedDict):
+    """Enough of a frame to decide whether to fetch it."""
+
+    picture: str  # to fetch it by
+    whole_size: bool
+    thumbnail: str  # 36 rows of 64 grey bytes, in base64
+    objects: int
+    uncertainty: float  # from 0 to 1
+
+
+class SampleItem(TypedDict, total=False):
+    """An item of a sample's pages. Each has one of these."""
+
+    top_class: str  # a classifier's answer
+    keypoints: int  # how many each object has
+    name: str  # of the next class
+    label: list[float]  # a line of a YOLO label file
+    jpeg: str  # the next piece of the picture, in base64
+
+
+class Reply(TypedDict):
+    """On `reply/<id>`. The answer to `ping` has the fields of telemetry beside these."""
+
+    id: str
+    ok: bool
+    error: NotRequired[str]
+    tag: NotRequired[int]
+    items: NotRequired[list[Any]]  # one page of a long answer
+    next: NotRequired[int | str]  # if there are more pages
+    undated: NotRequired[int]  # of `summaries`: how many have no true date
+    cursor: NotRequired[str]  # of `logs`: send it as `after` to get the lines that come later
+    revision: NotRequired[str]  # of `config`: pages of different revisions do not fit together
+    seconds: NotRequired[float]  # of `watch`
+    watching: NotRequired[dict[str, Shapes]]
+    sample: NotRequired[Sample]  # absent while the source has no frame
+    source: NotRequired[str]
+    snapshot: NotRequired[str]  # a JPEG, in base64

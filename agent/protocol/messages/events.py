@@ -1,0 +1,84 @@
+"""On `events/`, `counts/`, `summaries/` and `presence/`."""
+
+from typing import Literal
+
+from typing_extensions import NotRequired, TypedDict
+
+from agent.protocol.messages.results import Attributes
+from agent.protocol.messages.status import Model
+
+Counted = dict[str, int]  # by label
+EventType = Literal["zone_enter", "zone_exit", "line_cross", "zone_dwell", "zone_crowded"]
+ExitReason = Literal["left", "lost", "source_down", "restart", "settings", "inactive", "when"]
+
+
+class Event(TypedDict):
+    """On `events/<source>`, at least once."""
+
+    id: str
+    source: str
+    type: EventType
+    name: str
+    label: str
+    track_id: int
+    model: Model | None
+    direction: NotRequired[Literal["in", "out"]]
+    dwell: NotRequired[float]  # seconds
+    reason: NotRequired[ExitReason]
+    count: NotRequired[int]  # of `zone_crowded`
+    estimated: NotRequired[bool]  # of `line_cross`: it vanished just before the line
+    box: NotRequired[tuple[float, float, float, float]]  # where the track is in sight
+    score: NotRequired[float]
+    attributes: NotRequired[Attributes]
+    time: NotRequired[float]  # from `predict`: seconds into the recording
+    snapshot: NotRequired[str]  # a JPEG, in base64
+
+
+class Counts(TypedDict):
+    """On `counts/<source>`, retained."""
+
+    source: str
+    present: Counted
+    zones: dict[str, Counted]
+    lines: dict[str, dict[Literal["in", "out"], Counted]]
+    alerts: NotRequired[dict[str, list[str]]]  # the types in force, for each zone that has alerts
+
+
+class ZoneFigures(TypedDict):
+    visits: int  # that began
+    timed_visits: int  # that ended, and were not cut short: the dwell figures are of these
+    mean_dwell: float | None  # seconds
+    max_dwell: float | None
+    mean_count: float | None  # of those inside, over the time observed
+    max_count: int
+
+
+class Figures(TypedDict):
+    source: str
+    observed: float  # seconds for which camera and model both worked
+    observed_by: NotRequired[dict[str, float]]  # `zones.pit` or `lines.exit`, where that is less
+    lines: dict[str, dict[Literal["in", "out"], Counted]]
+    zones: dict[str, dict[str, ZoneFigures]]  # by zone, then by label
+
+
+class Summary(Figures):
+    """On `summaries/<source>`, at least once for each interval in which the daemon ran."""
+
+    id: str
+    start: str
+    end: str
+
+
+class PeriodSummary(Figures):
+    """An item of the answer to `summaries`: the sum of the intervals that start in one period."""
+
+    period: int  # counted from 0
+    clock_synced: NotRequired[bool]
+    overruns: NotRequired[bool]  # an interval ends after the period does
+
+
+class Presence(TypedDict):
+    """On `presence/<source>`, retained, with Home Assistant turned on."""
+
+    source: str
+    labels: list[str]  # in the frame now, or within the off-delay

@@ -1,0 +1,39 @@
+"""On the `state` topic beside each order's `desired`."""
+
+from typing import Literal
+
+from typing_extensions import NotRequired, TypedDict
+
+from agent.protocol.messages.status import Model
+
+OrderState = Literal["downloading", "checking", "probation", "active", "rejected", "rolled_back"]
+
+
+class Refusal(TypedDict):
+    reason: str
+    digest: str  # SHA-256 of the message on `desired`, for its sender to recognise
+    serial: NotRequired[int]  # as claimed: the order was not verified
+
+
+class OrderStatus(TypedDict):
+    """How the last order that was taken fares."""
+
+    serial: int | None
+    state: OrderState | None
+    reason: str | None
+    refused: NotRequired[Refusal]  # a later one, which was not taken
+
+
+class ModelState(OrderStatus):
+    """On `model/state` and `models/<name>/state`, retained."""
+
+    active: Model | None
+    bundle: str | None  # SHA-256 of the deployed bundle that the device starts with
+    progress: NotRequired[float]  # of a download or of probation, from 0 to 1
+
+
+class SettingsState(OrderStatus):
+    """On `settings/state`, retained, where settings may be changed from afar."""
+
+    in_force: str | None  # SHA-256 of the text of the order that the device starts with
+    fingerprint: str  # equal on devices whose settings differ only in addresses and logins

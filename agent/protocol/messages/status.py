@@ -1,0 +1,45 @@
+"""On `status`."""
+
+from typing import Literal
+
+from typing_extensions import NotRequired, TypedDict
+
+
+class Model(TypedDict):
+    name: str
+    version: str
+    task: str
+    backend: str
+
+
+class Problem(TypedDict):
+    code: str
+    message: str
+    source: NotRequired[str]
+
+
+class SourceStatus(TypedDict):
+    state: Literal["up", "down", "ended"]
+
+
+class Disconnect(TypedDict):
+    ts: str
+    reason: str
+
+
+class Status(TypedDict):
+    """On `status`, retained. Also the will."""
+
+    state: Literal["online", "degraded", "offline"]
+    problems: list[Problem]
+    warnings: NotRequired[list[Problem]]  # these leave `state` as it is
+    group: str | None
+    version: str
+    model: Model | None  # the default one
+    models: NotRequired[dict[str, Model | None]]  # each one in use, if the device has named ones
+    sources: dict[str, SourceStatus]
+    host: NotRequired[str]  # tells apart two boards with one device id
+    backends: NotRequired[list[str]]  # those that this board has
+    last_disconnect: NotRequired[Disconnect]  # from the broker, in this boot
+    remote_settings: NotRequired[bool]  # whether it takes settings from afar
+    settings_fingerprint: NotRequired[str]  # as on `settings/state`

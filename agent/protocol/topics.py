@@ -1,0 +1,31 @@
+"""The names of the topics."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+CHUNK_BYTES = 60_000
+DEFAULT_MODEL = "default"  # the name of the one that the setting `model` gives
+
+
+@dataclass(frozen=True)
+class Topics:
+    """The topics of one device or, with `+` as its name, of all."""
+
+    prefix: str
+    device: str
+
+    def __call__(self, *levels: str) -> str:
+        return "/".join([self.prefix, self.device, *levels])
+
+
+def model_levels(name: str) -> str:
+    """What comes before `/desired` and `/state` in a model's topics."""
+    return "model" if name == DEFAULT_MODEL else f"models/{name}"
+
+
+def chunk_topic(prefix: str, sha256: str, number: int | Literal["+"], named: bool = False) -> str:
+    """Outside `<prefix>/#`, so that dashboards are not sent models.
+
+    Named models' bundles lie apart, or a `deploy` that knows nothing of them would clear them.
+    """
+    return f"{prefix}-models/{'named/' * named}{sha256}/{number}"
