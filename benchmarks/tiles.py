@@ -16,7 +16,7 @@ import numpy as np
 
 from agent.config.sources import Source
 from agent.vision.inference.loading import load_best
-from agent.vision.pipeline.offline import outcomes
+from agent.workbench.offline import outcomes
 from benchmarks.pipeline import row
 from benchmarks.rig import KIT
 from benchmarks.trials import DETECTOR

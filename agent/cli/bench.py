@@ -13,7 +13,7 @@ from agent.system import memory
 from backends.library import chatter_to_stderr
 
 if TYPE_CHECKING:
-    from agent.vision.evaluation.benchmark import Timing
+    from agent.workbench.benchmark import Timing
 
 ADVICE = {
     "source": "reading and decoding frames; try a smaller stream, or `hwaccel`",
@@ -39,8 +39,8 @@ def bench(
 ) -> None:
     """Measure the time of each stage, and the memory, on this board."""
     from agent.config.load import load_settings
-    from agent.vision.evaluation.benchmark import measure
-    from agent.vision.pipeline.offline import choose_sources, loaded_for
+    from agent.workbench.benchmark import measure
+    from agent.workbench.offline import choose_sources, loaded_for
 
     memory.tune_allocator()
     settings = load_settings(config, {"model": model, "backend": backend})

@@ -18,7 +18,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's tensors, head, labels and preprocessing, and how each is known."""
-    from agent.vision.evaluation.inspection import inspect_model
+    from agent.workbench.inspection import inspect_model
 
     report = inspect_model(path, backend or "auto")
     print(json.dumps(report) if as_json else "\n".join(_as_text(report)))

@@ -15,7 +15,7 @@ from agent.cli.terminal import printable
 from backends.library import Library, chatter_to_stderr, how_to_install
 
 if TYPE_CHECKING:
-    from agent.vision.optimise.search import Outcome, Trial
+    from agent.workbench.optimise.search import Outcome, Trial
 
 ONNX = Library("ONNX", ("onnx",), how_to_install("optimise"))
 HEADING = f"{'step':21}{'runtime':12}{'ms':>7}{'speed':>8}{'loss':>8}"
@@ -41,7 +41,7 @@ def optimise(
 ) -> None:
     """Make a model faster on this kind of CPU, within a loss of accuracy. Exits 1 if it cannot."""
     ONNX.load()
-    from agent.vision.optimise import search
+    from agent.workbench.optimise import search
 
     # Rows appear as they are measured, which takes minutes, and apart from the runtimes' chatter.
     table = sys.stderr if as_json else sys.stdout

@@ -40,9 +40,9 @@ def predict(
 ) -> None:
     """Run a model with no broker, and print one result for each frame as JSON Lines."""
     from agent.config.load import load_settings
-    from agent.vision.drawing.save import ResultSaver
-    from agent.vision.evaluation.prediction import EventPrediction, Prediction
-    from agent.vision.pipeline.offline import choose_sources, loaded_for
+    from agent.workbench.offline import choose_sources, loaded_for
+    from agent.workbench.prediction import EventPrediction, Prediction
+    from agent.workbench.saved_pictures import ResultSaver
 
     flags = {"model": model, "backend": backend, "detect.conf": conf, "detect.iou": iou}
     settings = load_settings(config, flags)

@@ -17,7 +17,7 @@ from backends.library import chatter_to_stderr
 if TYPE_CHECKING:
     from agent.config.settings import Settings
     from agent.config.sources import Source
-    from agent.vision.evaluation.accuracy.report import Measured, Report
+    from agent.workbench.accuracy.report import Measured, Report
 
 # By whether there are labels, and whether it passed. With none, either model may be the right one.
 VERDICTS = {
@@ -64,9 +64,9 @@ def val(
 ) -> None:
     """Measure a model's box mAP on this board, or what it lost against another."""
     from agent.config.load import load_settings
-    from agent.vision.evaluation.accuracy.passes import Subject
-    from agent.vision.evaluation.accuracy.reading import read_dataset
-    from agent.vision.evaluation.accuracy.report import validate
+    from agent.workbench.accuracy.passes import Subject
+    from agent.workbench.accuracy.reading import read_dataset
+    from agent.workbench.accuracy.report import validate
 
     if save and not against:
         raise SettingsError("--save draws where two models differ; name the other with --against")

@@ -16,7 +16,7 @@ from backends.contract import Finding
 from backends.table import BACKENDS, import_backend
 
 if TYPE_CHECKING:
-    from agent.vision.evaluation.answers import Answer
+    from agent.vision.checks.answers import Answer
 
 BUILD_SECONDS = 3600
 REFERENCES = ("onnxruntime", "opencv")  # they run the ONNX file as it is

@@ -13,8 +13,8 @@ import numpy as np
 from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
 from agent.protocol.ipc import Candidate
-from agent.vision.evaluation.answers import Answer, ask
-from agent.vision.evaluation.comparison import compare
+from agent.vision.checks.answers import Answer, ask
+from agent.vision.checks.comparison import compare
 from agent.vision.inference import loading
 from agent.vision.inference.model import Lane
 from agent.vision.sources.frames import BgrPicture, Picture

@@ -35,7 +35,7 @@ EMPTY: dict[str, Any] = {
 
 
 def read(shape: type[T], payload: bytes) -> T | None:
-    """The parts of a JSON object that fit a shape from `agent.protocol.messages`; None if it is no object.
+    """The parts of a JSON object that fit the shape of a message; None if it is no object.
 
     Whatever is unknown or of the wrong type is left out, so one odd field hides no other. A
     required field that is absent is given empty, but a number is never made up: use `get`. Where

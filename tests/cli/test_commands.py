@@ -11,7 +11,7 @@ import yaml
 from agent.cli.app import COMMANDS
 from agent.config.sources import Source
 from agent.vision.inference.loading import load_best
-from agent.vision.pipeline.offline import outcomes
+from agent.workbench.offline import outcomes
 from backends.contract import BackendError
 from tests.support.models import colour_detector, colour_picture
 from tests.support.walks import walking

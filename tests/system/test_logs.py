@@ -19,7 +19,7 @@ def test_the_workers_first_warning_is_written_as_json(daemon):
 
 def test_a_repeating_warning_comes_once_and_later_with_its_count():
     code = (
-        "from agent import log_format, logs; from agent.system.logs import log; logs.as_json = True\n"
+        "from agent.system import log_format, logs; log = logs.log; logs.as_json = True\n"
         "for _ in range(4): log.warning('down')\n"
         "log_format.QUIET_SECONDS = 0; log.warning('down')"
     )
@@ -39,7 +39,7 @@ def test_a_log_that_takes_nothing_neither_stops_nor_stalls_the_program(reader):
 
 def test_the_next_line_says_how_many_were_lost():
     code = (
-        "import os; from agent import logs; from agent.system.logs import log; logs.as_json = True\n"
+        "import os; from agent.system import logs; log = logs.log; logs.as_json = True\n"
         "good = os.dup(2); os.dup2(os.open('/dev/full', os.O_WRONLY), 2)\n"
         "log.info('a'); log.info('b'); os.dup2(good, 2); log.info('c'); log.info('d')"
     )

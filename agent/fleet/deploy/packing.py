@@ -102,8 +102,8 @@ def _pack(model: Path, archive: Path, recipe: Recipe, answers: Path, lenient: bo
 def _record_answers(
     candidates: list[Candidate], recipe: Recipe, answers: Path, poses: bool
 ) -> None:
-    from agent.vision.evaluation.known_answers.recording import record
-    from agent.vision.inference.load_check import loaded_here
+    from agent.workbench.answer_recording import record
+    from agent.workbench.load_check import loaded_here
 
     sources = find_candidates(recipe.reference) if recipe.reference else candidates
     # The plainest export is nearest to what was trained, so it comes first.
@@ -117,8 +117,8 @@ def _record_answers(
 
 def _check(candidates: list[Candidate], answers: Path | None, lenient: bool) -> Metadata:
     """Refuse what is broken. Returns what the first file that loads says of itself."""
-    from agent.vision.evaluation.known_answers import MismatchError, verify
-    from agent.vision.inference.load_check import loaded_here
+    from agent.vision.checks.known_answers import MismatchError, verify
+    from agent.workbench.load_check import loaded_here
 
     for candidate in candidates:
         check_content(candidate.file)
@@ -138,7 +138,7 @@ def _check(candidates: list[Candidate], answers: Path | None, lenient: bool) -> 
 
 def _warn_of_guesses(unpacked: Path) -> None:
     """Whether a finished bundle loads is for the devices to judge."""
-    from agent.vision.inference.load_check import loaded_here
+    from agent.workbench.load_check import loaded_here
 
     candidates = [each for each in find_candidates(unpacked) if not is_code(each.file.name)]
     with contextlib.suppress(ModelError):

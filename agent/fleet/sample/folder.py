@@ -15,7 +15,7 @@ from agent.config.textfiles import read_text, read_yaml
 from agent.errors import AgentError
 from agent.fleet.sample.camera import Example
 from agent.system.disk import make_folder, write_whole
-from agent.vision.evaluation.accuracy.yolo import class_names, label_file, sampled_set
+from agent.workbench.accuracy.yolo import class_names, label_file, sampled_set
 
 NOTE = """\
 # Made by `edge-agent sample`. The labels are a model's own answers, and hold its mistakes.

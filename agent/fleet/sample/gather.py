@@ -15,8 +15,8 @@ from agent.fleet import watcher
 from agent.fleet.requests import RequestError, Requests
 from agent.fleet.sample.camera import Camera, Example, Preview
 from agent.fleet.sample.folder import SampleFolder
-from agent.vision.evaluation.samples import thumbnail
 from agent.vision.sources.inputs.images import read_picture
+from agent.vision.worker.samples import thumbnail
 from backends.contract import Array
 
 LOOKS = 8  # in each picture's share of the time, if the first will not do

@@ -29,7 +29,7 @@ from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
 from backends.table import BACKENDS
 
 if TYPE_CHECKING:
-    from agent.vision.evaluation.recent_frames import RecentFrames
+    from agent.vision.checks.recent_frames import RecentFrames
 
 SLOWEST_FRAME = 20  # times the warm-up run, before a slow model counts as hung
 
@@ -52,7 +52,7 @@ class ModelSwapper:
         self._sources, self._all_sources = self._own(setup.sources), setup.sources
         self.recent: RecentFrames | None = None
         if setup.keep_frames:
-            from agent.vision.evaluation import recent_frames
+            from agent.vision.checks import recent_frames
 
             self.recent = recent_frames.RecentFrames(self._sampled())
         self._too_large: set[ipc.Candidate] = set()  # even alone, so nothing makes way again
@@ -188,7 +188,7 @@ class ModelSwapper:
             check_sources(model, self._sources.values())
             check_classifier(model, self._name, self._all_sources.values())
             if request.known_answers:
-                from agent.vision.evaluation import known_answers
+                from agent.vision.checks import known_answers
 
                 known_answers.verify(model, request.known_answers, guard)
             note = self._compare(model, guard) if request.compare else None

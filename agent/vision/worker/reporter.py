@@ -60,7 +60,7 @@ class Reporter:
         return snapshots.small_jpeg(latest.frame.picture.bgr())
 
     def sample(self, source: str) -> ipc.Sample:
-        from agent.vision.evaluation.samples import take_sample
+        from agent.vision.worker.samples import take_sample
 
         last = self._last.get(source)
         if last is None or (latest := last.latest) is None:

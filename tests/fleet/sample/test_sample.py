@@ -16,7 +16,7 @@ from agent.fleet.requests import SilentError
 from agent.fleet.sample import camera, gather
 from agent.fleet.sample.camera import Example, Preview
 from agent.fleet.sample.folder import SampleFolder
-from agent.vision.evaluation.accuracy.yolo import read_yolo
+from agent.workbench.accuracy.yolo import read_yolo
 from tests.support.models import colour_picture
 from tests.support.waiting import wait_for
 

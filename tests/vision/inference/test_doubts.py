@@ -7,7 +7,7 @@ from onnx import TensorProto, helper, numpy_helper
 from structlog.testing import capture_logs
 
 from agent.fleet.deploy.packing import Recipe, prepare
-from agent.vision.evaluation.inspection import inspect_model
+from agent.workbench.inspection import inspect_model
 from tests.support.models import colour_detector
 
 

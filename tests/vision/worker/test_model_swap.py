@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from agent.config.sources import Source
 from agent.models.discovery import find_candidates
 from agent.protocol import ipc
-from agent.vision.evaluation.recent_frames import MAX_FRAMES
+from agent.vision.checks.recent_frames import MAX_FRAMES
 from agent.vision.inference import loading
 from agent.vision.worker.main import Worker
 from backends.contract import NoRoomError

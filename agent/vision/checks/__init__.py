@@ -1,0 +1,1 @@
+"""What a model must pass before it serves: its known answers, and the comparison."""

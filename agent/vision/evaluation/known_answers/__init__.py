@@ -1,5 +1,0 @@
-"""Pictures that travel with a model, and what it must find in them before it may serve."""
-
-from agent.vision.evaluation.known_answers.checking import MismatchError, verify
-
-__all__ = ["MismatchError", "verify"]
