@@ -113,6 +113,16 @@ class Load(Numbered):
 
 
 @dataclass(frozen=True)
+class Compare(Numbered):
+    """Compare a serving model with the one before it, on the first frames that show something.
+
+    The id is that of the serving model. It is answered by Compared, unless that model goes first.
+    """
+
+    previous: Load
+
+
+@dataclass(frozen=True)
 class Unload:
     """No source uses this model any more."""
 
@@ -171,6 +181,7 @@ class ReadHealth(Numbered):
 Request = (
     Setup
     | Load
+    | Compare
     | Unload
     | CheckSources
     | Configure
@@ -232,6 +243,13 @@ class Loaded(Numbered):
     buffer_bytes: int
     note: str | None = None  # for the verdict: why it was not compared
     guesses: Sequence[str] = ()  # what was assumed about it, and could be wrong
+    uncompared: bool = False  # it can be compared, but there were no frames to do so yet
+
+
+@dataclass(frozen=True)
+class Compared(Numbered):
+    blind: str | None = None  # what it missed, if that was too much
+    note: str | None = None  # why it could not be compared after all
 
 
 @dataclass(frozen=True)
@@ -348,5 +366,6 @@ Report = (
     | Observed
     | Processed
     | Looked
+    | Compared
     | Answer
 )

@@ -29,6 +29,8 @@ class ModelState(OrderStatus):
 
     active: Model | None
     bundle: str | None  # SHA-256 of the deployed bundle that the device starts with
+    previous: NotRequired[str]  # SHA-256 of the deployed bundle that it would go back to
+    comparing: NotRequired[bool]  # it is `active`, but goes back if it proves to be blind
     progress: NotRequired[float]  # of a download or of probation, from 0 to 1
 
 
