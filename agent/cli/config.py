@@ -15,7 +15,7 @@ from agent.cli.keygen import existing_password
 from agent.errors import AgentError, SettingsError
 
 if TYPE_CHECKING:
-    from agent.fleet.config.edit import Edit
+    from agent.fleet.orders.settings.edit import Edit
 
 commands = App(help="Read and change devices' settings from afar.")
 
@@ -35,7 +35,7 @@ def get(
     """Show the settings in force, and which of them came from afar."""
     from agent.cli import config_output
     from agent.config.load import load_settings
-    from agent.fleet.config.read import read
+    from agent.fleet.orders.settings.read import read
 
     names = options.chosen_names(device, devices, group)
     answers = asyncio.run(read(load_settings(config, {"mqtt.url": broker}).mqtt, names, group))
@@ -75,7 +75,7 @@ def _send(
 ) -> None:
     from agent.cli import config_output, deploy_output
     from agent.config.load import load_settings
-    from agent.fleet.config import change
+    from agent.fleet.orders.settings import change
     from agent.signing.minisign import PublicKey, SecretKey
 
     edit.check(send_password)
@@ -139,7 +139,7 @@ def _set(
     ] = None,
 ) -> "Edit":
     """Change settings, and follow each device to its verdict. `null` removes a source or a rule."""
-    from agent.fleet.config.edit import Edit
+    from agent.fleet.orders.settings.edit import Edit
 
     return Edit.setting(settings or [], file)
 
@@ -149,7 +149,7 @@ def _unset(
     keys: Annotated[list[str], typer.Argument(metavar="KEY", help="Such as detect.conf.")],
 ) -> "Edit":
     """Return these keys to what each device's own file says."""
-    from agent.fleet.config.edit import Edit
+    from agent.fleet.orders.settings.edit import Edit
 
     return Edit.unsetting(keys)
 
@@ -157,6 +157,6 @@ def _unset(
 @_sending("reset")
 def _reset() -> "Edit":
     """Drop all settings from afar, which leaves each device's own file."""
-    from agent.fleet.config.edit import Edit
+    from agent.fleet.orders.settings.edit import Edit
 
     return Edit(reset=True)

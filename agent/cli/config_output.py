@@ -6,7 +6,7 @@ from typing import Any
 
 from agent.cli.deploy_output import MAX_REASON, print_names
 from agent.config import overlay as overlays
-from agent.fleet.config.change import DryRun
+from agent.fleet.orders.settings.change import DryRun
 from agent.fleet.requests import RequestError
 from agent.fleet.table import plain
 from agent.protocol.messages import Setting

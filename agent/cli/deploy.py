@@ -54,10 +54,10 @@ def deploy(
     """Send a model to devices, and follow each to its verdict."""
     from agent.cli import deploy_output
     from agent.config.load import load_settings
-    from agent.fleet.deploy import run
-    from agent.fleet.deploy.packing import Recipe, prepare
-    from agent.fleet.deploy.request import Request
     from agent.fleet.devices import is_device_id
+    from agent.fleet.orders import run
+    from agent.fleet.orders.bundles.packing import Recipe, prepare
+    from agent.fleet.orders.request import Request
     from agent.signing.minisign import SecretKey
     from agent.signing.orders import MAX_FPS, check_url
 

@@ -7,8 +7,8 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
-from agent.fleet.deploy.outcomes import Outcome, tally
-from agent.fleet.deploy.run import DryRun, Job
+from agent.fleet.orders.outcomes import Outcome, tally
+from agent.fleet.orders.run import DryRun, Job
 from agent.fleet.table import plain
 from agent.signing.orders import BundleRef
 

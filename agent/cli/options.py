@@ -12,7 +12,7 @@ import typer
 from agent.errors import SettingsError
 
 if TYPE_CHECKING:
-    from agent.fleet.deploy.rollout import Share
+    from agent.fleet.orders.rollout import Share
 
 T = TypeVar("T")
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -68,7 +68,7 @@ def read_stages(
     stages: str | None, max_failures: str | None
 ) -> "tuple[list[Share] | None, Share | None]":
     """A limit on failures alone makes one stage of all."""
-    from agent.fleet.deploy.rollout import Share, parse_stages
+    from agent.fleet.orders.rollout import Share, parse_stages
 
     stages = "100%" if stages is None and max_failures is not None else stages
     totals = parse("--stages", parse_stages, stages)

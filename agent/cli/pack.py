@@ -41,7 +41,7 @@ def pack(
     no_check: NoCheck = False,
 ) -> None:
     """Pack a model into a bundle, and print the bundle's path."""
-    from agent.fleet.deploy.packing import Recipe, prepare
+    from agent.fleet.orders.bundles.packing import Recipe, prepare
 
     recipe = Recipe(version, pictures(canary, more), reference, check=not no_check)
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from agent.config.fields import Name
 from agent.config.sources import Point, Polygon
 from agent.errors import AgentError
-from agent.fleet.config import change
-from agent.fleet.config.edit import Edit
 from agent.fleet.dashboard.access import is_token
-from agent.fleet.deploy.outcomes import Outcome
+from agent.fleet.orders.outcomes import Outcome
+from agent.fleet.orders.settings import change
+from agent.fleet.orders.settings.edit import Edit
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import messages
 from agent.signing.minisign import PublicKey, SecretKey

@@ -6,8 +6,8 @@ from typing import Any
 
 from agent.fleet import parse, summary
 from agent.fleet.dashboard.liveness import Liveness, Record
-from agent.fleet.deploy.clock import BEFORE_FIRST_RELEASE
 from agent.fleet.devices import Device
+from agent.fleet.orders.clock import BEFORE_FIRST_RELEASE
 from agent.protocol.messages import Problem
 from agent.protocol.topics import DEFAULT_MODEL
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from structlog.testing import capture_logs
 
-from agent.fleet.deploy.packing import Recipe, prepare
+from agent.fleet.orders.bundles.packing import Recipe, prepare
 from agent.workbench.inspection import inspect_model
 from tests.support.models import colour_detector
 

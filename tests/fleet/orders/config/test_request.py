@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from agent.errors import AgentError, SettingsError
-from agent.fleet.config.edit import Edit
-from agent.fleet.config.request import Base
 from agent.fleet.devices import Device
+from agent.fleet.orders.kinds.settings import Base
+from agent.fleet.orders.settings.edit import Edit
 from agent.signing import orders, settings_orders
 from agent.signing.minisign import SecretKey
 from agent.signing.settings_orders import SettingsOrder

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from agent.config.broker import Mqtt
 from agent.fleet import parse, retained
-from agent.fleet.deploy.outcomes import has_verdict
+from agent.fleet.orders.outcomes import has_verdict
 from agent.protocol import mqtt
 from agent.protocol.messages import ModelState
 from agent.protocol.topics import CHUNK_BYTES, Topics, chunk_topic

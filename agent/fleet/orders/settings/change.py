@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.fleet.config.difference import Difference, differences
-from agent.fleet.config.edit import Edit
-from agent.fleet.config.read import settings_of
-from agent.fleet.config.request import Base, SettingsRequest
-from agent.fleet.deploy import clock
-from agent.fleet.deploy.all_at_once import deliver
-from agent.fleet.deploy.outcomes import Outcome, succeeded, tally
-from agent.fleet.deploy.request import Lapse
-from agent.fleet.deploy.rollout import Plan, Rollout, Share, make_plan
-from agent.fleet.deploy.run import Observer, choose
-from agent.fleet.deploy.sender import OrderSender
 from agent.fleet.devices import SETTINGS_ORDERS, Device
+from agent.fleet.orders import clock
+from agent.fleet.orders.all_at_once import deliver
+from agent.fleet.orders.kinds.settings import Base, SettingsRequest
+from agent.fleet.orders.outcomes import Outcome, succeeded, tally
+from agent.fleet.orders.request import Lapse
+from agent.fleet.orders.rollout import Plan, Rollout, Share, make_plan
+from agent.fleet.orders.run import Observer, choose
+from agent.fleet.orders.sender import OrderSender
+from agent.fleet.orders.settings.difference import Difference, differences
+from agent.fleet.orders.settings.edit import Edit
+from agent.fleet.orders.settings.read import settings_of
 from agent.fleet.requests import RequestError, Requests, from_each
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.protocol.messages import Setting

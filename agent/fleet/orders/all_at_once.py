@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from agent.fleet.deploy.request import AnyRequest
-from agent.fleet.deploy.sender import OrderSender
+from agent.fleet.orders.request import AnyRequest
+from agent.fleet.orders.sender import OrderSender
 
 
 async def deliver(sender: OrderSender, requests: Mapping[str, AnyRequest]) -> None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
 from agent.fleet import retained
-from agent.fleet.deploy import clock
-from agent.fleet.deploy.chunks import ChunkTopics
-from agent.fleet.deploy.outcomes import UNDER_WAY, VERDICTS, Outcome, read_outcome
-from agent.fleet.deploy.request import AnyRequest
 from agent.fleet.devices import Device
+from agent.fleet.orders import clock
+from agent.fleet.orders.bundles.chunks import ChunkTopics
+from agent.fleet.orders.outcomes import UNDER_WAY, VERDICTS, Outcome, read_outcome
+from agent.fleet.orders.request import AnyRequest
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import mqtt
 from agent.signing.minisign import SecretKey

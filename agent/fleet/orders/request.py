@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Protocol
 
-from agent.fleet.deploy.outcomes import Report
 from agent.fleet.devices import Device
+from agent.fleet.orders.outcomes import Report
 from agent.protocol.topics import DEFAULT_MODEL, model_levels
 from agent.signing.orders import Action, Addressed, BundleRef, Order
 

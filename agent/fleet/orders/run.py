@@ -8,14 +8,15 @@ from typing import Protocol
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.fleet.deploy import chunks, clock, revert
-from agent.fleet.deploy.all_at_once import deliver
-from agent.fleet.deploy.outcomes import Outcome, succeeded, tally
-from agent.fleet.deploy.packing import Release
-from agent.fleet.deploy.request import Request
-from agent.fleet.deploy.rollout import Plan, Rollout, Share, make_plan
-from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, standing_orders
 from agent.fleet.devices import Device, is_device_id
+from agent.fleet.orders import clock
+from agent.fleet.orders.all_at_once import deliver
+from agent.fleet.orders.bundles import chunks, revert
+from agent.fleet.orders.bundles.packing import Release
+from agent.fleet.orders.outcomes import Outcome, succeeded, tally
+from agent.fleet.orders.request import Request
+from agent.fleet.orders.rollout import Plan, Rollout, Share, make_plan
+from agent.fleet.orders.sender import NEVER_HEARD_OF, OrderSender, standing_orders
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.protocol import mqtt
 from agent.signing.minisign import SecretKey
@@ -58,7 +59,7 @@ class Observer(Protocol):
 
 
 def check_hosted(url: str, release: Release, file: Path) -> None:
-    from agent.fleet.deploy import url_check
+    from agent.fleet.orders.bundles import url_check
 
     advice = f"upload {file} there and run this again, or add --no-check"
     asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))

@@ -12,10 +12,10 @@ from typing import Any
 
 from agent.config.overlay import Overlay
 from agent.errors import AgentError
-from agent.fleet.config.edit import Edit
-from agent.fleet.deploy.outcomes import UNDER_WAY, Report, has_verdict
-from agent.fleet.deploy.request import Lapse
 from agent.fleet.devices import Device
+from agent.fleet.orders.outcomes import UNDER_WAY, Report, has_verdict
+from agent.fleet.orders.request import Lapse
+from agent.fleet.orders.settings.edit import Edit
 from agent.signing import settings_orders
 from agent.signing.minisign import PublicKey
 from agent.signing.orders import Addressed, OrderError

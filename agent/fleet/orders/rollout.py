@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from agent.fleet.deploy.outcomes import FAILURES, Outcome
-from agent.fleet.deploy.request import AnyRequest
-from agent.fleet.deploy.sender import NEVER_HEARD_OF, OrderSender, is_busy
 from agent.fleet.devices import Device
+from agent.fleet.orders.outcomes import FAILURES, Outcome
+from agent.fleet.orders.request import AnyRequest
+from agent.fleet.orders.sender import NEVER_HEARD_OF, OrderSender, is_busy
 from agent.system.logs import log
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.fleet.deploy import clock, run
-from agent.fleet.deploy.all_at_once import deliver
-from agent.fleet.deploy.request import Request
-from agent.fleet.deploy.sender import OrderSender
+from agent.fleet.orders import clock, run
+from agent.fleet.orders.all_at_once import deliver
+from agent.fleet.orders.request import Request
+from agent.fleet.orders.sender import OrderSender
 from agent.fleet.watcher import follow
 from agent.protocol.messages import timestamp
 from agent.signing import orders
@@ -107,7 +107,7 @@ async def test_an_order_that_is_not_retained_is_repeated_and_not_promised(
     boards, broker, monkeypatch
 ):
     monkeypatch.setattr("agent.fleet.watcher.ANSWER_SECONDS", 0)
-    monkeypatch.setattr("agent.fleet.deploy.sender.REPEAT_SECONDS", 0)
+    monkeypatch.setattr("agent.fleet.orders.sender.REPEAT_SECONDS", 0)
     boards.add("a")
     sent = broker.listen("edge/a/model/desired")
     async with follow(Mqtt(url=broker.url, retain=False), ["a", "b"]) as watcher:

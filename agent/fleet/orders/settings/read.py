@@ -6,7 +6,7 @@ from pydantic_core import to_json
 
 from agent.config.broker import Mqtt
 from agent.fleet import parse
-from agent.fleet.deploy.run import choose
+from agent.fleet.orders.run import choose
 from agent.fleet.requests import RequestError, Requests, from_each
 from agent.fleet.watcher import follow
 from agent.protocol.messages import Setting

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from agent.errors import AgentError
-from agent.fleet.deploy.clock import is_far_ahead
-from agent.fleet.deploy.outcomes import UNDER_WAY, has_verdict
 from agent.fleet.devices import Device
+from agent.fleet.orders.clock import is_far_ahead
+from agent.fleet.orders.outcomes import UNDER_WAY, has_verdict
 from agent.fleet.table import plain
 from agent.protocol.topics import DEFAULT_MODEL
 from agent.signing.orders import BundleRef, Order, OrderError, claimed

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from agent.errors import AgentError
-from agent.fleet.deploy import revert
 from agent.fleet.devices import Device
+from agent.fleet.orders.bundles import revert
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
 

@@ -7,9 +7,9 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.fleet import watcher
-from agent.fleet.deploy.request import Request
-from agent.fleet.deploy.rollout import Rollout, make_plan, parse_stages
-from agent.fleet.deploy.sender import OrderSender
+from agent.fleet.orders.request import Request
+from agent.fleet.orders.rollout import Rollout, make_plan, parse_stages
+from agent.fleet.orders.sender import OrderSender
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from tests.fleet.boards import install_order, status
