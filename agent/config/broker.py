@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from agent.config.fields import Located, Section, read_secret, unknown
+from agent.config.fields import LocalFile, Section, read_secret, unknown
 from agent.config.urls import Url
 
 PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
@@ -19,11 +19,11 @@ class Mqtt(Section):
     url: str = Field(default="mqtt://localhost:1883", repr=False)
     username: str | None = None
     password: SecretStr | None = None
-    password_file: Located | None = None
+    password_file: LocalFile = None
     prefix: str = "edge"
-    ca_file: Located | None = None
-    cert_file: Located | None = None
-    key_file: Located | None = None
+    ca_file: LocalFile = None
+    cert_file: LocalFile = None
+    key_file: LocalFile = None
     client_id: Annotated[str, Field(min_length=1, max_length=128)] | None = None
     keepalive: Annotated[int, Field(ge=1, le=1160)] = 30
     protocol: Literal["auto", "5", "3.1.1"] = "auto"  # auto: 5, unless the broker lacks it

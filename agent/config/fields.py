@@ -3,14 +3,31 @@
 import difflib
 import re
 from collections.abc import Iterable
+from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from agent.config.textfiles import TextFileError, read_text
 
 MAX_LISTED = 40
+T = TypeVar("T")
+
+
+class Trait(Enum):
+    """What a field's annotation says about its setting.
+
+    With none, a change to a device's setting restarts the daemon's parts and cannot come from afar.
+    A change to a source's setting reopens that source, and may come from afar.
+    """
+
+    LIVE = auto()  # A change is applied while the daemon runs.
+    SELECTS_MODELS = auto()  # After a change, the models that now serve say nothing about labels.
+    ANALYSIS = auto()  # It says what is done with frames, so a change leaves the source open.
+    REMOTE = auto()  # It may come from afar.
+    LOCAL_FILE = auto()  # It names a file, so it never comes from afar, even if its group may.
+    PER_DEVICE = auto()  # It differs between devices that do the same work.
 
 
 class Section(BaseModel):
@@ -27,6 +44,10 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(unknown("key", str(key), cls.model_fields))
         return {key: value for key, value in given.items() if value is not None}
+
+    @classmethod
+    def keys_with(cls, trait: Trait) -> list[str]:
+        return [key for key, field in cls.model_fields.items() if trait in field.metadata]
 
     @classmethod
     def all_keys(cls) -> set[str]:
@@ -91,6 +112,11 @@ def _check_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(_check_name)]  # safe in topics, paths and entity ids
 Located = Annotated[Path, BeforeValidator(locate)]
+LocalFile = Annotated[Located | None, Trait.LOCAL_FILE, Trait.PER_DEVICE]
+Live = Annotated[T, Trait.LIVE, Trait.REMOTE]
+SelectsModels = Annotated[T, Trait.SELECTS_MODELS]
+Analysis = Annotated[T, Trait.ANALYSIS]
+PerDevice = Annotated[T, Trait.PER_DEVICE]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 Labels = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1, max_length=1000)]

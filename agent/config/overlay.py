@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from agent.config.fields import Section, unknown
-from agent.config.settings import LIVE_KEYS, Settings
-from agent.config.sources import checks_certificate
+from agent.config.fields import Section, Trait, unknown
+from agent.config.settings import Settings
+from agent.config.sources import Source, checks_certificate
 from agent.config.urls import Url, is_url, may_hold_secret, reads_two_ways
 from agent.errors import SettingsError
 
@@ -95,13 +95,14 @@ def urls(overlay: Overlay) -> Iterator[tuple[KeyPath, Any]]:
 
 def check_allowed(overlay: Overlay) -> None:
     """Raises SettingsError for whatever no device takes from afar."""
+    allowed, files = Settings.keys_with(Trait.REMOTE), Source.keys_with(Trait.LOCAL_FILE)
     for key in overlay:
-        if key not in LIVE_KEYS and key in Settings.model_fields:
-            raise SettingsError(f"`{key}` cannot be set from afar; only {', '.join(LIVE_KEYS)} can")
-        if key not in LIVE_KEYS:
-            raise SettingsError(unknown("key", key[:64], LIVE_KEYS))
+        if key not in allowed and key in Settings.model_fields:
+            raise SettingsError(f"`{key}` cannot be set from afar; only {', '.join(allowed)} can")
+        if key not in allowed:
+            raise SettingsError(unknown("key", key[:64], allowed))
     for path, _ in leaves(overlay):
-        if path[0] == "sources" and len(path) > 2 and path[2].endswith("_file"):
+        if path[0] == "sources" and len(path) > 2 and path[2] in files:
             raise SettingsError(f"{dotted(path[:3])}: a file cannot be named from afar")
     for path, url in urls(overlay):
         if not (isinstance(url, str) and is_url(url)) or url.lower().startswith("file:"):

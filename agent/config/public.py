@@ -6,7 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from agent.config.settings import LIVE_KEYS, Settings
+from agent.config.fields import Trait
+from agent.config.settings import Settings
+from agent.config.sources import Source
 from agent.config.urls import hide_passwords, shown
 
 HIDDEN = "(hidden)"
@@ -37,8 +39,8 @@ def hidden(value: Any, key: str = "") -> Any:
 
 def fingerprint(settings: Settings) -> str:
     """Equal on devices that do the same work, whatever their cameras' addresses and logins."""
-    own = {"sources": {"__all__": {"url", "password_file", "ca_file"}}}
-    keys = set(LIVE_KEYS) - {"group"}
+    own = {"sources": {"__all__": set(Source.keys_with(Trait.PER_DEVICE))}}
+    keys = set(Settings.keys_with(Trait.REMOTE)) - set(Settings.keys_with(Trait.PER_DEVICE))
     # With no defaults, so that a key which a later release adds makes no difference.
     shared = settings.model_dump(include=keys, exclude=own, exclude_defaults=True)
     return hashlib.sha256(json.dumps(shared, sort_keys=True, default=str).encode()).hexdigest()[:8]

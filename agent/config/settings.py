@@ -15,7 +15,18 @@ from pydantic import (
 from agent.config import defaults
 from agent.config.broker import Mqtt
 from agent.config.catalog import CATALOG
-from agent.config.fields import Located, Name, Seconds, Section, as_list, locate, unknown
+from agent.config.fields import (
+    Live,
+    Located,
+    Name,
+    PerDevice,
+    Seconds,
+    Section,
+    SelectsModels,
+    as_list,
+    locate,
+    unknown,
+)
 from agent.config.hours import TimeZoneName
 from agent.config.sources import Detect, Source
 from agent.config.urls import is_url
@@ -25,8 +36,6 @@ from backends.table import BACKENDS
 MAX_SOURCES = 64
 MAX_MODELS = 16
 NAMED = "named"  # in the state directory: a folder for each named model
-# These change while the daemon runs. Any other key needs a restart.
-LIVE_KEYS = ("detect", "sources", "telemetry", "summaries", "timezone", "log_level", "group")
 
 
 class Telemetry(Section):
@@ -109,19 +118,21 @@ ModelPath = Annotated[str | None, BeforeValidator(_locate_model)]
 
 class Settings(Section):
     device_id: Name = Field(default_factory=defaults.device_id)
-    group: Name | None = None
-    timezone: TimeZoneName | None = None  # None: the board's
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    state_dir: Located = Field(default_factory=defaults.state_dir)
+    group: Live[PerDevice[Name | None]] = None
+    timezone: Live[TimeZoneName | None] = None  # None: the board's
+    log_level: Live[Literal["debug", "info", "warning", "error"]] = "info"
+    state_dir: SelectsModels[Located] = Field(default_factory=defaults.state_dir)
     mqtt: Mqtt = Field(default_factory=Mqtt)
-    model: ModelPath = None
-    models: dict[Name, ModelPath] = Field(default_factory=dict, max_length=MAX_MODELS)
-    backend: str = "auto"
-    backend_options: dict[str, dict[str, Any] | None] = Field(default_factory=dict)
-    detect: Detect = Field(default_factory=Detect)
-    sources: dict[Name, Source] = Field(default_factory=dict, max_length=MAX_SOURCES)
-    summaries: Summaries | None = None
-    telemetry: Telemetry = Field(default_factory=Telemetry)
+    model: SelectsModels[ModelPath] = None
+    models: SelectsModels[dict[Name, ModelPath]] = Field(
+        default_factory=dict, max_length=MAX_MODELS
+    )
+    backend: SelectsModels[str] = "auto"
+    backend_options: SelectsModels[dict[str, dict[str, Any] | None]] = Field(default_factory=dict)
+    detect: Live[Detect] = Field(default_factory=Detect)
+    sources: Live[dict[Name, Source]] = Field(default_factory=dict, max_length=MAX_SOURCES)
+    summaries: Live[Summaries | None] = None
+    telemetry: Live[Telemetry] = Field(default_factory=Telemetry)
     memory: Memory = Field(default_factory=Memory)
     worker: Worker = Field(default_factory=Worker)
     updates: Updates = Field(default_factory=Updates)

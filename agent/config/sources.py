@@ -8,12 +8,15 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from agent.config.fields import (
+    Analysis,
     Fraction,
     Labels,
-    Located,
+    LocalFile,
     Name,
+    PerDevice,
     Seconds,
     Section,
+    Trait,
     locate,
     read_secret,
     unknown,
@@ -25,14 +28,12 @@ from agent.protocol.topics import DEFAULT_MODEL
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
 # Real protocols, which are no slips of the hand.
 OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
-# Keys that say what is done with a source's frames. A change to any other reopens the source.
-ANALYSIS_KEYS = {"detect", "track", "zones", "lines", "ignore", "motion", "timezone"}
-ANALYSIS_KEYS |= {"model", "publish", "snapshots", "snapshots_full", "crop", "tiles", "classify"}
 MAX_TILES = 64
 MAX_ATTRIBUTES = 8
 ON, OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
+Box = tuple[Fraction, Fraction, Fraction, Fraction]  # left, top, right, bottom
 Polygon = Annotated[list[Point], Field(min_length=3, max_length=200, fail_fast=True)]
 Side = Annotated[int, Field(gt=0, le=16_384)]
 Control = bool | int | float | str  # text is read as the type that the camera asks for
@@ -113,9 +114,9 @@ class Classify(Section):
 
 
 class Source(Section):
-    url: str = Field(repr=False)  # a URL, `picamera:N`, or the absolute path of a device or file
-    password_file: Located | None = None
-    ca_file: Located | None = None  # an authority's certificate, or the camera's own
+    url: PerDevice[str] = Field(repr=False)  # a URL, `picamera:N`, or an absolute path
+    password_file: LocalFile = None
+    ca_file: LocalFile = None  # an authority's certificate, or the camera's own
     tls_verify: bool | None = None  # None: on, except for `rtsps://` with no `ca_file`
     transport: Literal["tcp", "udp"] | None = None  # of RTSP. None: TCP, else UDP.
     timeout: Seconds = 5  # for a frame, before connecting again
@@ -130,20 +131,23 @@ class Source(Section):
     keyframes_only: bool = False
     loop: bool = False
     pace: bool = True
-    publish: Literal["detections", "always", "changes", "never"] = "detections"
-    model: Name = DEFAULT_MODEL  # or a name from `models`
-    detect: Detect = Field(default_factory=Detect)
-    track: bool | None = None  # None: on, except for still pictures with no zone or line
-    zones: dict[Name, Zone] = Field(default_factory=dict, max_length=64)
-    lines: dict[Name, Line] = Field(default_factory=dict, max_length=64)
-    ignore: dict[Name, Area] = Field(default_factory=dict, max_length=64)
-    timezone: TimeZoneName | None = None  # for `active`; None: the device's
-    motion: Motion | None = None
-    crop: tuple[Fraction, Fraction, Fraction, Fraction] | None = None  # left, top, right, bottom
-    tiles: Literal["auto"] | tuple[int, int] | None = None  # columns, rows
-    classify: dict[Name, Classify] = Field(default_factory=dict, max_length=MAX_ATTRIBUTES)
-    snapshots: Literal["never", "request", "events"] = "never"  # `events` also allows requests
-    snapshots_full: bool = False  # `sample` is given whole-size frames
+    publish: Analysis[Literal["detections", "always", "changes", "never"]] = "detections"
+    model: Analysis[Name] = DEFAULT_MODEL  # or a name from `models`
+    detect: Analysis[Detect] = Field(default_factory=Detect)
+    track: Analysis[bool | None] = None  # None: on, except for stills with no zone or line
+    zones: Analysis[dict[Name, Zone]] = Field(default_factory=dict, max_length=64)
+    lines: Analysis[dict[Name, Line]] = Field(default_factory=dict, max_length=64)
+    ignore: Analysis[dict[Name, Area]] = Field(default_factory=dict, max_length=64)
+    timezone: Analysis[TimeZoneName | None] = None  # for `active`; None: the device's
+    motion: Analysis[Motion | None] = None
+    crop: Analysis[Box | None] = None
+    tiles: Analysis[Literal["auto"] | tuple[int, int] | None] = None  # columns, rows
+    classify: Analysis[dict[Name, Classify]] = Field(
+        default_factory=dict, max_length=MAX_ATTRIBUTES
+    )
+    # `events` also allows requests.
+    snapshots: Analysis[Literal["never", "request", "events"]] = "never"
+    snapshots_full: Analysis[bool] = False  # `sample` is given whole-size frames
 
     @model_validator(mode="before")
     @classmethod
@@ -259,7 +263,8 @@ class Source(Section):
         )
 
     def captures_like(self, other: "Source") -> bool:
-        return self.model_dump(exclude=ANALYSIS_KEYS) == other.model_dump(exclude=ANALYSIS_KEYS)
+        analysis = set(self.keys_with(Trait.ANALYSIS))
+        return self.model_dump(exclude=analysis) == other.model_dump(exclude=analysis)
 
     def address(self) -> Url:
         """The URL of a stream, with the password from `password_file`."""

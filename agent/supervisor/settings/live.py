@@ -2,14 +2,13 @@
 
 import asyncio
 
+from agent.config.fields import Trait
 from agent.config.load import LocalSettings
 from agent.config.overlay import Overlay
-from agent.config.settings import LIVE_KEYS, Settings
+from agent.config.settings import Settings
 from agent.errors import SettingsError
 from agent.supervisor.broker.status import Status
 from agent.supervisor.worker.watchdog import WorkerWatchdog
-
-MODEL_KEYS = ("model", "models", "backend", "backend_options", "state_dir")
 
 
 class LiveSettings:
@@ -27,9 +26,10 @@ class LiveSettings:
         async with self._one_at_a_time:
             new, left_out = await asyncio.to_thread(local.resolve_what_fits, self.overlay)
             old = self._watchdog.settings
-            fixed = [key for key in Settings.model_fields if key not in LIVE_KEYS]
+            live = Settings.keys_with(Trait.LIVE)
+            fixed = [key for key in Settings.model_fields if key not in live]
             changed = [key for key in fixed if getattr(new, key) != getattr(old, key)]
-            if not set(changed) & set(MODEL_KEYS):
+            if not set(changed) & set(Settings.keys_with(Trait.SELECTS_MODELS)):
                 await self._check(new)
             if not changed:
                 await self._watchdog.reconfigure(new)
@@ -51,7 +51,7 @@ class LiveSettings:
         """Only the live keys are taken from it. Going back must not hang on the broker's files."""
         local = self.local.without("mqtt")
         new, left_out = (local.resolve(overlay), []) if whole else local.resolve_what_fits(overlay)
-        live = {key: getattr(new, key) for key in LIVE_KEYS if key in Settings.model_fields}
+        live = {key: getattr(new, key) for key in Settings.keys_with(Trait.LIVE)}
         return self._watchdog.settings.model_copy(update=live), left_out
 
     def warn_of(self, left_out: list[str]) -> None:
