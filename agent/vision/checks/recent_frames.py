@@ -11,14 +11,14 @@ import numpy as np
 
 from agent.config.sources import Source
 from agent.errors import BlindModelError
-from agent.protocol.ipc import Candidate
-from agent.vision.checks.answers import Answer, as_answer, ask
+from agent.vision.checks.answers import Answer, Prediction, as_answer, ask
 from agent.vision.checks.comparison import CLEAR, counterpart, describe_miss
 from agent.vision.inference.model import Guard, Model
 from agent.vision.inference.requirements import conf_in_force, labels_of_use
 from agent.vision.inference.tiles import Window
 from agent.vision.pipeline.outcome import Outcome
-from agent.vision.sources.frames import BgrPicture, Picture
+from agent.vision.sources.frames import BgrPicture, Frame, Picture
+from agent.vision.tracking.zones import Region
 from backends.contract import Array
 from decoders.objects import TASKS
 from decoders.results import Classes, Detections, Result
@@ -33,14 +33,17 @@ KEEP_EVERY, REPLACE_EVERY = 2.0, 30.0  # seconds: while there is room, and once 
 LEAST_FOUND = 1 / 3
 FEW, CERTAIN = 4, 0.85  # so few things, none with this score, may all be false positives
 MAX_SHOWN = 3
+NO_FRAMES = "not compared: there is no recent frame on which the serving model was sure"
+OTHER_LABELS = "not compared: it does not look for what the serving model was sure of"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KeptFrame:
     jpeg: Array
     sure: Answer
     others: Answer  # the rest of what was reported: fainter, or with labels of no use
-    model: Candidate  # the one that vouches for it
+    model: Model  # the one that vouches for it, which may be closed by now
+    window: Sequence[float]  # the part of the source's frame that it shows, in fractions
 
 
 class _Check(NamedTuple):
@@ -49,52 +52,75 @@ class _Check(NamedTuple):
 
 
 class RecentFrames:
-    """`add` is called for one source at a time, and `switch` while no model serves."""
+    """`add` is called for one source at a time, and `switch` while nothing adds."""
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
         self._samplers = {name: _Sampler(source) for name, source in sources.items()}
         self._nonsense = False
 
     def use(self, sources: Mapping[str, Source]) -> None:
-        """Frames that were chosen under other settings are dropped."""
-        kept = {
-            name: each for name, each in self._samplers.items() if each.source == sources.get(name)
-        }
-        self._samplers = {name: kept.get(name) or _Sampler(sources[name]) for name in sources}
+        """A source keeps its frames under new settings, unless those turn its picture."""
+        before, self._samplers = self._samplers, {n: _Sampler(s) for n, s in sources.items()}
+        for name in before.keys() & sources.keys():
+            old, new = before[name].source, sources[name]
+            if (old.rotate, old.flip) == (new.rotate, new.flip):
+                self._samplers[name].restart(before[name].frames)
 
-    def add(self, outcome: Outcome) -> None:
-        self._samplers[outcome.frame.source].add(outcome)
+    def sources(self) -> dict[str, Source]:
+        return {name: sampler.source for name, sampler in self._samplers.items()}
 
-    def switch(self, model: Candidate, passed: bool) -> None:
+    def kept(self) -> list[tuple[str, KeptFrame]]:
+        """The frames that show something which counts under the present settings, by source."""
+        return [(n, f) for n, each in self._samplers.items() for f in each.frames if each.sure(f)]
+
+    def is_due(self, frame: Frame) -> bool:
+        return frame.time >= self._samplers[frame.source].next_check
+
+    def add(self, outcome: Outcome) -> bool:
+        """Returns whether it shows something that the next frame has to confirm."""
+        return self._samplers[outcome.frame.source].add(outcome)
+
+    def switch(self, model: Model, passed: bool) -> None:
         """A model that passed the comparison inherits the frames. Any other has only its own."""
         self._nonsense = False
         for sampler in self._samplers.values():
-            sampler.restart(
-                [replace(f, model=model) for f in sampler.frames if passed or f.model == model]
-            )
+            frames = [f for f in sampler.frames if passed or f.model.candidate == model.candidate]
+            sampler.restart([replace(frame, model=model) for frame in frames])
+
+    def shared_labels(self, model: Model, earlier: Model) -> set[str]:
+        """The labels of use on which the two models can be compared."""
+        tasks = {model.info.task, earlier.info.task}
+        if not (tasks <= set(TASKS) or tasks == {"classify"}):
+            return set()
+        labels = set(model.labels) & set(earlier.labels)
+        return {label for label in labels if any(s.wants(label) for s in self._samplers.values())}
+
+    def may_compare_later(self, note: str | None, model: Model, earlier: Model | None) -> bool:
+        """Whether the note of `compare` says only that the right frames have yet to come."""
+        return note in (NO_FRAMES, OTHER_LABELS) and bool(
+            self.shared_labels(model, earlier or model)
+        )
 
     def check_serving(self, blank: Result | None) -> None:
         """`blank` is the serving model's result for a picture that holds nothing."""
-        if isinstance(blank, Detections) and (blank.scores >= CLEAR).any():
-            self._nonsense = True
+        self._nonsense |= sees_things(blank)
 
     def compare(self, model: Model, guard: Guard) -> str | None:
         """Raises BlindModelError if it misses too much. Returns a note if it was not compared."""
-        kept = [(name, f) for name, sampler in self._samplers.items() for f in sampler.frames]
         if self._nonsense:
             return "not compared: the serving model finds objects even in an empty picture"
-        if not kept:
-            return "not compared: there is no recent frame on which the serving model was sure"
+        if not (kept := self.kept()):
+            return NO_FRAMES
         sure: list[_Check] = []
         others: list[_Check] = []
         for name, frame in kept:
             pixels = np.asarray(cv2.imdecode(frame.jpeg, cv2.IMREAD_COLOR))
             with guard():
                 answer = ask(model, BgrPicture(pixels))
-            sure += self._look_for(frame.sure, name, model, answer)
-            others += self._look_for(frame.others, name, model, answer)
+            sure += self._look_for(self._samplers[name].sure(frame), name, model, answer)
+            others += self._look_for(frame.others.predictions, name, model, answer)
         if not sure:
-            return "not compared: it does not look for what the serving model was sure of"
+            return OTHER_LABELS
         if _enough_found(sure):
             return None
         if (
@@ -110,9 +136,11 @@ class RecentFrames:
             "such as `pixel_max` and the labels, or deploy with --no-compare if it is right"
         )
 
-    def _look_for(self, known: Answer, name: str, model: Model, answer: Answer) -> Iterator[_Check]:
+    def _look_for(
+        self, known: Sequence[Prediction], name: str, model: Model, answer: Answer
+    ) -> Iterator[_Check]:
         """Found means that the source would report it. What the model cannot know is left out."""
-        for thing in known.predictions:
+        for thing in known:
             tasks = TASKS if thing.box else ("classify",)
             if model.info.task in tasks and thing.label in model.labels:
                 found = counterpart(thing, answer)
@@ -120,6 +148,10 @@ class RecentFrames:
                 missed = found is None or (found.score or 0) < least
                 miss = f"on {name}, {describe_miss(thing, answer)}" if missed else None
                 yield _Check(thing.score or 0, miss)
+
+
+def sees_things(blank: Result | None) -> bool:
+    return isinstance(blank, Detections) and bool((blank.scores >= CLEAR).any())
 
 
 def _enough_found(checks: Sequence[_Check]) -> bool:
@@ -132,66 +164,94 @@ class _Sampler:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._wanted = labels_of_use(source)
+        self._ignored = [Region(area) for area in source.ignore.values() if not area.active]
         self.restart([])
 
     def restart(self, frames: list[KeptFrame]) -> None:
         self.frames = frames  # replaced and never changed, since another thread reads it
-        self._next_check = self._next_keep = -math.inf
+        self.next_check = self._next_keep = -math.inf
         self._was_sure = False
 
-    def add(self, outcome: Outcome) -> None:
-        now, result, model = outcome.frame.time, outcome.result, outcome.model
-        if now < self._next_check or not isinstance(result, Detections | Classes):
-            return
-        self._next_check = now + CHECK_EVERY
-        rows = self._sure_rows(result, model)
+    def wants(self, label: str) -> bool:
+        return self._wanted is None or label in self._wanted
+
+    def sure(self, frame: KeptFrame) -> list[Prediction]:
+        """What still counts, as the settings may have changed since the frame was kept."""
+        return [
+            thing
+            for thing in frame.sure.predictions
+            if self._is_sure(str(thing.label), thing.score or 0, frame.model)
+            and not self._is_ignored(thing, frame.window)
+        ]
+
+    def add(self, outcome: Outcome) -> bool:
+        now, result = outcome.frame.time, outcome.result
+        if now < self.next_check or not isinstance(result, Detections | Classes):
+            return False
+        self.next_check = now + CHECK_EVERY
+        rows = self._sure_rows(result, outcome.model)
         was_sure, self._was_sure = self._was_sure, bool(rows)
         # Twice in a row, so that a false positive on one frame is never kept.
-        if not (rows and was_sure) or now < self._next_keep:
-            return
+        if rows and was_sure and now >= self._next_keep:
+            self._keep(outcome, result, rows)
+        return bool(rows) and not was_sure
+
+    def _keep(self, outcome: Outcome, result: Detections | Classes, rows: list[int]) -> None:
+        now, picture, model = outcome.frame.time, outcome.frame.picture, outcome.model
         if isinstance(result, Detections):
             result = replace(result, masks=None, keypoints=None).select(slice(MAX_EXAMINED))
-        picture = outcome.frame.picture
+        size = picture.width, picture.height
+        window = Window(0, 0, *size)
         if self.source.crop or self.source.tiles:
-            picture, result = _as_shown(picture, outcome.windows, result, rows[0])
+            window, result = _as_shown(outcome.windows, result, rows[0])
+            picture = window.cut(picture.bgr())
             rows = self._sure_rows(result, model)
         reported = as_answer(result, model.labels, picture).predictions
         sure = [reported[row] for row in rows]
         # What stands still counts once, and so cannot push out the rest.
-        if new := [p for p in sure if not any(counterpart(p, f.sure) for f in self.frames)]:
+        known = Answer(predictions=[thing for frame in self.frames for thing in self.sure(frame)])
+        if new := [p for p in sure if not counterpart(p, known)]:
             jpeg = _small_jpeg(picture, model)
             others = [p for p in reported if p.box and p not in sure]
             frame = KeptFrame(
                 jpeg,
                 Answer(predictions=new[:MAX_OBJECTS]),
                 Answer(predictions=others[:MAX_OBJECTS]),
-                model.candidate,
+                model,
+                [edge / side for edge, side in zip(window, size * 2, strict=True)],
             )
             self.frames = [*self.frames, frame][-MAX_FRAMES:]
         self._next_keep = now + (KEEP_EVERY if len(self.frames) < MAX_FRAMES else REPLACE_EVERY)
 
     def _sure_rows(self, result: Detections | Classes, model: Model) -> list[int]:
-        """Sure is at least halfway from the threshold to 1."""
         count = MAX_EXAMINED if isinstance(result, Detections) else 1
         labels = [model.labels[class_id] for class_id in result.class_ids[:count].tolist()]
         return [
-            row
-            for row, label in enumerate(labels)
-            if (self._wanted is None or label in self._wanted)
-            and result.scores[row] >= (1 + conf_in_force(self.source, model, label)) / 2
+            n for n, label in enumerate(labels) if self._is_sure(label, result.scores[n], model)
         ]
+
+    def _is_sure(self, label: str, score: float, model: Model) -> bool:
+        """Sure is at least halfway from the threshold to 1."""
+        return self.wants(label) and score >= (1 + conf_in_force(self.source, model, label)) / 2
+
+    def _is_ignored(self, thing: Prediction, window: Sequence[float]) -> bool:
+        if thing.box is None or not self._ignored:
+            return False
+        start, end = np.reshape(window, (2, 2))
+        box = (start + np.reshape(thing.box, (2, 2)) * (end - start)).ravel().tolist()
+        return any(region.holds(str(thing.label), box) for region in self._ignored)
 
 
 def _as_shown(
-    picture: Picture, windows: Sequence[Window], result: Detections | Classes, row: int
-) -> tuple[Picture, Detections | Classes]:
+    windows: Sequence[Window], result: Detections | Classes, row: int
+) -> tuple[Window, Detections | Classes]:
     """A window that shows all of that object. In the whole frame, it may be too small to find."""
     window = windows[0]
     if isinstance(result, Detections):
         window = next((w for w in reversed(windows) if w.holds(result.boxes[row])), window)
         result = result.select(window.holds(result.boxes))
         result = replace(result, boxes=result.boxes - window[:2] * 2)
-    return window.cut(picture.bgr()), result
+    return window, result
 
 
 def _small_jpeg(picture: Picture, model: Model) -> Array:

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
@@ -146,11 +146,18 @@ class Pipeline:
         for name, serving in paused.items():
             self.serve(serving.model, serving.guard, name)
 
+    @contextmanager
+    def between_frames(self, name: str) -> Iterator[None]:
+        """Lend out the first lane of a serving model, under its guard."""
+        serving = self._serving[name]
+        with serving.lanes[0][1], serving.guard():
+            yield
+
     def exercise(self, name: str = DEFAULT_MODEL) -> Result | None:
         """Infer once on the warm-up picture, between two frames."""
         if (serving := self._serving.get(name)) is None:
             return None
-        with serving.lanes[0][1], serving.guard():
+        with self.between_frames(name):
             return serving.model.lanes[0].infer(serving.model.warm_up_picture, Thresholds())
 
     def classify(self, name: str, crop: Frame) -> Outcome | None:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from agent.protocol import ipc
 from agent.system import logs, memory
@@ -25,6 +25,9 @@ from agent.vision.worker.reporter import Reporter
 from agent.vision.worker.turns import Turns
 from backends.contract import Accelerator
 from backends.table import BACKENDS, import_backend
+
+if TYPE_CHECKING:
+    from agent.vision.worker.late_comparison import LateComparison
 
 
 class Channel:
@@ -90,14 +93,32 @@ class Worker:
         return self._swappers[name]
 
     def _remember(self, outcome: Outcome) -> None:
-        if (request := outcome.model.request) and (recent := self._swappers[request.name].recent):
-            recent.add(outcome)
+        if (request := outcome.model.request) is None:
+            return
+        swapper = self._swappers[request.name]
+        if swapper.recent:
+            swapper.recent.add(outcome)
+        if (late := swapper.late) and late.claim(outcome.frame):
+            self._model_thread.submit(self._advance_comparison, swapper, late, outcome)
+
+    def _advance_comparison(
+        self, swapper: ModelSwapper, late: "LateComparison", outcome: Outcome
+    ) -> None:
+        try:
+            swapper.advance_comparison(late, outcome.frame)
+        except Exception as error:
+            self._reporter.failure(error, outcome.model)
 
     def _handle_on_model_thread(self, request: ipc.Request) -> None:
         try:
+            if isinstance(request, ipc.Load | ipc.Configure):  # either may need the room
+                for swapper in self._swappers.values():
+                    swapper.close_previous()
             match request:
                 case ipc.Load():
                     self._swapper(request.name).swap(request)
+                case ipc.Compare(previous):
+                    self._swapper(previous.name).start_comparison(request)
                 case ipc.Unload(name):
                     self._swapper(name).unload()
                     self._turns.leave(name)

@@ -23,6 +23,7 @@ from agent.vision.inference.requirements import (
     loosest_thresholds,
 )
 from agent.vision.pipeline.runner import Pipeline
+from agent.vision.sources.frames import Frame
 from agent.vision.worker.heartbeat import Heartbeat
 from agent.vision.worker.turns import Turns
 from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
@@ -30,8 +31,11 @@ from backends.table import BACKENDS
 
 if TYPE_CHECKING:
     from agent.vision.checks.recent_frames import RecentFrames
+    from agent.vision.worker.late_comparison import LateComparison
 
 SLOWEST_FRAME = 20  # times the warm-up run, before a slow model counts as hung
+KEEPS_NO_FRAMES = "not compared: this device keeps no frames"
+NO_MEMORY = "the memory budget has no room for both"
 
 
 class ModelSwapper:
@@ -55,6 +59,8 @@ class ModelSwapper:
             from agent.vision.checks import recent_frames
 
             self.recent = recent_frames.RecentFrames(self._sampled())
+        self.late: LateComparison | None = None
+        self._last_served: Model | None = None  # it may be closed, but still has its labels
         self._too_large: set[ipc.Candidate] = set()  # even alone, so nothing makes way again
         self._thresholds = loosest_thresholds(())  # those that the serving model was loaded with
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
@@ -84,6 +90,39 @@ class ModelSwapper:
         self._sources, self._all_sources = self._own(sources), sources
         if self.recent:
             self.recent.use(self._sampled())
+        if self.late:
+            self.late.frames.use(self._sampled())
+
+    def start_comparison(self, request: ipc.Compare) -> None:
+        from agent.vision.worker.late_comparison import LateComparison
+
+        if not (self._model and self._model.request and self._model.request.id == request.id):
+            return
+        if self.recent is None:
+            self._send(ipc.Compared(note=KEEPS_NO_FRAMES, id=request.id))
+            return
+        self._end_comparison()
+        load = partial(self._load_previous, request.previous)
+        self.late = LateComparison(request, self._sampled(), load)
+        self.advance_comparison(self.late, None)
+
+    def advance_comparison(self, late: "LateComparison", frame: Frame | None) -> None:
+        if late is not self.late or self._model is None:
+            return
+        lane = partial(self._pipeline.between_frames, self._name)
+        if answer := late.advance(frame, self._model, lane):
+            self._end_comparison()
+            if not answer.note:  # after a rollback too, they serve to try the next model on
+                self.recent = late.frames
+            self._send(answer)
+
+    def close_previous(self) -> None:
+        """Free the model that a late comparison runs. That loads it again when it needs it."""
+        if self.late and (model := self.late.release()):
+            limit = self._setup.load_timeout
+            with self._heartbeat.within(limit, f"closing {model.file}", model.request):
+                self._close(model)
+            _release_memory()
 
     def follow_thresholds(self) -> None:
         """A runtime that does NMS itself got its thresholds at load, so it is loaded again."""
@@ -102,6 +141,7 @@ class ModelSwapper:
         if (model := self._pipeline.pause(self._name)) and (request := model.request):
             if not (successor and successor.id == request.id):  # else it is only loaded again
                 self._send(ipc.Unloaded(request.id))
+                self._end_comparison()
             with self._heartbeat.within(self._setup.load_timeout, f"closing {model.file}", request):
                 self._close(model)
             _release_memory()
@@ -157,14 +197,36 @@ class ModelSwapper:
         fresh = request.candidate.backend not in self._pipeline.used_backends
         return ipc.Refused("failed" if fresh else "needs_restart", reason)
 
-    def _check(self, request: ipc.Load) -> tuple[Model, str | None]:
-        """The loaded candidate and, if it was to be compared and was not, the reason."""
+    def _end_comparison(self) -> None:
+        self.close_previous()
+        self.late = None
+
+    def _load_previous(self, request: ipc.Load) -> tuple[Model, Guard]:
+        """Only into room that is free: nothing makes way for it."""
+        file = request.candidate.file
+        try:
+            if not self._likely_fits(request):
+                raise ModelError(NO_MEMORY)
+            with self._heartbeat.within(self._setup.load_timeout, f"loading {file}", request):
+                model = self._load(request)
+                if _used() > request.room:
+                    self._close(model)
+                    raise ModelError(NO_MEMORY)
+        except (ModelError, BackendError) as error:
+            _release_memory()
+            raise ModelError(f"the previous model does not load beside it: {error}") from error
+        model.request = request
+        return model, partial(self._guard, self._frame_limit(model), f"running {file}", request)
+
+    def _first_run_guard(self, request: ipc.Load) -> Guard:
         file, backend = request.candidate.file, request.candidate.backend
         limit = self._setup.load_timeout  # a large model on a small CPU may take most of that
         if BACKENDS[backend].accelerator:
             limit = self._setup.hang_timeout
         doing = f"the first run of {file} on {backend}"
-        guard = partial(self._guard, limit, doing, request)
+        return partial(self._guard, limit, doing, request)
+
+    def _load(self, request: ipc.Load) -> Model:
         conf, iou = loosest_thresholds(self._sources.values())
         options = Options(
             # A chip that does NMS itself would hide known answers under a high `conf`.
@@ -173,14 +235,16 @@ class ModelSwapper:
             settings=request.settings,
             cache_dir=request.cache_dir,
         )
+        guard = self._first_run_guard(request)
+        with self._turns.take(self._name):
+            return loading.load(request.candidate, options, request.pinned, guard)
 
-        def load() -> Model:
-            with self._turns.take(self._name):
-                return loading.load(request.candidate, options, request.pinned, guard)
-
+    def _check(self, request: ipc.Load) -> tuple[Model, str | None]:
+        """The loaded candidate and, if it was to be compared and was not, the reason."""
+        guard = self._first_run_guard(request)
         if request.compare and self.recent:  # now, as it may have to make room
             self.recent.check_serving(self._pipeline.exercise(self._name))
-        model = self._load_within(request, load)
+        model = self._load_within(request)
         try:
             # Old settings files may give the default model zones that it cannot serve.
             if request.update or self._name != DEFAULT_MODEL:
@@ -203,26 +267,27 @@ class ModelSwapper:
 
     def _compare(self, model: Model, guard: Guard) -> str | None:
         if self.recent is None:
-            return "not compared: this device keeps no frames"
+            return KEEPS_NO_FRAMES
         return self.recent.compare(model, guard)
 
-    def _load_within(self, request: ipc.Load, load: Callable[[], Model]) -> Model:
+    def _likely_fits(self, request: ipc.Load) -> bool:
+        return _used() + max(2 * _file_size(request), self._last_cost) <= request.room
+
+    def _load_within(self, request: ipc.Load) -> Model:
         """Load beside the serving model if both are likely to fit, else in its place."""
         loading.check_present(request.candidate, request.pinned)
-        file = request.candidate.file
-        size = file.stat().st_size if file.is_file() else 0
-        if size > request.room:
+        if (size := _file_size(request)) > request.room:
             raise _over_budget(request, size - request.room)
-        if _used() + max(2 * size, self._last_cost) > request.room:
+        if not self._likely_fits(request):
             self.unload(request)
         before = _used()
         try:
-            model = load()
+            model = self._load(request)
         except NoRoomError:
             if self._model is None or request.candidate in self._too_large:
                 raise
             self.unload(request)
-            model = load()
+            model = self._load(request)
         self._last_cost = _used() - before
         return model
 
@@ -230,13 +295,16 @@ class ModelSwapper:
         old = self._pipeline.pause(self._name)
         model.request, number = request, request.id
         self._thresholds = loosest_thresholds(self._sources.values())
+        if self.late and self.late.id != number:
+            self._end_comparison()
+        uncompared = False
         if self.recent:
-            self.recent.switch(request.candidate, passed=request.compare and not note)
+            uncompared = self.recent.may_compare_later(note, model, self._last_served)
+            self.recent.switch(model, passed=request.compare and not note)
+        self._last_served = model
         facts = model.info, list(model.labels), model.buffer_bytes, note, model.guesses
-        self._send(ipc.Loaded(*facts, id=number))
-        limit = max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
-        if BACKENDS[model.info.backend].accelerator:
-            limit = self._setup.hang_timeout
+        self._send(ipc.Loaded(*facts, uncompared, id=number))
+        limit = self._frame_limit(model)
         self._heartbeat.expect(self._name, limit)
         doing = f"inference on {model.info.backend}"
         self._pipeline.serve(model, partial(self._guard, limit, doing, request), self._name)
@@ -244,6 +312,16 @@ class ModelSwapper:
             self._close(old)
         del old
         _release_memory()
+
+    def _frame_limit(self, model: Model) -> float:
+        if BACKENDS[model.info.backend].accelerator:
+            return self._setup.hang_timeout
+        return max(self._setup.hang_timeout, SLOWEST_FRAME * model.warm_up_seconds)
+
+
+def _file_size(request: ipc.Load) -> int:
+    file = request.candidate.file
+    return file.stat().st_size if file.is_file() else 0
 
 
 def _used() -> int:

@@ -55,8 +55,16 @@ class Device:
         (folder / "pictures").mkdir()
         for number, picture in enumerate(pictures):
             cv2.imwrite(str(folder / f"pictures/{number}.png"), picture)
-        sources = {"cam": Source(url=str(folder / "pictures"), pace=False, **source)}
+        sources = self.sources(**source)
         self.worker = Worker(ipc.Setup(sources, {}, 1, 60, 60, keep_frames), self.reports.append)
+
+    def sources(self, **source):
+        return {"cam": Source(url=str(self.folder / "pictures"), **{"pace": False} | source)}
+
+    def configure(self, **source):
+        request = ipc.Configure(self.sources(**source), id=next(self.ids))
+        self.worker.handle(request)
+        wait_for(lambda: ipc.Configured(id=request.id) in self.reports)
 
     def model(self, write=colour_detector, labels=COLOURS, **metadata):
         folder = self.folder / f"model{next(self.ids)}"
@@ -119,6 +127,33 @@ def test_an_update_is_shown_the_tile_or_crop_that_the_serving_model_saw(device, 
     board = device([colour_picture(("red", 25, 25), size=224)] * 2, **keys).serve()
     assert "misses 1 of 1" in board.update(**BLIND)
     assert board.update() == "passed"
+
+
+@pytest.mark.parametrize(
+    "change", [{"lines": line("red")}, {"detect": {"conf": 0.5}}, {"max_fps": 3}, {"tiles": "auto"}]
+)
+def test_frames_outlast_new_settings(device, change):
+    board = device([RED] * 2 + [EMPTY]).serve()
+    board.configure(**change)
+    assert "misses 1 of 1" in board.update(**BLIND)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"lines": line("green")},
+        {"detect": {"conf": 0.95}},
+        {"ignore": {"coat": {"polygon": [[0.6, 0.6], [1, 0.6], [1, 1], [0.6, 1]]}}},
+    ],
+)
+def test_frames_are_judged_by_the_settings_in_force(device, change):
+    picture, crop = colour_picture(("red", 10, 10), size=128), [0.5, 0.5, 1, 1]
+    picture[80:88, 80:88, 2] = 200
+    board = device([picture] * 2, crop=crop).serve()
+    board.configure(crop=crop, **change)
+    assert board.load(board.serving, compare=True).uncompared
+    board.configure(crop=crop)
+    assert "misses 1 of 1" in board.update(**BLIND)
 
 
 def test_frames_outlast_a_long_empty_scene(device):
