@@ -58,7 +58,7 @@ def counted(lines, found, info, rate):
             boxes = np.hstack([rows[:, 1:3], rows[:, 1:3] + rows[:, 3:5]]).clip(0, size * 2)
             seen = Detections(boxes, rows[:, 5], np.zeros(len(rows), int))
             events += analyser.observe(seen, now, size).events
-    return Counter((e.name, e.direction) for e in events + analyser.finish("source_down"))
+    return Counter((e["name"], e.get("direction")) for e in events + analyser.finish("source_down"))
 
 
 def main(folder=KIT / "counting"):

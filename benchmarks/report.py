@@ -19,7 +19,6 @@ import time
 from pathlib import Path
 
 from agent.demo import DETECTOR
-from agent.protocol import ipc
 from agent.supervisor.summaries.figures import Figures
 from agent.supervisor.summaries.history import History
 from agent.supervisor.summaries.recorder import Interval
@@ -31,13 +30,17 @@ from tests.support.daemon import COMMAND
 EVERY, WEEK = 900, 7 * 86_400
 
 
+def event(kind, name, **fields):
+    return {"type": kind, "name": name, "label": "person", "track_id": 1, **fields}
+
+
 def write_week(file):
     """Returns how many people came in."""
     figures = Figures(EVERY, {"lines.exit": EVERY, "zones.queue": EVERY})
-    figures.count(ipc.Event("line_cross", "exit", "person", 1, "in"))
-    figures.count(ipc.Event("line_cross", "exit", "person", 1, "out"))
-    figures.count(ipc.Event("zone_enter", "queue", "person", 1))
-    figures.count(ipc.Event("zone_exit", "queue", "person", 1, dwell=84.2, reason="left"))
+    figures.count(event("line_cross", "exit", direction="in"))
+    figures.count(event("line_cross", "exit", direction="out"))
+    figures.count(event("zone_enter", "queue"))
+    figures.count(event("zone_exit", "queue", dwell=84.2, reason="left"))
     end = int(time.time() // 3600 * 3600)
     starts = range(end - WEEK, end, EVERY)
     week = [Interval(str(start), start, start + EVERY, {"door": figures}) for start in starts]

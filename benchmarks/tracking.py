@@ -80,7 +80,7 @@ def memory(total=1_000_000):
     for passed in range(100, total + 1, 100):
         for detections in wave:
             events = analyser.observe(detections, next(clock), (1, 1)).events
-            crossed += sum(event.type == "line_cross" for event in events)
+            crossed += sum(event["type"] == "line_cross" for event in events)
         if passed in (total // 100, total // 10, total):
             megabytes = process.memory_info().rss / 1e6
             print(f"{passed:,} objects passed, {crossed:,} counted: {megabytes:.1f} MB resident")
@@ -107,7 +107,7 @@ def gate():
             events[1].extend(gated.observe(*seen).events if wanted else [])
             looks += wanted
     frames = index + 1
-    every, kept = ([(event.type, event.direction) for event in run] for run in events)
+    every, kept = ([(event["type"], event.get("direction")) for event in run] for run in events)
     print(f"gate: {looks} of {frames} frames inferred, {1 - looks / frames:.1%} saved")
     print(f"events: {len(every)} without it, {len(kept)} with it; the same: {every == kept}")
     print(

@@ -1,9 +1,9 @@
 """JSON Schemas of the messages, the order and the settings, made from their definitions."""
 
 import types
-from typing import Any
+from typing import Annotated, Any, Union, get_args
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 from typing_extensions import NotRequired, TypedDict
@@ -32,16 +32,18 @@ class Desired(TypedDict):
     failure: NotRequired[str]  # unsigned: why a rollout is taken back
 
 
-def _from_a_device(shape: type) -> type:
-    whole = types.new_class(shape.__name__, (messages.Envelope, shape))
+def _from_a_device(shape: type, *more: type) -> type:
+    whole = types.new_class(shape.__name__, (messages.Envelope, *more, shape))
     whole.__doc__ = shape.__doc__
     return whole
 
 
-SHAPES: dict[str, type] = {
+_EVENTS = tuple(_from_a_device(each, messages.EventHeading) for each in get_args(messages.Event))
+
+SHAPES: dict[str, Any] = {
     "status": _from_a_device(messages.Status),
     "detections": _from_a_device(messages.Result),
-    "events": _from_a_device(messages.Event),
+    "events": Annotated[Union[_EVENTS], Field(description="On `events/<source>`, at least once.")],  # noqa: UP007
     "counts": _from_a_device(messages.Counts),
     "summaries": _from_a_device(messages.Summary),
     "presence": _from_a_device(messages.Presence),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from agent.protocol.messages import Attributes, EventType, ExitReason
+from agent.protocol.messages import Event
 from agent.protocol.topics import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -51,27 +51,6 @@ class SourceState:
     state: Literal["up", "down", "ended"]
     problem: Literal["source_down", "source_black", "source_frozen", "source_damaged"] | None = None
     message: str = ""
-
-
-@dataclass(frozen=True)
-class Event:
-    type: EventType
-    name: str
-    label: str
-    track_id: int
-    direction: Literal["in", "out"] | None = None
-    dwell: float | None = None  # seconds
-    reason: ExitReason | None = None
-    count: int | None = None
-    estimated: bool | None = None
-    box: Sequence[float] | None = None  # in pixels, if the track is in sight
-    score: float | None = None
-    attributes: Attributes | None = None
-
-    def fields(self) -> dict[str, Any]:
-        """As they are published."""
-        fields = {name: value for name, value in vars(self).items() if value is not None}
-        return fields if self.dwell is None else fields | {"dwell": round(self.dwell, 2)}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,8 @@ from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.errors import SettingsError, SourceError
 from agent.models import pull
-from agent.protocol.ipc import Event, SourceState
+from agent.protocol.ipc import SourceState
+from agent.protocol.messages import Event
 from agent.protocol.topics import DEFAULT_MODEL
 from agent.system.logs import log
 from agent.vision.inference.loading import load_best

@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.protocol import messages
-from agent.protocol.ipc import Event
 from agent.system.logs import log
 from agent.vision.inference.model import Lane, Model
 from agent.vision.pipeline.outcome import Outcome
@@ -75,7 +74,7 @@ class Prediction:
         body = render(outcome.result, self._model.labels, messages.MAX_BODY_BYTES)
         self._print(frame.captured, heading, body)
 
-    def _write_events(self, events: Sequence[Event]) -> None:
+    def _write_events(self, events: Sequence[messages.Event]) -> None:
         """Results have none."""
 
     def _print(self, at: float, *parts: Any) -> None:
@@ -121,14 +120,14 @@ class EventPrediction(Prediction):
         self._time, self._captured = frame.time - self._began, frame.captured
         self._write_events(outcome.observation.events if outcome.observation else [])
 
-    def _write_events(self, events: Sequence[Event]) -> None:
+    def _write_events(self, events: Sequence[messages.Event]) -> None:
         for event in events:
-            if event.direction:
-                self._crossings[event.name][event.direction][event.label] += 1
-            elif event.type == "zone_enter":
-                self._visits[event.name][event.label] += 1
+            if event["type"] == "line_cross":
+                self._crossings[event["name"]][event["direction"]][event["label"]] += 1
+            elif event["type"] == "zone_enter":
+                self._visits[event["name"]][event["label"]] += 1
             identity = {"id": f"{self._identity['boot']}-{self._count + 1}"}
-            self._print(self._captured, identity, self._heading(), event.fields())
+            self._print(self._captured, identity, self._heading(), messages.as_published(event))
 
     def _heading(self) -> dict[str, Any]:
         model = dataclasses.asdict(self._model.info)

@@ -5,6 +5,8 @@ import time
 from collections import deque
 from typing import NamedTuple
 
+from typing_extensions import NotRequired
+
 from agent.fleet import parse, summary
 from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.watcher import FleetWatcher
@@ -16,8 +18,13 @@ MAX_EVENTS = 50
 CLOCK_SECONDS = 60
 
 
-class DatedEvent(messages.Event, messages.Envelope):
-    pass
+class DatedEvent(messages.Subject, messages.EventHeading, messages.Envelope):
+    """What the page shows of an event of any type, even one from a later release."""
+
+    type: str
+    direction: NotRequired[str]
+    dwell: NotRequired[float]
+    reason: NotRequired[str]
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,6 @@
 """On `events/`, `counts/`, `summaries/` and `presence/`."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from typing_extensions import NotRequired, TypedDict
 
@@ -8,30 +8,64 @@ from agent.protocol.messages.results import Attributes
 from agent.protocol.messages.status import Model
 
 Counted = dict[str, int]  # by label
-EventType = Literal["zone_enter", "zone_exit", "line_cross", "zone_dwell", "zone_crowded"]
 ExitReason = Literal["left", "lost", "source_down", "restart", "settings", "inactive", "when"]
 
 
-class Event(TypedDict):
-    """On `events/<source>`, at least once."""
+class Subject(TypedDict):
+    """The zone or line that an event is about, and the object."""
 
-    id: str
-    source: str
-    type: EventType
     name: str
     label: str
     track_id: int
-    model: Model | None
-    direction: NotRequired[Literal["in", "out"]]
-    dwell: NotRequired[float]  # seconds
-    reason: NotRequired[ExitReason]
-    count: NotRequired[int]  # of `zone_crowded`
-    estimated: NotRequired[bool]  # of `line_cross`: it vanished just before the line
     box: NotRequired[tuple[float, float, float, float]]  # where the track is in sight
     score: NotRequired[float]
     attributes: NotRequired[Attributes]
+
+
+class ZoneEnter(Subject):
+    type: Literal["zone_enter"]
+
+
+class ZoneExit(Subject):
+    type: Literal["zone_exit"]
+    reason: NotRequired[ExitReason]  # release 0.1 gave none
+    dwell: NotRequired[float]  # seconds; not known for a visit from before the daemon started
+
+
+class ZoneDwell(Subject):
+    type: Literal["zone_dwell"]
+    dwell: float
+
+
+class ZoneCrowded(Subject):
+    type: Literal["zone_crowded"]
+    count: int
+
+
+class LineCross(Subject):
+    type: Literal["line_cross"]
+    direction: Literal["in", "out"]
+    estimated: NotRequired[bool]  # it vanished just before the line
+
+
+Event = ZoneEnter | ZoneExit | ZoneDwell | ZoneCrowded | LineCross
+
+
+class EventHeading(TypedDict):
+    """What every event gains when it is published: on `events/<source>`, at least once."""
+
+    id: str
+    source: str
+    model: Model | None
     time: NotRequired[float]  # from `predict`: seconds into the recording
     snapshot: NotRequired[str]  # a JPEG, in base64
+
+
+def as_published(event: Event) -> dict[str, Any]:
+    fields: dict[str, Any] = dict(event)
+    if "dwell" in fields:  # summaries add up the finer figure
+        fields["dwell"] = round(fields["dwell"], 2)
+    return fields
 
 
 class Counts(TypedDict):

@@ -108,23 +108,29 @@ class Events:
 
     def _close(self, visits: list[Visit]) -> None:
         for visit in visits:
-            dwell = None if visit.since is None else time.monotonic() - visit.since
-            who = visit.zone, visit.label, visit.track_id
-            event = ipc.Event("zone_exit", *who, dwell=dwell, reason="restart")
+            event = messages.ZoneExit(
+                type="zone_exit",
+                name=visit.zone,
+                label=visit.label,
+                track_id=visit.track_id,
+                reason="restart",
+            )
+            if visit.since is not None:
+                event["dwell"] = time.monotonic() - visit.since
             self._raise(visit.source, event, time.time(), None)
 
-    def _raise(self, source: str, event: ipc.Event, at: float, snapshot: bytes | None) -> None:
+    def _raise(self, source: str, event: messages.Event, at: float, snapshot: bytes | None) -> None:
         identity = f"{self._connection.boot}-{next(self._numbers)}"
         fields = {
             "id": identity,
             "source": source,
-            **event.fields(),
+            **messages.as_published(event),
             "model": self._models.get(source),
         }
         if snapshot:
             fields["snapshot"] = base64.b64encode(snapshot).decode()
         self.totals.enter(source, event, time.monotonic())
-        self.raised[source, event.name, event.type] += 1
+        self.raised[source, event["name"], event["type"]] += 1
         envelope = self._connection.stamp(self._connection.topics("events", source), at)
         self._sender.post(QueuedMessage(f"events/{source}", messages.encode(envelope, fields)))
 

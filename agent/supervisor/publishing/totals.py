@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ValidationError
 
-from agent.protocol import ipc, messages
+from agent.protocol import messages
 
 
 class Visit(BaseModel):
@@ -33,20 +33,20 @@ class EventTotals(BaseModel):
     def saved(self) -> bytes:
         return self.model_dump_json(exclude={"visits": {"__all__": {"since"}}}).encode()
 
-    def enter(self, source: str, event: ipc.Event, now: float) -> None:
-        visit = f"{source}/{event.name}/{event.track_id}"
-        if event.type == "zone_enter":
+    def enter(self, source: str, event: messages.Event, now: float) -> None:
+        visit = f"{source}/{event['name']}/{event['track_id']}"
+        if event["type"] == "zone_enter":
             self.visits[visit] = Visit(
                 source=source,
-                zone=event.name,
-                label=event.label,
-                track_id=event.track_id,
+                zone=event["name"],
+                label=event["label"],
+                track_id=event["track_id"],
                 since=now,
             )
-        elif event.type == "zone_exit":
+        elif event["type"] == "zone_exit":
             self.visits.pop(visit, None)
-        elif event.type == "line_cross":
-            self._add(source, event.name, str(event.direction), event.label, 1)
+        elif event["type"] == "line_cross":
+            self._add(source, event["name"], event["direction"], event["label"], 1)
 
     def crossings(self) -> list[tuple[str, str, str, str, int]]:
         return [

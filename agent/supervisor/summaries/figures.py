@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent.protocol import ipc
+from agent.protocol import messages
 
 CUT_SHORT = ("source_down", "restart", "settings", "inactive")
 
@@ -22,16 +22,16 @@ class Figures:
     def reach(self, key: str, value: float) -> None:
         self.peaks[key] = max(self.peaks.get(key, 0), value)
 
-    def count(self, event: ipc.Event) -> None:
-        what = f"{event.name}/{event.label}"
-        if event.direction:
-            self.add(f"{event.direction}/{what}")
-        elif event.type == "zone_enter":
+    def count(self, event: messages.Event) -> None:
+        what = f"{event['name']}/{event['label']}"
+        if event["type"] == "line_cross":
+            self.add(f"{event['direction']}/{what}")
+        elif event["type"] == "zone_enter":
             self.add(f"visits/{what}")
-        elif event.type == "zone_exit" and event.reason not in CUT_SHORT:
+        elif event["type"] == "zone_exit" and event.get("reason") not in CUT_SHORT:
             self.add(f"timed/{what}")
-            self.add(f"dwell/{what}", event.dwell or 0)
-            self.reach(f"dwell/{what}", event.dwell or 0)
+            self.add(f"dwell/{what}", event["dwell"])
+            self.reach(f"dwell/{what}", event["dwell"])
 
     def merge(self, other: "Figures") -> None:
         self.observed += other.observed

@@ -10,7 +10,8 @@ from functools import partial
 from typing import Protocol
 
 from agent.config.sources import Source
-from agent.protocol.ipc import Event, SourceState
+from agent.protocol.ipc import SourceState
+from agent.protocol.messages import Event
 from agent.protocol.topics import DEFAULT_MODEL
 from agent.vision.inference.model import Guard, Lane, Model
 from agent.vision.pipeline.outcome import Outcome

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from agent.config.sources import Line
-from agent.protocol.ipc import Event
-from agent.protocol.messages import ExitReason
+from agent.protocol.messages import Event, ExitReason, LineCross
 from agent.vision.tracking.anchors import anchor, applies, margin
 from agent.vision.tracking.tracker import Track
 
@@ -63,7 +61,9 @@ class LineCounter:
             self._move(passage, passage.place + passage.track.stride / 2 / self._way)
         if not (passage.is_over and (passage.came_from_afar or passage.clear)):
             return None
-        return self._crossing(passage, estimated=estimated or None)
+        if (crossing := self._crossing(passage)) and estimated:
+            crossing["estimated"] = True
+        return crossing
 
     def _follow(self, track: Track, time: float) -> Event | None:
         place = (anchor(self.rule, track.steady) - self._start) / self._way
@@ -88,7 +88,9 @@ class LineCounter:
             return None
         passage.home, passage.over_since = not passage.home, None
         passage.came_from_afar = passage.crossed = True
-        return self._crossing(passage, box=track.box, score=track.score)
+        if crossing := self._crossing(passage):
+            crossing["box"], crossing["score"] = track.corners, track.score
+        return crossing
 
     def _move(self, passage: Passage, place: complex) -> float:
         """Returns how many margins it is from the line."""
@@ -101,10 +103,14 @@ class LineCounter:
         passage.clear = margins > (1 if passage.crossed else 0.5)
         return margins
 
-    def _crossing(self, passage: Passage, **more: Any) -> Event | None:
+    def _crossing(self, passage: Passage) -> LineCross | None:
         track = passage.track
         if not (passage.through and track.confirmed and applies(self.rule, track.label)):
             return None
-        inward = passage.place.imag > 0
-        who = self.name, track.label, track.id
-        return Event("line_cross", *who, "in" if inward else "out", **more)
+        return LineCross(
+            type="line_cross",
+            name=self.name,
+            label=track.label,
+            track_id=track.id,
+            direction="in" if passage.place.imag > 0 else "out",
+        )

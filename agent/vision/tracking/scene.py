@@ -9,8 +9,7 @@ import numpy as np
 
 from agent.config.hours import Hours
 from agent.config.sources import Conditional, Rule, Source
-from agent.protocol.ipc import Event
-from agent.protocol.messages import Attributes, ExitReason
+from agent.protocol.messages import Attributes, Event, ExitReason
 from agent.system import clock
 from agent.vision.tracking.lines import LineCounter
 from agent.vision.tracking.tracker import Measurements, Track, Tracker
@@ -188,15 +187,19 @@ class SceneAnalyser:
         self, counter: ZoneCounter | LineCounter, events: Iterable[Event]
     ) -> list[Event]:
         """A line follows every track, so that what counts is the attribute at the crossing."""
-        return [
-            replace(event, attributes=self._attributes.get(event.track_id) or None)
-            for event in events
-            if isinstance(counter, ZoneCounter) or self._meets(counter.rule, event.track_id)
+        is_zone = isinstance(counter, ZoneCounter)
+        kept = [
+            event for event in events if is_zone or self._meets(counter.rule, event["track_id"])
         ]
+        for event in kept:
+            if attributes := self._attributes.get(event["track_id"]):
+                event["attributes"] = attributes
+        return kept
 
 
 def _in_pixels(event: Event, size: tuple[int, int]) -> Event:
-    if event.box is None or event.score is None:
-        return event
-    box = [round(value * side, 1) for value, side in zip(event.box, size * 2, strict=True)]
-    return replace(event, box=box, score=round(event.score, 3))
+    if "box" in event:
+        sides = zip(event["box"], size * 2, strict=True)
+        left, top, right, bottom = (round(value * side, 1) for value, side in sides)
+        event["box"], event["score"] = (left, top, right, bottom), round(event["score"], 3)
+    return event

@@ -76,6 +76,11 @@ class Track(NamedTuple):
     stride: complex  # how far it goes from one frame to the next, as x + yj
     guesses: int  # how often it was found again by a match that may well be someone else
 
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        left, top, right, bottom = self.box
+        return left, top, right, bottom
+
 
 class Measurements(NamedTuple):
     """One frame's detections, best first."""

@@ -3,14 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import cv2
 import numpy as np
 
 from agent.config.sources import Area, Zone
-from agent.protocol.ipc import Event
-from agent.protocol.messages import EventType, ExitReason
+from agent.protocol.messages import (
+    Event,
+    ExitReason,
+    Subject,
+    ZoneCrowded,
+    ZoneDwell,
+    ZoneEnter,
+    ZoneExit,
+)
 from agent.vision.tracking.anchors import anchor, applies, margin
 from agent.vision.tracking.tracker import Track
 
@@ -82,7 +88,8 @@ class ZoneCounter:
             return None
         if reason == "lost" and visit.away_since is not None:
             reason = "left"  # it was last seen outside
-        return Event("zone_exit", self.name, visit.label, track_id, None, visit.dwell, reason)
+        who = Subject(name=self.name, label=visit.label, track_id=track_id)
+        return ZoneExit(type="zone_exit", **who, dwell=visit.dwell, reason=reason)
 
     def finish(self, reason: ExitReason) -> list[Event]:
         self._arriving.clear()
@@ -94,22 +101,33 @@ class ZoneCounter:
             self._arriving.pop(track.id, None)
         elif now - self._arriving.setdefault(track.id, now) >= ENTER_SECONDS and track.confirmed:
             visit = self._visits[track.id] = Visit(track.label, self._arriving.pop(track.id), now)
-            yield self._event("zone_enter", track, visit)
+            yield ZoneEnter(type="zone_enter", **self._in_sight(track, visit))
             if len(self._visits) == self.rule.alert_count:
-                yield self._event("zone_crowded", track, visit, count=len(self._visits))
+                yield ZoneCrowded(
+                    type="zone_crowded", **self._in_sight(track, visit), count=len(self._visits)
+                )
 
     def _stay(self, track: Track, visit: Visit, now: float) -> Iterator[Event]:
         if self._region.depth(track.steady) > -margin(track.steady):
             visit.last_there, visit.away_since = now, None
             if self.rule.alert_after and not visit.alerted and visit.dwell >= self.rule.alert_after:
                 visit.alerted = True
-                yield self._event("zone_dwell", track, visit, dwell=visit.dwell)
+                yield ZoneDwell(
+                    type="zone_dwell", **self._in_sight(track, visit), dwell=visit.dwell
+                )
         elif visit.away_since is None:
             visit.away_since = now
         elif now - visit.away_since >= EXIT_SECONDS:
             del self._visits[track.id]
-            yield self._event("zone_exit", track, visit, dwell=visit.dwell, reason="left")
+            yield ZoneExit(
+                type="zone_exit", **self._in_sight(track, visit), dwell=visit.dwell, reason="left"
+            )
 
-    def _event(self, kind: EventType, track: Track, visit: Visit, **more: Any) -> Event:
-        in_sight: dict[str, Any] = {"box": track.box, "score": track.score}
-        return Event(kind, self.name, visit.label, track.id, **in_sight, **more)
+    def _in_sight(self, track: Track, visit: Visit) -> Subject:
+        return Subject(
+            name=self.name,
+            label=visit.label,
+            track_id=track.id,
+            box=track.corners,
+            score=track.score,
+        )

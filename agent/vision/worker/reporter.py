@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from agent.config.sources import Source
 from agent.protocol import ipc
-from agent.protocol.messages import MAX_BODY_BYTES
+from agent.protocol.messages import MAX_BODY_BYTES, Event
 from agent.system.logs import log
 from agent.vision.drawing import snapshots
 from agent.vision.inference.model import Model
@@ -107,7 +107,7 @@ class Reporter:
             self._last[source].latest = None  # an old picture must not pass for the present
         self._send(ipc.SourceChanged(source, state))
 
-    def detections_stopped(self, source: str, events: Sequence[ipc.Event]) -> None:
+    def detections_stopped(self, source: str, events: Sequence[Event]) -> None:
         last = self._last[source]
         last.present, last.zones = None, {}
         self._send(ipc.Observed(source, time.time(), events, {}, {}))

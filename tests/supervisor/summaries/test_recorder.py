@@ -10,7 +10,8 @@ from agent.supervisor.summaries.recorder import Now, Recorder
 from tests.support.walks import RULES
 
 NOON = 1_798_200_000  # on 25 December 2026, UTC
-CROSSING = ipc.Event("line_cross", "gate", "person", 1, "in")
+PERSON = {"label": "person", "track_id": 1}
+CROSSING = {"type": "line_cross", "name": "gate", "direction": "in", **PERSON}
 
 
 class Board:
@@ -51,12 +52,12 @@ class Board:
 
 
 def leaving(dwell, reason):
-    return ipc.Event("zone_exit", "hall", "person", 1, dwell=dwell, reason=reason)
+    return {"type": "zone_exit", "name": "hall", "dwell": dwell, "reason": reason, **PERSON}
 
 
 def test_visits_that_were_cut_short_stay_out_of_the_dwell():
     board = Board()
-    board.see(*[ipc.Event("zone_enter", "hall", "person", 1)] * 3, inside=3)
+    board.see(*[{"type": "zone_enter", "name": "hall", **PERSON}] * 3, inside=3)
     board.run(20)
     board.recorder.frame("cam")
     board.see(leaving(10, "left"), leaving(20, "lost"), leaving(500, "source_down"))

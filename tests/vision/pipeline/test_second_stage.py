@@ -147,7 +147,9 @@ def test_a_visit_lasts_while_its_condition_holds():
     site.see(STANDING, frames=35)
     assert site.last.zones == {"pit": {}, "all": {"person": 1}}
     events = site.events + site.analyser.finish("source_down")
-    assert [(e.type, e.name, e.reason, e.attributes["helmet"]["label"]) for e in events] == [
+    assert [
+        (e["type"], e["name"], e.get("reason"), e["attributes"]["helmet"]["label"]) for e in events
+    ] == [
         ("zone_enter", "pit", None, "bare"),
         ("zone_enter", "all", None, "bare"),
         ("zone_exit", "pit", "when", "worn"),
@@ -162,7 +164,7 @@ def test_a_line_counts_only_those_who_meet_its_condition(says, crossings, end):
     site.says = says
     site.walk(100, end)
     site.see(frames=40)
-    assert [event.attributes["helmet"]["label"] for event in site.events] == ["bare"] * crossings
+    assert [event["attributes"]["helmet"]["label"] for event in site.events] == ["bare"] * crossings
 
 
 def test_a_condition_must_name_an_attribute():

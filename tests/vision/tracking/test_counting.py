@@ -40,7 +40,9 @@ def follow(path, rate=10, **settings):
 
 
 def events(observations):
-    return [(e.type, e.direction, e.track_id) for seen in observations for e in seen.events]
+    return [
+        (e["type"], e.get("direction"), e["track_id"]) for seen in observations for e in seen.events
+    ]
 
 
 PASSAGE = [("zone_enter", None, 1), ("line_cross", "out", 1), ("zone_exit", None, 1)]
@@ -101,7 +103,7 @@ def test_a_busy_street_is_counted_within_2_percent():
             picture = BgrPicture(scene.picture(time))
             found = model.lanes[0].infer(picture, Thresholds(analyser.floor))
             raised = analyser.observe(found, time, scene.size).events
-            counted.update(event.label for event in raised if 2.95 < time < 22.95)
+            counted.update(event["label"] for event in raised if 2.95 < time < 22.95)
     model.close()
     assert true.total() > 90
     assert sum(abs(true[label] - counted[label]) for label in true) <= 0.02 * true.total()

@@ -36,7 +36,7 @@ def test_any_speed_in_any_direction(rate, speed, score):
     down = [[box(0.3, at, 0.1, 0.1, score)] for at in way]
     for frames, points, direction in [(across, UPRIGHT, "out"), (down, LEVEL, "in")]:
         (crossing,), _ = watch(frames, rate, points)
-        assert (crossing.direction, crossing.track_id) == (direction, 1)
+        assert (crossing["direction"], crossing["track_id"]) == (direction, 1)
 
 
 def test_legs_that_are_hidden_for_two_seconds_cross_nothing_and_keep_their_id():
@@ -48,7 +48,7 @@ def test_legs_that_are_hidden_for_two_seconds_cross_nothing_and_keep_their_id():
 def test_a_short_step_over_the_line_is_none_and_swaying_on_it_is_one():
     def crossings(*stays):
         frames = [[box(x)] for x, seconds in stays for _ in range(round(10 * seconds))]
-        return [event.direction for event in watch(frames, 10)[0]]
+        return [event.get("direction") for event in watch(frames, 10)[0]]
 
     assert crossings((0.48, 2), (0.52, 0.8), (0.48, 2)) == []
     assert crossings(*[(0.485, 2), (0.515, 2)] * 3) == ["out"]
@@ -58,7 +58,9 @@ def test_a_short_step_over_the_line_is_none_and_swaying_on_it_is_one():
 def test_a_crossing_seen_once_counts_and_one_not_seen_says_so():
     def crossings(rate, *xs):
         frames = [[box(x, width=0.3, height=0.7)] for x in xs]
-        return [(event.direction, event.estimated) for event in watch(frames, rate)[0]]
+        return [
+            (event.get("direction"), event.get("estimated")) for event in watch(frames, rate)[0]
+        ]
 
     assert crossings(1, 0.42, 0.59) == [("out", None)]
     assert crossings(1, 0.15, 0.3, 0.45) == [("out", True)]

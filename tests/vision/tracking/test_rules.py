@@ -37,18 +37,18 @@ class Yard:
 
 
 def kinds(events):
-    return [event.reason or event.type for event in events]
+    return [event.get("reason") or event["type"] for event in events]
 
 
 def test_a_long_visit_alerts_once_and_the_alert_ends_with_it():
     yard = Yard(alert_after=3)
     assert kinds(yard.show(2.9, (PERSON, 700, 700))) == ["zone_enter"]
     (alert,) = yard.show(10, (PERSON, 700, 700))
-    assert (alert.type, alert.dwell, alert.score) == ("zone_dwell", 3, 0.9)
-    assert alert.box == [660, 200, 740, 400]
+    assert (alert["type"], alert["dwell"], alert["score"]) == ("zone_dwell", 3, 0.9)
+    assert alert["box"] == (660, 200, 740, 400)
     assert yard.seen.alerts == {"pit": ["zone_dwell"]}
     (leaving,) = yard.show(3, (PERSON, 700, 950))
-    assert leaving.reason == "left" and leaving.box[0] > 800
+    assert leaving["reason"] == "left" and leaving["box"][0] > 800
     assert yard.seen.alerts == {}
 
 
@@ -56,10 +56,10 @@ def test_a_crowd_alerts_again_only_after_it_has_cleared():
     yard, people = Yard(alert_count=2), [(PERSON, x, x) for x in (300, 500, 700)]
     raised = yard.show(1, *people)
     assert kinds(raised) == ["zone_enter", "zone_enter", "zone_crowded", "zone_enter"]
-    assert raised[2].count == 2
+    assert raised[2]["count"] == 2
     assert kinds(yard.show(4, *people[:2]) + yard.show(1, *people)) == ["lost", "zone_enter"]
     gone = yard.show(4, people[0])
-    assert [(event.box, event.score) for event in gone] == [(None, None)] * 2
+    assert [(event.get("box"), event.get("score")) for event in gone] == [(None, None)] * 2
     assert yard.seen.alerts == {}
     assert kinds(yard.show(1, *people[:2])) == ["zone_enter", "zone_crowded"]
 
@@ -67,20 +67,20 @@ def test_a_crowd_alerts_again_only_after_it_has_cleared():
 def test_moving_only_leaves_out_what_is_parked_but_not_who_stops():
     yard, car = Yard(moving_only=True, alert_after=5), (CAR, 700, 700)
     raised = yard.show(3, car, (PERSON, 100, 400)) + yard.show(9, car, (PERSON, 400, 400))
-    assert [(e.type, e.label) for e in raised] == [
+    assert [(e["type"], e["label"]) for e in raised] == [
         ("zone_enter", "person"),
         ("zone_dwell", "person"),
     ]
     (leaving,) = yard.show(1, (CAR, 700, 600), (PERSON, 400, 400))
-    assert (leaving.type, leaving.label) == ("zone_enter", "car")
+    assert (leaving["type"], leaving["label"]) == ("zone_enter", "car")
 
 
 def test_a_parked_car_keeps_its_visit_while_another_hides_it():
     yard = Yard()
     (parked,) = yard.show(20, (CAR, 700, 700))
     passing = yard.show(30) + yard.show(2, (CAR, 600, 300)) + yard.show(5, (CAR, 700, 700))
-    assert len(passing) == 2 and parked.track_id not in {event.track_id for event in passing}
-    assert yard.seen.detections.track_ids.tolist() == [parked.track_id]
+    assert len(passing) == 2 and parked["track_id"] not in {event["track_id"] for event in passing}
+    assert yard.seen.detections.track_ids.tolist() == [parked["track_id"]]
     assert yard.show(59) == [] and kinds(yard.show(2)) == ["lost"]
 
 

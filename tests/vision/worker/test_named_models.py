@@ -87,7 +87,9 @@ def test_a_source_that_moves_to_a_missing_model_stops_reporting_what_it_saw(devi
     board.wait(ipc.Processed, lambda frame: frame.observed and frame.observed.events)
     board.worker.handle(ipc.Configure(board.sources(zones=HALL, model="missing")))
     last = board.wait(ipc.Observed)
-    assert [(event.type, event.reason) for event in last.events] == [("zone_exit", "settings")]
+    assert [(event["type"], event.get("reason")) for event in last.events] == [
+        ("zone_exit", "settings")
+    ]
     assert not last.present
 
 
