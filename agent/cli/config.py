@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,8 +10,7 @@ import typer
 
 from agent.cli import options
 from agent.cli.help import App
-from agent.cli.keygen import existing_password
-from agent.errors import AgentError, SettingsError
+from agent.errors import AgentError
 
 if TYPE_CHECKING:
     from agent.fleet.orders.settings.edit import Edit
@@ -73,40 +71,27 @@ def _send(
     config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
-    from agent.cli import config_output, deploy_output
-    from agent.config.load import load_settings
-    from agent.fleet.orders.settings import change
-    from agent.signing.minisign import PublicKey, SecretKey
+    from agent.cli import config_output, orders
+    from agent.fleet.orders.kinds.settings import SettingsRequest
+    from agent.signing.minisign import PublicKey
 
     edit.check(send_password)
     names = options.chosen_names(device, devices, group)
-    if not (key or dry_run):
-        raise SettingsError("give the key that signs the orders, with --key")
-    if not 0 <= timeout < math.inf:
-        raise SettingsError("--timeout must be 0 or more seconds")
-    job = change.Change(
-        load_settings(config, {"mqtt.url": broker}).mqtt,
-        names,
-        group,
-        edit,
-        *options.read_stages(stages, max_failures),
-        timeout=timeout,
-        expires=options.read_expiry(expires),
-        trusted=[PublicKey.read(file) for file in trust_key or ()],
-        replace=replace,
-        send_password=send_password,
-        check_clock=not ignore_clock,
+    orders.check_flags(key, dry_run, timeout)
+    staged = stages is not None or max_failures is not None
+    keys = [PublicKey.read(file) for file in trust_key or ()]
+    request = SettingsRequest(edit, keys, options.read_expiry(expires), replace, staged)
+    job = orders.make_job(
+        request, config, broker, names, group, stages, max_failures, timeout, ignore_clock
     )
-    secret = SecretKey.read(key, lambda: existing_password(key)) if key else None
-    try:
-        if secret and not dry_run:
-            asyncio.run(change.carry_out(job, secret, deploy_output.Printer(as_json)))
-            return
-        found = asyncio.run(change.dry_run(job, secret.public if secret else None))
-    except KeyboardInterrupt:
-        raise AgentError("interrupted; orders already sent stand. Run again to go on") from None
-    config_output.print_dry_run(found, job.stages is not None, as_json)
-    if not found.differences:
+    if secret := orders.read_key(key):
+        request.keys = [secret.public, *keys]
+    if secret and not dry_run:
+        orders.send(job, secret, as_json)
+        return
+    found = orders.dry_run(job)
+    config_output.print_dry_run(found, staged, as_json)
+    if not found.preview:
         raise AgentError("no device can take it")
 
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from agent.cli.deploy_output import MAX_REASON, print_names
+from agent.cli.order_output import MAX_REASON, print_names, print_offline, print_stages
 from agent.config import overlay as overlays
-from agent.fleet.orders.settings.change import DryRun
+from agent.fleet.orders.run import DryRun
 from agent.fleet.requests import RequestError
 from agent.fleet.table import plain
 from agent.protocol.messages import Setting
@@ -37,25 +37,23 @@ def print_settings(
 
 
 def print_dry_run(found: DryRun, staged: bool, as_json: bool) -> None:
-    plan, stages = found.plan, found.plan.stages()
-    left_out = plan.queue[sum(map(len, stages)) :]
+    plan = found.plan
     if as_json:
-        each = {name: [d._asdict() for d in some] for name, some in found.differences.items()}
-        turns = {"stages": stages, "left_out": left_out, "offline": plan.offline}
+        each = {name: [d._asdict() for d in some] for name, some in found.preview.items()}
+        turns = {"stages": plan.stages(), "left_out": plan.left_out(), "offline": plan.offline}
         print(json.dumps({"differences": each, "skipped": found.skipped, **turns}))
         return
     alike: dict[str, list[str]] = {}
-    for name, some in found.differences.items():
+    for name, some in found.preview.items():
         lines = [f"  {key}: {_text(before)} -> {_text(after)}" for key, before, after in some]
         alike.setdefault(plain_lines(lines, MAX_LINE) or "  no change", []).append(name)
     for name, why in found.skipped.items():
         alike.setdefault(f"  skipped: {plain(why, MAX_REASON)}", []).append(name)
     for text, names in alike.items():
         print(f"{' '.join(names)}\n{text}")
-    for number, names in enumerate(stages, 1):
-        print_names(f"Stage {number}" if staged else "At once", names)
-    print_names("Beyond the last stage", left_out)
-    print_names(f"Offline, {'to take it on return' if plan.everyone else 'left out'}", plan.offline)
+    print_stages(plan, staged)
+    print_names("Beyond the last stage", plan.left_out())
+    print_offline(plan)
 
 
 def plain_lines(lines: Iterable[str], most: int = MAX_REASON) -> str:

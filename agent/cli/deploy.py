@@ -1,7 +1,6 @@
 """`edge-agent deploy`"""
 
 import asyncio
-import math
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -9,8 +8,7 @@ from typing import Annotated
 import typer
 
 from agent.cli import options, pack
-from agent.cli.keygen import existing_password
-from agent.errors import AgentError, SettingsError
+from agent.errors import SettingsError
 
 
 def deploy(
@@ -52,19 +50,16 @@ def deploy(
     as_json: options.Json = False,
 ) -> None:
     """Send a model to devices, and follow each to its verdict."""
-    from agent.cli import deploy_output
-    from agent.config.load import load_settings
+    from agent.cli import deploy_output, orders
     from agent.fleet.devices import is_device_id
-    from agent.fleet.orders import run
     from agent.fleet.orders.bundles.packing import Recipe, prepare
-    from agent.fleet.orders.request import Request
-    from agent.signing.minisign import SecretKey
+    from agent.fleet.orders.kinds.model import ModelRequest
     from agent.signing.orders import MAX_FPS, check_url
 
     names = options.chosen_names(device, devices, group)
     staged = stages is not None or max_failures is not None
+    orders.check_flags(key, dry_run, timeout)
     mistakes = {
-        "give the key that signs the orders, with --key": not (key or dry_run),
         "name a model, or give --revert or --reset": not (model or revert or reset),
         "--reset takes neither a model nor --revert": reset and (model or revert),
         "--from goes with --revert, and takes no model": (
@@ -74,7 +69,6 @@ def deploy(
             (revert or reset) and (url or staged)
         ),
         "--as takes a name, of letters, digits, - and _": not is_device_id(as_name),
-        "--timeout must be 0 or more seconds": not 0 <= timeout < math.inf,
         f"--min-fps must be above 0, and at most {MAX_FPS}": (
             min_fps is not None and not 0 < min_fps <= MAX_FPS
         ),
@@ -82,49 +76,40 @@ def deploy(
     if mistake := next((text for text, made in mistakes.items() if made), None):
         raise SettingsError(mistake)
     recipe = Recipe(version, pack.pictures(canary, more), reference, not (no_check or revert))
-    url, lapse = options.parse("--url", check_url, url), options.read_expiry(expires)
-    totals, most_failures = options.read_stages(stages, max_failures)
-    job = run.Job(
-        mqtt=load_settings(config, {"mqtt.url": broker}).mqtt,
-        names=names,
-        group=group,
-        request=Request(
-            "revert" if revert else "reset" if reset else "install",
-            expires=lapse,
-            min_fps=min_fps,
-            compare=not no_compare or revert or reset,
-            model=as_name,
-        ),
-        stages=totals,
-        max_failures=most_failures,
-        timeout=timeout,
+    url = options.parse("--url", check_url, url)
+    request = ModelRequest(
+        "revert" if revert else "reset" if reset else "install",
+        model=as_name,
+        expires=options.read_expiry(expires),
+        min_fps=min_fps,
+        compare=not no_compare or revert or reset,
         from_version=from_version,
-        check_clock=not ignore_clock,
+    )
+    job = orders.make_job(
+        request, config, broker, names, group, stages, max_failures, timeout, ignore_clock
     )
     target = {
         "--device": ",".join(device or ()),
         "--devices": devices,
         "--group": group,
-        "--as": job.request.is_named and as_name,
+        "--as": request.is_named and as_name,
         "--key": key,
         "--config": config,
         "--broker": broker and job.mqtt.name(),  # with no login
     }
-    target_flags = [word for flag, value in target.items() if value for word in (flag, str(value))]
-    secret = SecretKey.read(key, lambda: existing_password(key)) if key and not dry_run else None
+    secret = None if dry_run else orders.read_key(key)
     with tempfile.TemporaryDirectory() as scratch:
         if model:
             release = prepare(model, recipe, Path(scratch))
-            job = job.with_release(release, url)
+            request.use(release, url)
             if secret and (url or output):
                 file = model if release.archive == model and not output else release.save(output)
                 if url and not no_check:
-                    run.check_hosted(url, release, file)
-        try:
-            if secret:
-                printer = deploy_output.Printer(as_json, target_flags)
-                asyncio.run(run.carry_out(job, secret, printer))
-            else:
-                deploy_output.print_plan(asyncio.run(run.dry_run(job)), job, as_json)
-        except KeyboardInterrupt:
-            raise AgentError("interrupted; orders already sent stand. Run again to go on") from None
+                    from agent.fleet.orders.bundles import url_check
+
+                    advice = f"upload {file} there and run this again, or add --no-check"
+                    asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))
+        if secret:
+            orders.send(job, secret, as_json, deploy_output.how_to_revert(request.bundle, target))
+        else:
+            deploy_output.print_plan(orders.dry_run(job), request, staged, as_json)

@@ -5,14 +5,11 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from agent.errors import SettingsError
-
-if TYPE_CHECKING:
-    from agent.fleet.orders.rollout import Share
 
 T = TypeVar("T")
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -62,17 +59,6 @@ def parse(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:
         return None if text is None else parser(text)
     except ValueError as error:
         raise SettingsError(f"{flag}: {error}") from None
-
-
-def read_stages(
-    stages: str | None, max_failures: str | None
-) -> "tuple[list[Share] | None, Share | None]":
-    """A limit on failures alone makes one stage of all."""
-    from agent.fleet.orders.rollout import Share, parse_stages
-
-    stages = "100%" if stages is None and max_failures is not None else stages
-    totals = parse("--stages", parse_stages, stages)
-    return totals, parse("--max-failures", Share.parse, max_failures)
 
 
 def read_expiry(text: str | None) -> datetime | timedelta | None:

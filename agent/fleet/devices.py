@@ -1,22 +1,19 @@
 """What is known of one device, and lists of devices in files."""
 
-import contextlib
-import hashlib
 import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
 from agent.fleet import parse
-from agent.protocol.messages import Envelope, ModelState, SettingsState, Status, Telemetry
-from agent.signing.orders import MAX_PAYLOAD_BYTES, Order, OrderError, claimed, claimed_failure
+from agent.fleet.order_topics import OrderTopics
+from agent.protocol.messages import Envelope, Status, Telemetry
+from agent.protocol.topics import DEFAULT_MODEL
 
 MAX_DEVICES = 20_000
-MAX_NAMED_STATES = 64
-SETTINGS_ORDERS = ("settings/in_force", "settings/desired")
+MAX_ORDER_TOPICS = 70  # of one device: one for each named model, and each other kind
 TIMESTAMP = r"\d{4}-\d\d-\d\dT[\d:.]{8,15}Z"
 STATES = ("online", "degraded", "offline")
 HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")
@@ -28,16 +25,9 @@ class Device:
 
     name: str  # from the topic, so it may be any text
     status: Status | None = None
-    model_state: ModelState | None = None
-    named_states: dict[str, ModelState] = field(default_factory=dict)  # of its named models
-    named_orders: dict[str, bytes] = field(default_factory=dict)  # unverified, where followed
+    orders: dict[str, OrderTopics] = field(default_factory=dict)  # by the kind's topic
     telemetry: Telemetry | None = None
-    order: Order | None = None  # as claimed on `model/desired`: nothing here verifies it
-    order_digest: str = ""
-    order_failure: str | None = None  # of the rollout that the order takes back
     heard_at: float | None = None  # when it last spoke; what the broker kept does not count
-    settings_state: SettingsState | None = None
-    settings_orders: dict[str, bytes] = field(default_factory=dict)  # unverified, by topic
     retained_at: dict[str, str] = field(default_factory=dict)  # each such message's `ts`, by topic
     lost: bool = False  # the broker has no status for it any more, as after a restart
     left_at: float | None = None  # by the monotonic clock, if it was seen to go offline
@@ -55,11 +45,24 @@ class Device:
     @property
     def known(self) -> bool:
         """Whether the device itself has left anything on the broker."""
-        return bool(self.status or self.model_state)
+        return bool(self.status or self.under("model").state)
 
     @property
     def group(self) -> str | None:
         return self.status["group"] if self.status else None
+
+    @property
+    def takes_settings(self) -> bool:
+        return bool(self.status and self.status.get("remote_settings"))
+
+    def under(self, topic: str) -> OrderTopics:
+        return self.orders.get(topic) or OrderTopics()
+
+    def model_orders(self) -> dict[str, OrderTopics]:
+        """By the model's name. The default one comes first, and is always there."""
+        levels = sorted(topic.partition("/") for topic in self.orders)
+        named = {name: self.orders[f"models/{name}"] for top, _, name in levels if top == "models"}
+        return {DEFAULT_MODEL: self.under("model"), **named}
 
     def note_time(self, kind: str, payload: bytes) -> None:
         """Of a message that the broker retains. A will has none."""
@@ -79,49 +82,20 @@ class Device:
             if not self.reachable:
                 self.telemetry = None
                 self.left_at = time.monotonic() if was_there else self.left_at
-        elif kind == "model/state":
-            state = parse.read(ModelState, payload)
-            if payload and not state:
-                return False
-            self.model_state = state
-        elif kind == "model/desired":
-            self.order, self.order_digest = None, hashlib.sha256(payload).hexdigest()
-            with contextlib.suppress(OrderError):
-                self.order, self.order_failure = claimed(payload), claimed_failure(payload)
-        elif kind == "settings/state":
-            report = parse.read(SettingsState, payload)
-            if payload and not report:
-                return False
-            self.settings_state = report
-        elif kind in SETTINGS_ORDERS:
-            self.settings_orders[kind] = payload
         elif kind == "telemetry":
             telemetry = parse.read(Telemetry, payload)
             if not (telemetry and any(telemetry.values())):
                 return False
             self.telemetry = telemetry
         else:
-            return self._take_named(kind, payload)
+            topic, _, end = kind.rpartition("/")
+            if not (held := self.under(topic)).take(topic, end, payload):
+                return False
+            if held == OrderTopics():
+                self.orders.pop(topic, None)
+            elif len(self.orders) < MAX_ORDER_TOPICS:
+                self.orders[topic] = held
         return True
-
-    def _take_named(self, kind: str, payload: bytes) -> bool:
-        if not (named := re.fullmatch(r"models/([\w-]{1,64})/(state|desired)", kind)):
-            return False
-        name, is_state = named[1], named[2] == "state"
-        held: dict[str, Any] = self.named_states if is_state else self.named_orders
-        value = parse.read(ModelState, payload) if is_state else payload[:MAX_PAYLOAD_BYTES]
-        if not payload:
-            held.pop(name, None)
-        elif value and (name in held or len(held) < MAX_NAMED_STATES):
-            held[name] = value
-        return True
-
-    def named(self, name: str) -> "Device":
-        """With the order and state of a named model as its own."""
-        view = Device(self.name, model_state=self.named_states.get(name))
-        if name in self.named_orders:
-            view.take("model/desired", self.named_orders[name])
-        return view
 
 
 def is_device_id(name: str) -> bool:

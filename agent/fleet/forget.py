@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from agent.config.broker import Mqtt
 from agent.errors import AgentError, SettingsError
 from agent.fleet import pings, retained
-from agent.fleet.devices import SETTINGS_ORDERS, Device, is_device_id
-from agent.fleet.watcher import ORDER, SETTINGS, follow
+from agent.fleet.devices import Device, is_device_id
+from agent.fleet.order_topics import ENDS
+from agent.fleet.watcher import follow
 from agent.protocol import mqtt
 
 BY_SOURCE = ("counts", "presence")
@@ -23,7 +24,7 @@ async def forget(settings: Mqtt, names: Sequence[str]) -> None:
         for name, device in watcher.devices.items():
             if device.reachable and device.telemetry:
                 raise AgentError(f"{name} is still running, and would come back; stop it first")
-            if not (device.known or device.order):
+            if not (device.known or device.orders):
                 raise AgentError(f"{settings.name()} holds nothing of {name}; check the id")
         async with mqtt.connect(settings) as client:  # this finds sources that it once had, too
             filters = [watcher.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]
@@ -42,12 +43,5 @@ def _kinds(device: Device) -> list[str]:
     """The status comes last, so that a device half forgotten is still listed."""
     sources = filter(is_device_id, device.status["sources"] if device.status else ())
     by_source = [f"{kind}/{source}" for source in sources for kind in BY_SOURCE]
-    settings = [*SETTINGS_ORDERS, SETTINGS]
-    return [
-        *by_source,
-        *(f"models/{name}/{end}" for name in device.named_states for end in ("desired", "state")),
-        *(settings if device.settings_state else ()),
-        ORDER,
-        "model/state",
-        "status",
-    ]
+    orders = [f"{topic}/{end}" for topic in sorted({"model", *device.orders}) for end in ENDS]
+    return [*by_source, *orders, "status"]

@@ -21,7 +21,7 @@ async def read(
     mqtt: Mqtt, name: str, since: datetime | None = None, keep_following: bool = False
 ) -> AsyncGenerator[Line, None]:
     async with follow(mqtt, [name]) as watcher:
-        reader, silence = LogReader(Requests(watcher), name, since), None
+        reader, silence = LogReader(watcher.requests, name, since), None
         while True:
             try:
                 for line in await reader.new_lines():

@@ -2,16 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
-from agent.fleet.devices import Device
+from agent.fleet.devices import MAX_DEVICES, Device
+from agent.fleet.requests import from_each
 from agent.fleet.watcher import FleetWatcher
 
-BATCH = 20
-RATE = 1000  # pings a second
-LISTED_RATE = 80  # the brokers that need a list of devices also allow a client 100 messages
-PATIENCE_SECONDS = 2  # after the last answer
+ANSWER_SECONDS = 3
 RETRY_SECONDS = 60
 
 
@@ -24,29 +23,10 @@ def unheard(watcher: FleetWatcher, group: str | None = None) -> list[Device]:
     ]
 
 
-async def send(
-    watcher: FleetWatcher,
-    devices: Sequence[Device],
-    sending: Callable[[Device], None] | None = None,
-) -> None:
-    """At a rate that the broker allows. `sending` is told of each device as its turn comes."""
-    for number, device in enumerate(devices, 1):
-        if sending:
-            sending(device)
-        await watcher.ask(device.name, "ping")
-        if number % BATCH == 0:
-            await asyncio.sleep(BATCH / (LISTED_RATE if watcher.listed else RATE))
-
-
 async def ping(watcher: FleetWatcher, devices: Sequence[Device]) -> None:
-    """Return when all have answered, or when the answers have stopped coming."""
-    await send(watcher, devices)
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while devices and time.monotonic() < deadline:
-        await asyncio.sleep(0.05)
-        silent = [device for device in devices if not device.telemetry]
-        if len(silent) < len(devices):
-            devices, deadline = silent, time.monotonic() + PATIENCE_SECONDS
+    """Return when each has answered or had its time. The watcher takes in what they say."""
+    ask = partial(watcher.requests.ask, command="ping", waits=[ANSWER_SECONDS])
+    await from_each([device.name for device in devices], ask, at_once=MAX_DEVICES)
 
 
 async def ping_newcomers(watcher: FleetWatcher, group: str | None = None) -> NoReturn:

@@ -1,18 +1,23 @@
-"""Asking devices questions on `cmd/`, and gathering answers that come in pages."""
+"""The one way to ask devices questions on `cmd/`, and to gather answers that come in pages."""
 
 import asyncio
+import contextlib
 import itertools
+import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import from_json
 
 from agent.errors import AgentError
-from agent.fleet.pings import LISTED_RATE, RATE
-from agent.fleet.watcher import FleetWatcher
-from agent.protocol import messages
+from agent.protocol import messages, mqtt
 
+if TYPE_CHECKING:
+    from agent.fleet.watcher import FleetWatcher
+
+RATE = 1000  # requests a second
+LISTED_RATE = 80  # the brokers that need a list of devices also allow a client 100 messages
 ATTEMPT_SECONDS = (2, 3, 5)  # a request or its reply may be dropped, so it is sent again
 AT_ONCE = 250  # devices; Mosquitto drops what a client has not read past 1,000 messages
 MAX_PAGES = 2_000
@@ -25,36 +30,52 @@ class RequestError(AgentError):
     """A device gave no answer that can be used. The text says why, but not which device."""
 
 
-class TooOldError(RequestError):
-    """The device's release does not have the command."""
-
-
 class SilentError(RequestError):
     """The device is offline, or did not answer in time."""
 
 
 class Requests:
-    def __init__(self, watcher: FleetWatcher) -> None:
+    """Each watcher has one, as `requests`."""
+
+    def __init__(self, watcher: "FleetWatcher") -> None:
+        self.id = f"fleet-{secrets.token_hex(6)}"
+        self.replies = f"reply/{self.id}"
         self._watcher = watcher
         self._tags = itertools.count(1)
         self._waiting: dict[str, dict[int, asyncio.Future[Reply]]] = {}  # by device and tag
         self._next_turn = 0.0
         watcher.listeners.append(self._hear)
 
-    async def ask(self, name: str, command: str, **fields: object) -> Reply:
-        """One reply, which is `ok`. Raises RequestError."""
+    def message(self, name: str, command: str, **fields: object) -> tuple[str, bytes]:
+        """A request's topic and payload. The tag 0 is that of a reply which nobody waits for."""
+        payload = messages.encode({"id": self.id, "tag": 0, **fields})
+        return self._watcher.topics(name)("cmd", command), payload
+
+    async def send(self, name: str, command: str, **fields: object) -> None:
+        """Once, at a rate that the broker allows. Only the watcher's listeners hear the reply."""
+        now = time.monotonic()
+        turn = max(now, self._next_turn)
+        self._next_turn = turn + 1 / (LISTED_RATE if self._watcher.listed else RATE)
+        await asyncio.sleep(turn - now)
+        with contextlib.suppress(mqtt.BrokerError):
+            await self._watcher.publish(*self.message(name, command, **fields), qos=0)
+
+    async def ask(
+        self, name: str, command: str, *, waits: Sequence[float] = (), **fields: object
+    ) -> Reply:
+        """One reply, which is `ok`. `waits` has each attempt's seconds. Raises RequestError."""
         device = self._watcher.devices.get(name)
         if not device or not self._watcher.expects(name):
             raise SilentError("it is offline" if device and device.known else "it is not known")
-        reply = await self._exchange(name, command, fields)
+        reply = await self._exchange(name, command, fields, waits or ATTEMPT_SECONDS)
         if reply.get("ok") is True:
             return reply
-        if _is_unknown_command(reply):
+        if reply.get("code") == "unknown_command" or "tag" not in reply:
             version = device.status["version"] if device.status else "unknown"
-            raise TooOldError(f"its edge-agent ({version}) is too old for this; upgrade it")
+            raise RequestError(f"its edge-agent ({version}) is too old for this; upgrade it")
         raise RequestError(str(reply.get("error")))
 
-    async def pages(self, name: str, command: str, **fields: object) -> AsyncIterator[Reply]:
+    async def pages(self, name: str, command: str, **fields: Any) -> AsyncIterator[Reply]:
         """Each reply in turn, until one has no `next`. Every one has a list of `items`."""
         for _ in range(MAX_PAGES):
             asked = time.monotonic()
@@ -68,33 +89,23 @@ class Requests:
             await asyncio.sleep(asked + 1 / messages.COMMANDS_PER_SECOND - time.monotonic())
         raise RequestError(f"its answer has over {MAX_PAGES:,} pages")
 
-    async def items(self, name: str, command: str, **fields: object) -> list[Any]:
-        """The items of all pages."""
-        pages = self.pages(name, command, **fields)
-        return [item async for reply in pages for item in reply["items"]]
-
-    async def _exchange(self, name: str, command: str, fields: dict[str, object]) -> Reply:
+    async def _exchange(
+        self, name: str, command: str, fields: dict[str, object], waits: Sequence[float]
+    ) -> Reply:
         tag, waiting = next(self._tags), self._waiting.setdefault(name, {})
         answer = waiting[tag] = asyncio.Future[Reply]()
         try:
-            for seconds in ATTEMPT_SECONDS:
-                await self._await_turn()
-                await self._watcher.ask(name, command, tag=tag, **fields)
+            for seconds in waits:
+                await self.send(name, command, tag=tag, **fields)
                 await asyncio.wait([answer], timeout=seconds)
                 if answer.done():
                     return answer.result()
         finally:
             del waiting[tag]
-        raise SilentError(self._watcher.error or f"it did not answer in {sum(ATTEMPT_SECONDS)} s")
-
-    async def _await_turn(self) -> None:
-        now = time.monotonic()
-        turn = max(now, self._next_turn)
-        self._next_turn = turn + 1 / (LISTED_RATE if self._watcher.listed else RATE)
-        await asyncio.sleep(turn - now)
+        raise SilentError(self._watcher.error or f"it did not answer in {sum(waits)} s")
 
     def _hear(self, name: str, kind: str, payload: bytes) -> None:
-        if kind != self._watcher.replies or not self._waiting.get(name):
+        if kind != self.replies or not (waiting := self._waiting.get(name)):
             return
         try:
             reply = from_json(payload, allow_inf_nan=False)
@@ -102,10 +113,10 @@ class Requests:
             return
         if not isinstance(reply, dict):
             return
-        from_before_tags = "tag" not in reply and _is_unknown_command(reply)
-        for tag, answer in self._waiting[name].items():
-            if (from_before_tags or reply.get("tag") == tag) and not answer.done():
-                answer.set_result(reply)
+        # A device answers in turn, so a reply with no tag is to the oldest request.
+        tag = reply.get("tag", min(waiting))
+        if type(tag) is int and tag in waiting and not waiting[tag].done():
+            waiting[tag].set_result(reply)
 
 
 async def from_each(
@@ -122,7 +133,3 @@ async def from_each(
                 return name, error
 
     return dict(await asyncio.gather(*map(attempt, names)))
-
-
-def _is_unknown_command(reply: Reply) -> bool:
-    return str(reply.get("error")).startswith("unknown command")

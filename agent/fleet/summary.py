@@ -1,5 +1,6 @@
 """One device as a row, for the table, its JSON and the web page alike."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -7,8 +8,10 @@ from collections.abc import Iterable, Mapping
 from typing_extensions import TypedDict
 
 from agent.fleet.devices import Device
+from agent.fleet.order_topics import OrderTopics
 from agent.protocol.messages import Model, Problem, Telemetry
 from agent.protocol.topics import DEFAULT_MODEL
+from agent.signing.orders import Order, claimed_failure
 
 MAX_PROBLEMS = 100
 FAILED = ("rejected", "rolled_back", "refused")
@@ -25,6 +28,7 @@ class Update(TypedDict):
     serial: int | None
     reason: str | None
     progress: float | None
+    comparing: bool  # it is `active`, but goes back if the model proves to be blind
     failure: str | None  # why the rollout failed, if this order takes it back
 
 
@@ -65,7 +69,7 @@ def usual_releases(devices: Iterable[Device]) -> dict[str | None, str]:
     counts = Counter(
         (device.group, f"{model['name']} {model['version']}")
         for device in devices
-        if (state := device.model_state) and state["bundle"] and (model := state["active"])
+        if (state := device.under("model").state) and state["bundle"] and (model := state["active"])
     )
     return {group: release for (group, release), _ in reversed(counts.most_common())}
 
@@ -89,6 +93,7 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
     telemetry = device.telemetry if device.reachable else None
     sources = status["sources"] if status and device.reachable else {}
     problems = status["problems"][:MAX_PROBLEMS] if status and not device.lost else []
+    updates = {name: _update(held) for name, held in device.model_orders().items()}
     return {
         "device": device.name,
         "state": device.state,
@@ -98,12 +103,8 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
         "model": status["model"] if status else None,
         "models": status.get("models", {}) if status else {},
         "sources": {name: source["state"] for name, source in sources.items()},
-        "update": _update(device),
-        "named_updates": {
-            name: update
-            for name in sorted({*device.named_states, *device.named_orders})
-            if (update := _update(device.named(name)))
-        },
+        "update": updates.pop(DEFAULT_MODEL),
+        "named_updates": {name: update for name, update in updates.items() if update},
         "settings": _settings(device, is_odd),
         "last_known": None if device.reachable or not device.known else last_known(device),
         "fps": frame_rate(telemetry) if telemetry else None,
@@ -144,22 +145,22 @@ def unwell_first(rows: Iterable[Row]) -> list[Row]:
 
 def _fingerprint(device: Device) -> str | None:
     """The status of an offline device has none."""
-    status, state = device.status, device.settings_state
+    status, state = device.status, device.under("settings").state
     if status and "settings_fingerprint" in status:
         return status["settings_fingerprint"]
-    return state["fingerprint"] if state and status and status.get("remote_settings") else None
+    return state["fingerprint"] if state and device.takes_settings else None
 
 
 def _settings(device: Device, is_odd: bool) -> SettingsSummary | None:
     if not (fingerprint := _fingerprint(device)):
         return None
-    report = device.settings_state
+    report = device.under("settings").state
     state, reason = (report["state"], report["reason"]) if report else (None, None)
     return {"fingerprint": fingerprint, "differs": is_odd, "state": state, "reason": reason}
 
 
 def last_known(device: Device) -> LastKnown:
-    states = {DEFAULT_MODEL: device.model_state, **device.named_states}
+    states = {name: held.state for name, held in device.model_orders().items()}
     return {
         "models": {name: s["active"] for name, s in states.items() if s and s["active"]},
         "newest_retained": max(device.retained_at.values(), default=None),
@@ -168,18 +169,19 @@ def last_known(device: Device) -> LastKnown:
 
 def _missed_release(device: Device, usual: str | None) -> list[Problem]:
     """A revert names no release to run, so a board that is replaced after one is left with none."""
-    order, state = device.order, device.model_state
+    held = device.under("model")
+    order, state = held.standing(Order), held.state
     if not (order and state and order.action == "revert" and order.serial == state["serial"]):
         return []
-    had_nothing_to_revert = (state["reason"] or "").startswith("nothing to do")
+    had_nothing_to_revert = state.get("code") == "nothing_to_do"
     if state["state"] != "active" or state["bundle"] or not (usual or had_nothing_to_revert):
         return []
     how = f"differs from its group, which runs {usual}" if usual else "may differ from the fleet"
     return [{"code": DIFFERS, "message": f"it has no deployed model, and {how}"}]
 
 
-def _update(device: Device) -> Update | None:
-    order, report = device.order, device.model_state
+def _update(held: OrderTopics) -> Update | None:
+    order, report = held.standing(Order), held.state
     bundle = order.bundle if order else None
     update: Update = {
         "state": "waiting",
@@ -188,16 +190,18 @@ def _update(device: Device) -> Update | None:
         "serial": order.serial if order else None,
         "reason": None,
         "progress": None,
-        "failure": device.order_failure if order else None,
+        "comparing": False,
+        "failure": claimed_failure(held.desired) if order else None,
     }
     if not report:
         return update if order else None
     refusal = report.get("refused")
-    if order and refusal and refusal["digest"] == device.order_digest:
+    if order and refusal and refusal["digest"] == hashlib.sha256(held.desired).hexdigest():
         update["state"], update["reason"] = "refused", refusal["reason"]
     elif report["state"] and (not order or order.serial == report["serial"]):
         update["state"], update["reason"] = report["state"], report["reason"]
         update["serial"], update["progress"] = report["serial"], report.get("progress")
+        update["comparing"] = report.get("comparing", False)
     elif not order:
         return None
     return update

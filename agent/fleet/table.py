@@ -98,4 +98,6 @@ def _notes(row: Row) -> str:
             state = update["state"].replace("_", " ").replace("probation", "on probation")
             failed = update["state"] in FAILED and update["reason"]
             notes.append(f"{what} {state}: {update['reason']}" if failed else f"{what} {state}")
+        elif update and update.get("comparing"):
+            notes.append(f"{what} not compared yet")
     return "; ".join(plain(note, MAX_NOTE) for note in notes)

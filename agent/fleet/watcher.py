@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import re
-import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
@@ -11,8 +9,10 @@ import aiomqtt
 
 from agent.config.broker import Mqtt
 from agent.fleet.devices import MAX_DEVICES, Device
-from agent.protocol import messages, mqtt
-from agent.protocol.topics import DEFAULT_MODEL, Topics, model_levels
+from agent.fleet.order_topics import ENDS
+from agent.fleet.requests import Requests
+from agent.protocol import mqtt
+from agent.protocol.topics import Topics
 from agent.system import compat
 from agent.system.logs import log
 from agent.system.tasks import backoff
@@ -38,15 +38,9 @@ class FleetWatcher:
     """Open it with `follow`."""
 
     def __init__(
-        self,
-        settings: Mqtt,
-        names: Sequence[str] | None,
-        also: Sequence[str],
-        retained: Sequence[str] = (),
-        model: str = DEFAULT_MODEL,
+        self, settings: Mqtt, names: Sequence[str] | None, also: Sequence[str], orders: str | None
     ) -> None:
         self.settings = settings
-        self._model_levels = model_levels(model)
         self.listed = names is not None
         self.devices = {name: Device(name) for name in names or ()}
         self.revision = 0  # rises with every change
@@ -56,13 +50,14 @@ class FleetWatcher:
         self.retains = True  # whether the broker keeps retained messages
         self.overflowed = False  # whether devices past MAX_DEVICES were left out
         self.listeners: list[Listener] = []
-        self._id = f"fleet-{secrets.token_hex(6)}"  # of every command
-        self.replies = f"reply/{self._id}"
+        self.requests = Requests(self)
+        self._awaited = [f"{orders}/state", *RETAINED] if orders else list(RETAINED)
         # Those that a device may lack come first, as only the others can be waited for.
-        self._retained_kinds = [*retained, ORDER, SETTINGS, *RETAINED]
-        self._kinds = [*self._retained_kinds, "telemetry", self.replies, *also]
-        self._kinds += [NAMED_STATES] if model == DEFAULT_MODEL else []
-        self._heard: set[tuple[str, str]] = set()  # devices' RETAINED topics, on this connection
+        followed = [f"{orders}/{end}" for end in ENDS] if orders else []
+        self._retained_kinds = list(dict.fromkeys([*followed, ORDER, SETTINGS, *RETAINED]))
+        self._kinds = [*self._retained_kinds, "telemetry", self.requests.replies, *also]
+        self._kinds += [] if orders else [NAMED_STATES]
+        self._heard: set[tuple[str, str]] = set()  # devices' awaited topics, on this connection
         self._unannounced: dict[str, Device] = {}  # whose status has yet to come
         self._retained = 0  # how many such messages came
         self._settled_at = 0.0
@@ -107,15 +102,9 @@ class FleetWatcher:
         except aiomqtt.MqttError as error:
             raise mqtt.BrokerError(f"{self.settings.name()}: {topic}: {error}") from error
 
-    async def ask(self, name: str, command: str, **fields: object) -> None:
-        """Send a command, if there is a connection. The answer comes on `replies`."""
-        request = messages.encode({"id": self._id, **fields})
-        with contextlib.suppress(mqtt.BrokerError):
-            await self.publish(self.topics(name)("cmd", command), request, qos=0)
-
     async def round_trip(self, client: mqtt.Client) -> None:
         """Wait for the broker to answer, and so for all that it had sent before."""
-        await client.unsubscribe(self.topics(self._id)("status"))
+        await client.unsubscribe(self.topics(self.requests.id)("status"))
 
     def topics(self, name: str) -> Topics:
         return Topics(self.settings.prefix, name)
@@ -171,9 +160,8 @@ class FleetWatcher:
         if not self.listed:
             log.warning("the broker retains nothing, so name the devices with --devices")
         for name in list(self.devices):
-            ping = messages.encode({"id": self._id})
-            await client.put(self.topics(name)("cmd", "ping"), ping)
-        wanted = {(name, kind) for name in self.devices for kind in RETAINED}
+            await client.put(*self.requests.message(name, "ping"))
+        wanted = {(name, kind) for name in self.devices for kind in self._awaited}
         await self.until(lambda: wanted <= self._heard, ANSWER_SECONDS)
 
     async def _fetch_retained(self, client: mqtt.Client) -> None:
@@ -188,12 +176,11 @@ class FleetWatcher:
             await unsubscribe(client, filters)
 
     def _filters(self, kinds: Sequence[str], names: Sequence[str]) -> list[str]:
-        levels = [re.sub("^model/", f"{self._model_levels}/", kind) for kind in kinds]
-        return [self.topics(name)(each) for each in levels for name in names]
+        return [self.topics(name)(kind) for kind in kinds for name in names]
 
     async def _await_retained(self, client: mqtt.Client, names: Iterable[str] | None) -> None:
         """MQTT marks no end to them: wait for those of `names`, or else for a lull."""
-        wanted = {(name, kind) for name in names or () for kind in RETAINED}
+        wanted = {(name, kind) for name in names or () for kind in self._awaited}
         deadline = time.monotonic() + MAX_SETTLE_SECONDS
         while time.monotonic() < deadline:
             before = self._retained
@@ -209,8 +196,6 @@ class FleetWatcher:
             topic, payload = message.topic.value, message.payload
             self._retained += message.retain
             name, _, kind = topic.removeprefix(prefix).partition("/")
-            if kind.startswith(f"{self._model_levels}/"):
-                kind = "model" + kind.removeprefix(self._model_levels)
             if topic.startswith(prefix) and 0 < len(name) <= MAX_NAME:
                 self._take(name, kind, payload)
                 device = self.devices.get(name)
@@ -227,20 +212,20 @@ class FleetWatcher:
             self.overflowed = True
             return
         device = device or self._unannounced.get(name) or Device(name)
-        if not device.take("telemetry" if kind == self.replies else kind, payload):
+        if not device.take("telemetry" if kind == self.requests.replies else kind, payload):
             return
         if kind in (*RETAINED, SETTINGS):
             device.note_time(kind, payload)
         if self.listed or device.known:
             self.devices[name] = device
             self._unannounced.pop(name, None)
-            if kind in RETAINED:
+            if kind in self._awaited:
                 self._heard.add((name, kind))
         else:
             self.devices.pop(name, None)
             if kind not in RETAINED and len(self._unannounced) < MAX_DEVICES:
                 self._unannounced[name] = device
-            self._heard -= {(name, kind) for kind in RETAINED}
+            self._heard -= {(name, kind) for kind in self._awaited}
         self._announce(device)
 
     def _announce(self, device: Device | None = None) -> None:
@@ -257,18 +242,16 @@ async def follow(
     names: Sequence[str] | None = None,
     *,
     also: Sequence[str] = (),
-    retained: Sequence[str] = (),
-    model: str = DEFAULT_MODEL,
+    orders: str | None = None,
     patient: bool = False,
 ) -> AsyncIterator[FleetWatcher]:
     """Watch every device, or `names`, from when the retained messages are in. It reconnects.
 
     `also` names further topics of each device, for its `listeners`, which hear every message.
-    `retained` names further retained ones, which the devices keep.
-    `model` names the one whose order and state the devices are to show as theirs.
+    `orders` is the topic of a kind of order, of which the devices then hold all that is retained.
     Raises BrokerError if the first connection fails. If `patient`, it waits for nothing.
     """
-    watcher = FleetWatcher(settings, names, also, retained, model)
+    watcher = FleetWatcher(settings, names, also, orders)
     task = asyncio.create_task(watcher._stay_connected(patient), name="watcher")
     try:
         await watcher.until(lambda: patient or watcher.connections)

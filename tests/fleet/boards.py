@@ -95,7 +95,8 @@ class Boards:
                 "watch": {"watching": {"door": self.shapes}},
                 "snapshot": {"source": "door", "snapshot": self.snapshot},
             }
-            reply = {"id": json.loads(message.payload)["id"], "ok": command in answers}
-            reply |= answers.get(command, {"error": f"unknown command {command}"})
+            request = json.loads(message.payload)
+            reply = {"id": request["id"], "tag": request["tag"], "ok": command in answers}
+            reply |= answers.get(command, {"code": "unknown_command", "error": "no such thing"})
             reply |= self.clocks.get(name, {})
             client.publish(f"edge/{name}/reply/{reply['id']}", json.dumps(reply))

@@ -7,7 +7,7 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.fleet import requests, watcher
-from agent.fleet.requests import Requests, SilentError, TooOldError, from_each
+from agent.fleet.requests import RequestError, SilentError, from_each
 from agent.protocol import messages
 from agent.supervisor.broker.commands import Commands, page
 from agent.supervisor.broker.connection import BrokerConnection
@@ -25,7 +25,7 @@ async def lines(request):
 def test_pages_are_gathered_and_every_failure_is_named(broker, monkeypatch):
     monkeypatch.setattr(requests, "ATTEMPT_SECONDS", (0.5, 1))
     settings, others = Mqtt(url=broker.url), broker.listen("edge/#")
-    names = ["new", "off", "old", "mute", "gone"]
+    names = ["new", "off", "lacking", "old", "mute", "gone"]
     for name in names:
         others.publish(
             f"edge/{name}/status", status("offline" if name == "gone" else "online"), True
@@ -40,21 +40,27 @@ def test_pages_are_gathered_and_every_failure_is_named(broker, monkeypatch):
 
     async def ask():
         async with watcher.follow(settings) as fleet:
-            asking = Requests(fleet)
-            found.update(await from_each(names, lambda name: asking.items(name, "lines")))
+
+            async def items(name):
+                pages = fleet.requests.pages(name, "lines")
+                return [item async for reply in pages for item in reply["items"]]
+
+            found.update(await from_each(names, items))
 
     async def main():
-        links = [BrokerConnection(settings, name) for name in ("new", "off")]
-        new, off = map(Commands, links)
+        links = [BrokerConnection(settings, name) for name in ("new", "off", "lacking")]
+        new, off, _ = devices = list(map(Commands, links))
         new.register("lines", lines)
         off.decline("lines", "lines are off")
-        await first_of(ask(), new.run(), off.run(), *(link.run(dict) for link in links))
+        await first_of(ask(), *(d.run() for d in devices), *(link.run(dict) for link in links))
 
     asyncio.run(main())
     assert found["new"] == LINES
     assert len({reply["tag"] for reply in others.messages("edge/new/reply/+")}) > 2
     assert str(found["off"]) == "lines are off"
-    assert [type(found[name]) for name in names[2:]] == [TooOldError, SilentError, SilentError]
+    assert others.messages("edge/off/reply/+")[0]["code"] == "off"
+    assert all("too old" in str(found[name]) for name in ("lacking", "old"))
+    assert [type(found[name]) for name in names[3:]] == [RequestError, SilentError, SilentError]
     assert "offline" in str(found["gone"])
 
 

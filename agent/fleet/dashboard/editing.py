@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -13,13 +13,13 @@ from agent.config.fields import Name
 from agent.config.sources import Point, Polygon
 from agent.errors import AgentError
 from agent.fleet.dashboard.access import is_token
+from agent.fleet.orders import run
+from agent.fleet.orders.kinds.settings import SettingsRequest
 from agent.fleet.orders.outcomes import Outcome
-from agent.fleet.orders.settings import change
 from agent.fleet.orders.settings.edit import Edit
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import messages
 from agent.signing.minisign import PublicKey, SecretKey
-from agent.signing.orders import BundleRef
 from agent.system.logs import log
 
 TOKEN_HEADER = "X-Apply-Token"
@@ -105,33 +105,18 @@ class Editing:
         return drawing
 
     async def _carry_out(self, drawing: Drawing, say: Callable[[dict[str, object]], None]) -> None:
-        progress, signer = _Progress(say), self._signer
-        job = change.Change(
-            self._watcher.settings, [drawing.device], None, drawing.edit(), trusted=signer.trusted
-        )
+        def progress(devices: int, name: str, outcome: Outcome) -> None:
+            say({"state": outcome.state})
+
+        key, edit = self._signer.key, drawing.edit()
+        request = SettingsRequest(edit, [key.public, *self._signer.trusted])
+        verdict = Outcome("unknown", "no verdict came")
         try:
-            await change.carry_out(job, signer.key, progress)
+            edit.check()
+            job = run.Job(request, self._watcher.settings, [drawing.device])
+            verdict = (await run.carry_out(job, key, progress)).outcomes[drawing.device]
         except AgentError as error:
-            progress.verdict = progress.verdict or Outcome("not_applied", str(error))
+            verdict = Outcome("not_applied", str(error))
         finally:
-            verdict = progress.verdict or Outcome("unknown", "no verdict came")
             log.info("zones and lines", device=drawing.device, state=verdict.state)
             say({"state": verdict.state, "reason": verdict.reason, "final": True})
-
-
-class _Progress:
-    """The observer of a change to one device."""
-
-    def __init__(self, say: Callable[[dict[str, object]], None]) -> None:
-        self.verdict: Outcome | None = None
-        self._say = say
-
-    def changed(self, name: str, outcome: Outcome) -> None:
-        self._say({"state": outcome.state})
-
-    def finished(self, outcomes: Mapping[str, Outcome]) -> None:
-        (self.verdict,) = outcomes.values()
-
-    def started(self, devices: int) -> None: ...
-
-    def not_taken_back(self, names: Sequence[str], bundle: BundleRef) -> None: ...

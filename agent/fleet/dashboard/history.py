@@ -75,7 +75,7 @@ class History:
             self.events.drop(name)
         elif kind.startswith("events/"):
             self._add_event(name, payload)
-        elif kind in ("telemetry", self._watcher.replies) and device.telemetry:
+        elif kind in ("telemetry", self._watcher.requests.replies) and device.telemetry:
             self._add_sample(name, device.telemetry)
 
     def _add_event(self, name: str, payload: bytes) -> None:

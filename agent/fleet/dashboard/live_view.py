@@ -96,15 +96,16 @@ class LiveViews:
         if not (device and device.reachable):
             view.asked.clear()
             return
+        send = self._watcher.requests.send
         # A device answers about five commands a second, which its sources must share.
         sharing = sum(other.device == view.device for other in self._live_views.values())
         if view.source and view.due("watch", WATCH_SECONDS / 2):
-            await self._watcher.ask(view.device, "watch", source=view.source, seconds=WATCH_SECONDS)
+            await send(view.device, "watch", source=view.source, seconds=WATCH_SECONDS)
         if view.due("ping", PING_SECONDS * sharing):
-            await self._watcher.ask(view.device, "ping")
+            await send(view.device, "ping")
         allowed = view.latest.get("shapes", {}).get("snapshots")
         if allowed and any(view.pages) and view.due("snapshot", PICTURE_SECONDS * sharing):
-            await self._watcher.ask(view.device, "snapshot", source=view.source, annotate=False)
+            await send(view.device, "snapshot", source=view.source, annotate=False)
 
     def _hear(self, name: str, kind: str, payload: bytes) -> None:
         topic, _, source = kind.partition("/")
@@ -118,7 +119,7 @@ class LiveViews:
         elif topic == "counts" and source in live_views:
             if counts := parse.read(DatedCounts, payload):
                 live_views[source].latest["counts"] = counts
-        elif live_views and kind == self._watcher.replies:
+        elif live_views and kind == self._watcher.requests.replies:
             self._take_reply(live_views, parse.read(messages.Reply, payload))
 
     def _take_reply(self, live_views: dict[str, LiveView], reply: messages.Reply | None) -> None:

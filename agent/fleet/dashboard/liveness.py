@@ -15,8 +15,8 @@ from typing import NoReturn
 
 import aiomqtt
 
-from agent.fleet import pings
 from agent.fleet.devices import Device
+from agent.fleet.requests import LISTED_RATE
 from agent.fleet.watcher import RETAINED, FleetWatcher
 from agent.protocol import messages
 from agent.system.tasks import first_of
@@ -109,7 +109,8 @@ class Liveness:
             answered, answers = answers, self.broker_answers
             if answers:
                 due = [device for device in self._watcher.devices.values() if self._is_due(device)]
-                await pings.send(self._watcher, due, self._note_ping)
+                for device in due:
+                    await self._ping(device)
             else:
                 self._broker_lost_at = time.time()
                 for record in self._records.values():
@@ -117,10 +118,11 @@ class Liveness:
                     record.unanswered_since, record.pinged_at = None, -math.inf
             await asyncio.sleep(TICK_SECONDS)
 
-    def _note_ping(self, device: Device) -> None:
+    async def _ping(self, device: Device) -> None:
         record = self.record(device.name)
         record.pinged_at = time.time()
         record.unanswered_since = record.unanswered_since or record.pinged_at
+        await self._watcher.requests.send(device.name, "ping")
 
     def _is_due(self, device: Device) -> bool:
         """Whether to ping it now. On the way, it is found silent if its time is up."""
@@ -143,7 +145,7 @@ class Liveness:
 
     @property
     def _period(self) -> float:
-        rate = pings.LISTED_RATE if self._watcher.listed else PINGS_A_SECOND
+        rate = LISTED_RATE if self._watcher.listed else PINGS_A_SECOND
         return max(QUIET_SECONDS, len(self._watcher.devices) / rate)
 
     def _is_current(self, moment: float, slack: float = ANSWER_SECONDS + 2) -> bool:

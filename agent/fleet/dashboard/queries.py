@@ -58,5 +58,5 @@ class Queries:
         periods = Periods.parse(SPANS[every], None, every, zone, time.time())
         report = await gather(self._requests, [device], periods)
         if report.unanswered:
-            raise web.HTTPBadGateway(text=str(report.rows[0].note).removeprefix("no answer: "))
+            raise web.HTTPBadGateway(text=report.unanswered[device])
         return report

@@ -42,16 +42,17 @@ def _last_known(device: Device, record: Record) -> dict[str, Any]:
     retained, status = summary.last_known(device), record.status
     models = retained["models"]
     reported = parse.seconds_of(retained["newest_retained"])
+    has_named = len(device.model_orders()) > 1
     return {
         "model": (status and status["model"]) or models.get(DEFAULT_MODEL),
-        "models": (status and status.get("models")) or (models if device.named_states else {}),
+        "models": (status and status.get("models")) or (models if has_named else {}),
         "sources": dict.fromkeys(device.status["sources"] if device.status else (), "unknown"),
         "reported": reported if BEFORE_FIRST_RELEASE < reported <= time.time() else None,
     }
 
 
 def _from_settings(device: Device) -> Iterator[Problem]:
-    if (report := device.settings_state) and report["state"] in summary.FAILED:
+    if (report := device.under("settings").state) and report["state"] in summary.FAILED:
         verdict = str(report["state"]).replace("_", " ")
         yield {"code": "settings_failed", "message": f"settings {verdict}: {report['reason']}"}
 

@@ -17,7 +17,6 @@ from agent.fleet.dashboard.live_view import LiveViews
 from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.dashboard.queries import Queries
 from agent.fleet.dashboard.session import Fleet, Session
-from agent.fleet.requests import Requests
 from agent.fleet.watcher import follow
 
 # Not the system's table of types, which on some machines calls a script plain text.
@@ -60,7 +59,7 @@ async def serve(
         editing = Editing(watcher, signer) if signer else None
         offer = {"flags": flags or ["--broker", mqtt.name()], "applies": bool(editing)}
         fleet = Fleet(watcher, liveness, History(watcher, liveness), live_views, offer)
-        routes = Queries(Requests(watcher)).routes() + (editing.routes() if editing else [])
+        routes = Queries(watcher.requests).routes() + (editing.routes() if editing else [])
         app = _application(access, fleet, routes)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()

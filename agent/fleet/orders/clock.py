@@ -4,6 +4,7 @@ An order's serial is its signer's time, and a device takes only serials above it
 from the future can make it refuse every other until then.
 """
 
+import asyncio
 import contextlib
 import time
 from datetime import datetime, timezone
@@ -11,8 +12,9 @@ from datetime import datetime, timezone
 from agent.errors import AgentError
 from agent.fleet import parse
 from agent.fleet.devices import Device, is_device_id
+from agent.fleet.requests import Reply, RequestError
 from agent.fleet.watcher import FleetWatcher
-from agent.protocol.messages import Envelope, timestamp
+from agent.protocol.messages import timestamp
 from agent.system.logs import log
 
 DAY = 86_400
@@ -55,38 +57,30 @@ async def check(watcher: FleetWatcher) -> None:
 async def _leads(watcher: FleetWatcher) -> dict[str, float]:
     """How many seconds we are ahead of each device. They are pinged, as a status may be old."""
     online = [d for d in watcher.devices.values() if d.reachable and is_device_id(d.name)]
-    unanswered, leads = {device.name: device for device in online[:SAMPLE]}, {}
+    leads = {}
 
-    def hear(name: str, kind: str, payload: bytes) -> None:
-        if kind == watcher.replies and (device := unanswered.pop(name, None)):
-            clock = _believable_time(device, parse.read(Envelope, payload))
-            if clock is not None:
-                leads[name] = new_serial() / 1000 - clock
+    async def measure(device: Device) -> None:
+        with contextlib.suppress(RequestError):
+            reply = await watcher.requests.ask(device.name, "ping", waits=[ANSWER_SECONDS])
+            if clock := _believable_time(device, reply):
+                leads[device.name] = new_serial() / 1000 - clock
 
-    def enough() -> bool:
-        return not unanswered or any(lead <= NOTABLE_LEAD_SECONDS for lead in leads.values())
-
-    watcher.listeners.append(hear)
-    try:
-        for name in list(unanswered):
-            await watcher.ask(name, "ping")
-        await watcher.until(enough, ANSWER_SECONDS)
-    finally:
-        watcher.listeners.remove(hear)
+    asking = [asyncio.create_task(measure(device)) for device in online[:SAMPLE]]
+    for answer in asyncio.as_completed(asking):
+        await answer
+        if any(lead <= NOTABLE_LEAD_SECONDS for lead in leads.values()):
+            break
+    for task in asking:
+        task.cancel()
     return leads
 
 
-def _believable_time(device: Device, reply: Envelope | None) -> float | None:
+def _believable_time(device: Device, reply: Reply) -> float | None:
     """A clock that no time service has set may still be right, as with a battery.
 
     It is believed unless it is earlier than this software, or than the device's own last order.
     """
-    if reply is None:
-        return None
-    with contextlib.suppress(ValueError, OverflowError):
-        clock = datetime.fromisoformat(reply.get("ts", "").replace("Z", "+00:00")).timestamp()
-        last_order = (device.model_state and device.model_state["serial"]) or 0
-        earliest = max(BEFORE_FIRST_RELEASE, last_order / 1000 - DAY)
-        if clock >= (0 if reply.get("clock_synced", True) else earliest):
-            return clock
-    return None
+    clock = parse.seconds_of(str(reply.get("ts")))
+    last_order = (device.under("model").state or {}).get("serial") or 0
+    earliest = max(BEFORE_FIRST_RELEASE, last_order / 1000 - DAY)
+    return clock if clock >= (0 if reply.get("clock_synced", True) else earliest) else None

@@ -4,14 +4,15 @@ import hashlib
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from agent.fleet.order_topics import Report
 from agent.signing.orders import Addressed
 
-Report = Mapping[str, Any]  # a ModelState or a SettingsState
 UNDER_WAY = ("downloading", "checking", "probation")
 FAILURES = ("rejected", "rolled_back", "refused", "superseded")
 VERDICTS = ("active", *FAILURES)
+NEVER_HEARD_OF = "the broker has never heard of it; check the id"
+COMPARING = "the comparison is pending: it goes back if the model proves to be blind"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Outcome:
     state: str
     reason: str = ""
     progress: float | None = None
+    comparing: bool = False  # it is `active`, but may yet be `rolled_back`
 
     @property
     def failed(self) -> bool:
@@ -40,7 +42,9 @@ def read_outcome(state: Report | None, order: Addressed, payload: bytes) -> Outc
     if state is None:
         return None
     if state["serial"] == order.serial and state["state"] in (*UNDER_WAY, *VERDICTS):
-        return Outcome(str(state["state"]), state["reason"] or "", state.get("progress"))
+        comparing = state["state"] == "active" and state.get("comparing", False)
+        reason = "; ".join(filter(None, [state["reason"], comparing and COMPARING]))
+        return Outcome(state["state"], reason, state.get("progress"), comparing)
     refusal = state.get("refused")
     if refusal and refusal["digest"] == hashlib.sha256(payload).hexdigest():
         return Outcome("refused", refusal["reason"])

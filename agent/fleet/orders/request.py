@@ -1,113 +1,65 @@
-"""What is asked of devices. The sender and the rollout treat a model and settings alike."""
+"""What a kind of order supplies. All else is the same for every kind."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 from agent.fleet.devices import Device
-from agent.fleet.orders.outcomes import Report
-from agent.protocol.topics import DEFAULT_MODEL, model_levels
-from agent.signing.orders import Action, Addressed, BundleRef, Order
+from agent.fleet.order_topics import OrderTopics
+from agent.fleet.watcher import FleetWatcher
+from agent.signing.orders import Addressed
 
 Lapse = datetime | timedelta | None  # a span starts when each order is signed
 
 
-class AnyRequest(Protocol):
-    """Orders, but for their devices and serials."""
+class Request(ABC):
+    """What is asked of devices: their orders, but for the addresses and serials."""
 
-    @property
-    def topic(self) -> str:
-        """Of a device: the one that `desired` and `state` lie under."""
+    order_type: ClassVar[type[Addressed]]
+    noun: ClassVar[str]  # as in "it runs this bundle already"
+    must_reach_all: ClassVar[bool] = True  # whether a device that cannot be sent it is a failure
+    is_sent_again: ClassVar[bool] = False  # where there are no stages, to a device that has it
 
-    @property
-    def noun(self) -> str: ...
+    topic: str  # of a device: the one that `desired`, `state` and `in_force` lie under
+    expires: Lapse = None
+    backends: Collection[str] | None = None  # a device needs one of these
 
-    @property
-    def expires(self) -> Lapse: ...
-
+    @abstractmethod
     def order(self, to: Device, **fields: Any) -> Addressed:
         """`fields` are its address, its serial and its expiry."""
 
-    def report(self, device: Device) -> Report | None:
-        """What the device says on `state`."""
-
-    def standing(self, device: Device) -> Addressed | None:
-        """What `desired` claims."""
-
-    def obstacle(self, device: Device) -> str | None:
-        """Why the device must not be sent its order now."""
-
+    @abstractmethod
     def is_held(self, device: Device) -> bool:
         """Whether the device has what is asked for, and would start with it."""
 
+    @abstractmethod
     def is_met(self, device: Device) -> bool:
         """Whether it is also online, and has no other order in hand."""
 
-    def undoing(self, sent: Mapping[str, Addressed]) -> "AnyRequest":
+    @abstractmethod
+    def undoing(self, sent: Mapping[str, Addressed]) -> "Request":
         """The request that takes back these orders."""
 
+    @abstractmethod
+    async def preview(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, Any]:
+        """What a dry run shows of each device."""
 
-@dataclass(frozen=True)
-class Request:
-    """For a model."""
-
-    action: Action
-    bundle: BundleRef | None = None
-    expires: Lapse = None
-    min_fps: float | None = None
-    compare: bool = True  # whether the device compares the model with the one that it serves
-    model: str = DEFAULT_MODEL  # the watcher must follow the same one
-
-    noun = "this bundle"
-
-    @property
-    def topic(self) -> str:
-        return model_levels(self.model)
-
-    @property
-    def is_named(self) -> bool:
-        return self.model != DEFAULT_MODEL
-
-    def order(self, to: Device, **fields: Any) -> Order:
-        compare: Any = None if self.compare or _never_compares(to) else False
-        fields["model"] = self.model if self.is_named else None
-        return Order(
-            action=self.action, bundle=self.bundle, min_fps=self.min_fps, compare=compare, **fields
-        )
-
-    def report(self, device: Device) -> Report | None:
-        return device.model_state
-
-    def standing(self, device: Device) -> Order | None:
-        return device.order
+    async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
+        """Learn what the orders depend on. Returns the devices that get none, and why."""
+        return {}
 
     def obstacle(self, device: Device) -> str | None:
-        status = device.status
-        if not (self.is_named and status) or device.model_state:
-            return None
-        starting = any(problem["code"] == "starting" for problem in status["problems"])
-        if "models" in status and (starting or not device.reachable):
-            return None  # it may yet report one
-        if self.model in status.get("models", {}):
-            return f"it reports nothing on {self.topic}/state; check the broker's ACL"
-        return f"it has no model named {self.model}; add that to `models` in its settings"
+        """Why the device must not be sent its order, now that its turn has come."""
+        return None
 
-    def is_held(self, device: Device) -> bool:
-        state = self.report(device)
-        return bool(state and self.bundle and state["bundle"] == self.bundle.sha256)
+    async def upload(self, watcher: FleetWatcher) -> None:
+        """Put on the broker what devices will fetch from it. This is repeated now and then."""
+        return
 
-    def is_met(self, device: Device) -> bool:
-        state, bundle = self.report(device), self.bundle if self.action == "install" else None
-        if not (bundle and device.reachable and state and (model := state["active"])):
-            return False
-        reported = state["state"], state["bundle"], model["name"], model["version"]
-        return reported == ("active", bundle.sha256, bundle.name, bundle.version)
+    async def clean_up(self, watcher: FleetWatcher) -> None:
+        """Clear from the broker what no device needs any more."""
+        return
 
-    def undoing(self, sent: Mapping[str, Addressed]) -> "Request":
-        return Request("revert", self.bundle, model=self.model)
-
-
-def _never_compares(device: Device) -> bool:
-    """Release 0.1 does not, and would refuse an order with the field."""
-    return device.status is not None and device.status["version"].startswith("0.1.")
+    def topics_of(self, device: Device) -> OrderTopics:
+        return device.under(self.topic)

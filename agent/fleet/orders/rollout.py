@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from agent.fleet.devices import Device
-from agent.fleet.orders.outcomes import FAILURES, Outcome
-from agent.fleet.orders.request import AnyRequest
-from agent.fleet.orders.sender import NEVER_HEARD_OF, OrderSender, is_busy
+from agent.fleet.orders.outcomes import FAILURES, NEVER_HEARD_OF, Outcome
+from agent.fleet.orders.request import Request
+from agent.fleet.orders.sender import OrderSender, is_busy
 from agent.system.logs import log
 
 
@@ -57,16 +57,18 @@ class Plan:
     def stages(self) -> list[list[str]]:
         return [self.queue[a:b] for a, b in zip([0, *self.totals], self.totals, strict=False)]
 
+    def left_out(self) -> list[str]:
+        return self.queue[max(self.totals, default=0) :]
+
 
 def make_plan(
     devices: Sequence[Device],
-    request: AnyRequest,
-    backends: Collection[str] | None,
+    request: Request,
     stages: Sequence[Share] | None = None,
     max_failures: Share | None = None,
 ) -> Plan:
     """Needs no record of an earlier run: the devices that it reached come first again."""
-    stages = stages or [EVERYONE]
+    stages, backends = stages or [EVERYONE], request.backends
 
     def turn(device: Device) -> tuple[bool, bool, bool, str]:
         met, busy = request.is_met(device), is_busy(request, device)
@@ -95,7 +97,7 @@ def _suits(device: Device, backends: Collection[str] | None) -> bool:
 
 
 class Rollout:
-    def __init__(self, sender: OrderSender, request: AnyRequest, plan: Plan) -> None:
+    def __init__(self, sender: OrderSender, request: Request, plan: Plan) -> None:
         self._sender, self._request, self._plan = sender, request, plan
         self._outcomes = sender.outcomes
         self._had_it_before = {
@@ -106,6 +108,8 @@ class Rollout:
     async def run(self) -> str | None:
         """Returns why it stopped short, if it did."""
         plan = self._plan
+        # What devices fetch is uploaded even if all have it, since a spare board will need it.
+        await self._sender.send(self._request, [])
         for name in plan.unsuited:
             self._sender.note(name, Outcome("skipped", "no file in the bundle suits its backends"))
         for name in plan.current:
@@ -128,6 +132,8 @@ class Rollout:
             # A device that fails within the limit, or has left, makes way for the next in line.
             while batch := self._next_in_line(total - self._passed()):
                 await self._order(batch)
+                if total < self._plan.totals[-1]:
+                    await self._await_comparisons(batch)
                 if stopped := self._past_the_limit():
                     return stopped
             # Whatever is left would get the change all at once, on its return.
@@ -138,12 +144,31 @@ class Rollout:
 
     async def _order(self, names: list[str]) -> None:
         sender = self._sender
-        await sender.send(dict.fromkeys(names, self._request))
+        await sender.send(self._request, names)
         await sender.follow(names, lambda: bool(self._past_the_limit()) or not sender.awaits(names))
         if not self._past_the_limit():
             for name in names:
                 if self._outcomes[name].state == "waiting":
                     sender.note(name, Outcome("timed_out", "it is online, but never answered"))
+
+    async def _await_comparisons(self, names: list[str]) -> None:
+        """An empty scene is no failure, and each later device compares for itself."""
+        sender = self._sender
+
+        def comparing() -> list[str]:
+            return [name for name in names if self._outcomes[name].comparing]
+
+        def enough() -> bool:
+            return bool(self._past_the_limit()) or not any(map(sender.watcher.expects, comparing()))
+
+        if not enough():
+            log.info(
+                f"waiting up to {sender.timeout:g} s for frames to compare the models on",
+                devices=len(comparing()),
+            )
+            await sender.follow(comparing(), enough)
+        if comparing() and not self._past_the_limit():
+            log.warning("the model was not compared; the rollout goes on", devices=len(comparing()))
 
     async def _take_back(self) -> None:
         """Revert the devices that this run gave the change to.
@@ -160,7 +185,7 @@ class Rollout:
         log.warning("too many failures; rolling back", devices=len(names))
         blamed, why = next(item for item in earlier.items() if item[1].failed)
         failure = f"{blamed} {why.state.replace('_', ' ')}: {why.reason}"
-        await sender.send(dict.fromkeys(names, self._request.undoing(sender.ordered())), failure)
+        await sender.send(self._request.undoing(sender.ordered()), names, failure)
         await sender.follow(names, lambda: not sender.awaits(names))
         for name in names:
             was, now = earlier[name], self._outcomes[name]

@@ -3,33 +3,29 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 
-from agent.fleet import retained
 from agent.fleet.devices import Device
 from agent.fleet.orders import clock
-from agent.fleet.orders.bundles.chunks import ChunkTopics
-from agent.fleet.orders.outcomes import UNDER_WAY, VERDICTS, Outcome, read_outcome
-from agent.fleet.orders.request import AnyRequest
+from agent.fleet.orders.outcomes import NEVER_HEARD_OF, UNDER_WAY, VERDICTS, Outcome, read_outcome
+from agent.fleet.orders.request import Request
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import mqtt
 from agent.signing.minisign import SecretKey
-from agent.signing.orders import Addressed, Order, OrderError, sign, verify_as
+from agent.signing.orders import Addressed, OrderError, sign, verify_as
 
 POLL_SECONDS = 0.1  # however fast a large fleet reports
 ORDERS_AT_ONCE = 20  # or a large fleet would wait for one round trip each
 REUPLOAD_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
 REPEAT_SECONDS = 5  # between copies of an unanswered order that the broker does not retain
-NEVER_HEARD_OF = "the broker has never heard of it; check the id"
 NOT_KEPT = "the broker retains no order for it; run this again when it returns"
 SUPERSEDED = Outcome("superseded", "somebody sent it a newer order")
 
 
 @dataclass
 class _PendingOrder:
-    request: AnyRequest
     order: Addressed
     payload: bytes = field(repr=False)
     earlier_serial: int | None  # what the device reported beforehand
@@ -45,13 +41,13 @@ class OrderSender:
         watcher: FleetWatcher,
         key: SecretKey,
         timeout: float,
-        chunk_topics: ChunkTopics | None = None,
         report: Callable[[str, Outcome], None] = lambda name, outcome: None,
     ) -> None:
         self.watcher, self.timeout = watcher, timeout
         self.outcomes: dict[str, Outcome] = {}
-        self.obstructed = False  # whether an order had to be held back
-        self._key, self._chunk_topics, self._report = key, chunk_topics, report
+        self.has_skipped = False  # whether an order had to be held back
+        self._key, self._report = key, report
+        self._request: Request  # the last that was sent; all have the same topic
         self._pending_orders: dict[str, _PendingOrder] = {}
         self._serial = 0
         self._uploaded_on, self._uploaded_at = 0, 0.0
@@ -61,33 +57,30 @@ class OrderSender:
             self.outcomes[name] = outcome
             self._report(name, outcome)
 
-    async def send(self, requests: Mapping[str, AnyRequest], failure: str = "") -> None:
+    def skip(self, name: str, why: str) -> None:
+        self.note(name, Outcome("skipped", why))
+        self.has_skipped = True
+
+    async def send(self, request: Request, names: Sequence[str], failure: str = "") -> None:
         """Returns once the broker has them. An equal order under way is followed, not replaced."""
-        self._serial = max(self._serial + 1, clock.new_serial())
-        standing: dict[str, bytes] = {}
-        busy = {n: r.topic for n, r in requests.items() if is_busy(r, self.device(n))}
-        for topic in set(busy.values()):
-            names = [name for name in busy if busy[name] == topic]
-            standing |= await standing_orders(self.watcher, names, topic)
-        names = []
-        for name, request in requests.items():
+        self._request, self._serial = request, max(self._serial + 1, clock.new_serial())
+        signed = []
+        for name in names:
             self.outcomes.pop(name, None)
             if obstacle := request.obstacle(self.device(name)):
-                self.note(name, Outcome("skipped", obstacle))
-                self.obstructed = True
+                self.skip(name, obstacle)
             else:
-                self._pending_orders[name] = self._sign(
-                    name, request, standing.get(name, b""), failure
-                )
-                names.append(name)
+                self._pending_orders[name] = self._sign(self.device(name), failure)
+                signed.append(name)
         deadline = time.monotonic() + self.timeout
-        while error := await self._try_to_publish(names):
+        while error := await self._try_to_publish(signed):
             if time.monotonic() > deadline:
                 raise error
 
     async def follow(self, names: Sequence[str], enough: Callable[[], bool]) -> None:
         """Until `enough`, or the timeout. A device that began and never finished has failed."""
-        names = [name for name in names if name in self._pending_orders]
+        comparing = [name for name, outcome in self.outcomes.items() if outcome.comparing]
+        names = [n for n in dict.fromkeys([*names, *comparing]) if n in self._pending_orders]
         deadline = time.monotonic() + self.timeout
         while True:
             for name in names:
@@ -109,19 +102,21 @@ class OrderSender:
         """Whether any of them has begun, or is online and should."""
         return any(self.outcomes[name].state in ("waiting", *UNDER_WAY) for name in names)
 
-    def _sign(self, name: str, request: AnyRequest, standing: bytes, failure: str) -> _PendingOrder:
-        device, prefix, expires = self.device(name), self.watcher.settings.prefix, request.expires
-        if isinstance(expires, timedelta):
+    def _sign(self, device: Device, failure: str) -> _PendingOrder:
+        request, prefix = self._request, self.watcher.settings.prefix
+        if isinstance(expires := request.expires, timedelta):
             expires = datetime.now(timezone.utc) + expires
         order = request.order(
-            device, prefix=prefix, device=name, serial=self._serial, expires=expires
+            device, prefix=prefix, device=device.name, serial=self._serial, expires=expires
         )
-        earlier = (request.report(device) or {}).get("serial")
-        with contextlib.suppress(OrderError):
-            begun, _ = verify_as(type(order), standing, [self._key.public])
-            if begun.serial == earlier and begun.asks_the_same_as(order):
-                return _PendingOrder(request, begun, standing, earlier)
-        return _PendingOrder(request, order, sign(order, self._key, failure), earlier)
+        held = request.topics_of(device)
+        earlier = (held.state or {}).get("serial")
+        if is_busy(request, device):
+            with contextlib.suppress(OrderError):
+                begun, _ = verify_as(type(order), held.desired, [self._key.public])
+                if begun.serial == earlier and begun.asks_the_same_as(order):
+                    return _PendingOrder(begun, held.desired, earlier)
+        return _PendingOrder(order, sign(order, self._key, failure), earlier)
 
     async def _try_to_publish(self, names: list[str]) -> mqtt.BrokerError | None:
         """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""
@@ -136,11 +131,9 @@ class OrderSender:
 
     async def _publish(self, names: list[str]) -> None:
         connection = self.watcher.connections
-        pending_orders = {name: self._pending_orders[name] for name in names}
-        installing = any(_installs(pending.order) for pending in pending_orders.values())
         stale = time.monotonic() - self._uploaded_at > REUPLOAD_SECONDS
-        if self._chunk_topics and installing and (stale or self._uploaded_on != connection):
-            await self._chunk_topics.upload()
+        if stale or self._uploaded_on != connection:
+            await self._request.upload(self.watcher)
             self._uploaded_on, self._uploaded_at = connection, time.monotonic()
         due = [name for name in names if self._is_due(name, connection)]
         # The brokers that need a list of devices also limit how fast a client may publish.
@@ -151,12 +144,12 @@ class OrderSender:
                 raise failure
 
     async def _publish_one(self, name: str, connection: int) -> None:
-        pending = self._pending_orders[name]
-        standing = pending.request.standing(self.device(name))
+        request, pending = self._request, self._pending_orders[name]
+        standing = request.topics_of(self.device(name)).standing(request.order_type)
         if pending.published_on and standing and _is_newer(standing.serial, pending.order):
             self.note(name, SUPERSEDED)
         else:
-            topic = self.watcher.topics(name)(pending.request.topic, "desired")
+            topic = self.watcher.topics(name)(request.topic, "desired")
             await self.watcher.publish(topic, pending.payload, retain=True)
         pending.published_on, pending.published_at = connection, time.monotonic()
 
@@ -170,16 +163,16 @@ class OrderSender:
     def _update_outcome(self, name: str) -> None:
         pending, device = self._pending_orders[name], self.device(name)
         before = self.outcomes.get(name)
-        report = pending.request.report(device)
+        report = self._request.topics_of(device).state
         outcome = read_outcome(report, pending.order, pending.payload)
         serial = report.get("serial") if report else None
         if outcome:
             self.note(name, outcome)
-        elif before and before.state in VERDICTS:
+        elif before and before.state in VERDICTS and not before.comparing:
             pass
         elif serial != pending.earlier_serial and _is_newer(serial or 0, pending.order):
             self.note(name, SUPERSEDED)
-        elif before and before.state in UNDER_WAY:
+        elif before and (before.state in UNDER_WAY or before.comparing):
             pass
         elif self.watcher.expects(name):
             self.note(name, Outcome("waiting", "it has not answered"))
@@ -199,26 +192,10 @@ class OrderSender:
         return self.watcher.devices.get(name) or Device(name)
 
 
-def is_busy(request: AnyRequest, device: Device) -> bool:
-    report = request.report(device)
-    return report is not None and report["state"] in UNDER_WAY
-
-
-async def standing_orders(
-    watcher: FleetWatcher, names: Sequence[str], under: str = "model"
-) -> dict[str, bytes]:
-    """What the broker holds for these devices; nothing if it cannot be asked."""
-    topics, found = {watcher.topics(name)(under, "desired"): name for name in names}, {}
-    if topics:
-        with contextlib.suppress(mqtt.BrokerError):
-            async with mqtt.connect(watcher.settings) as client:
-                found = await retained.read(client, list(topics))
-    return {topics[topic]: payload for topic, payload in found.items()}
+def is_busy(request: Request, device: Device) -> bool:
+    report = request.topics_of(device).state
+    return report is not None and (report["state"] in UNDER_WAY or report.get("comparing", False))
 
 
 def _is_newer(serial: int, ours: Addressed) -> bool:
     return serial > ours.serial and not clock.is_far_ahead(serial)
-
-
-def _installs(order: Addressed) -> bool:
-    return isinstance(order, Order) and order.action == "install"

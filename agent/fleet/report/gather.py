@@ -21,7 +21,7 @@ AT_ONCE = 50  # devices; answers are large, and those that queue for long would 
 class Report(NamedTuple):
     rows: list[Row]
     notes: list[str]  # on what the rows leave out
-    unanswered: list[str]  # devices
+    unanswered: dict[str, str]  # why, by device
 
 
 async def read(
@@ -34,11 +34,11 @@ async def read(
         if not chosen:
             where = f"in the group {group}" if group else f"under {mqtt.prefix}/"
             raise AgentError(f"no device is {where} on {mqtt.name()}")
-        return await gather(Requests(watcher), sorted(chosen), periods)
+        return await gather(watcher.requests, sorted(chosen), periods)
 
 
 async def gather(requests: Requests, names: Sequence[str], periods: Periods) -> Report:
-    maker, report = RowMaker(periods), Report([], [], [])
+    maker, report = RowMaker(periods), Report([], [], {})
     query = {"since": periods.bounds[0], "periods": periods.runs()}
 
     async def fetch(name: str) -> list[Row]:
@@ -53,7 +53,7 @@ async def gather(requests: Requests, names: Sequence[str], periods: Periods) -> 
     for name, answer in (await from_each(names, fetch, AT_ONCE)).items():
         if isinstance(answer, RequestError):
             report.rows.append(maker.unanswered(name, str(answer)))
-            report.unanswered.append(name)
+            report.unanswered[name] = str(answer)
         else:
             report.rows.extend(answer)
     if report.unanswered:

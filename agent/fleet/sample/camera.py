@@ -4,7 +4,7 @@ import asyncio
 import base64
 import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -71,7 +71,7 @@ class Camera:
             pass
         raise RequestError("its answer is malformed")
 
-    async def _ask(self, **fields: object) -> Reply:
+    async def _ask(self, **fields: Any) -> Reply:
         """The link then rests for as long as it worked, so that half of it is always free."""
         await asyncio.sleep(self._rest_until - time.monotonic())
         asked = time.monotonic()

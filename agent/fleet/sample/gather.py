@@ -12,7 +12,7 @@ import numpy as np
 from agent.config.broker import Mqtt
 from agent.errors import AgentError, SourceError
 from agent.fleet import watcher
-from agent.fleet.requests import RequestError, Requests
+from agent.fleet.requests import RequestError
 from agent.fleet.sample.camera import Camera, Example, Preview
 from agent.fleet.sample.folder import SampleFolder
 from agent.vision.sources.inputs.images import read_picture
@@ -60,7 +60,7 @@ async def gather(
     """How many of this camera's pictures the folder then holds, and why not more."""
     folder = SampleFolder(output)
     async with watcher.follow(settings, [device]) as fleet:
-        camera = Camera(Requests(fleet), device, source)
+        camera = Camera(fleet.requests, device, source)
         try:
             first = await camera.preview()
         except RequestError as error:

@@ -1,6 +1,6 @@
 """On `cmd/` and `reply/`."""
 
-from typing import Any
+from typing import Any, Literal
 
 from typing_extensions import NotRequired, TypedDict
 
@@ -68,7 +68,8 @@ class Reply(TypedDict):
 
     id: str
     ok: bool
-    error: NotRequired[str]
+    error: NotRequired[str]  # for people; programs act on `code`
+    code: NotRequired[Literal["unknown_command", "off", "failed"]]  # why it is not `ok`
     tag: NotRequired[int]
     items: NotRequired[list[Any]]  # one page of a long answer
     next: NotRequired[int | str]  # if there are more pages

@@ -21,6 +21,7 @@ class OrderStatus(TypedDict):
     serial: int | None
     state: OrderState | None
     reason: str | None
+    code: NotRequired[str]  # the reason, for programs: such as `unsuited` or `nothing_to_do`
     refused: NotRequired[Refusal]  # a later one, which was not taken
 
 

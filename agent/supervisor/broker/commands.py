@@ -31,6 +31,7 @@ class Commands:
     def __init__(self, connection: BrokerConnection) -> None:
         self._connection = connection
         self._handlers: dict[str, Handler] = {}
+        self._declined: dict[str, str] = {}  # why each of these is off
         self._requests: asyncio.Queue[tuple[str, str, Fields]] = asyncio.Queue(BURST)
         self._allowance, self._counted = float(BURST), time.monotonic()
         connection.listen(connection.topics("cmd", "+"), self._receive)
@@ -40,11 +41,8 @@ class Commands:
 
     def decline(self, name: str, reason: str) -> None:
         """For a feature that is off. Were its command unknown, the device would seem too old."""
-
-        async def refuse(request: Fields) -> Fields:
-            raise ValueError(reason)
-
-        self.register(name, refuse)
+        self._handlers.pop(name, None)
+        self._declined[name] = reason
 
     async def run(self) -> None:
         while True:
@@ -52,15 +50,22 @@ class Commands:
             if name == "ping":
                 self._connection.introduce()
             _page_bytes.set(min(PAGE_BYTES, self._connection.sender.comfortable_bytes()))
-            try:
-                if name not in self._handlers:
-                    raise ValueError(unknown("command", name[:64], self._handlers))
-                answer = {"ok": True, **await self._handlers[name](request)}
-            except (ValueError, AgentError) as error:
-                answer = {"ok": False, "error": str(error)[:2000]}
+            answer = await self._answer(name, request)
             if type(tag := request.get("tag")) is int:
                 answer["tag"] = tag
             self._connection.reply(request_id, answer, partial(_cut, answer))
+
+    async def _answer(self, name: str, request: Fields) -> dict[str, Any]:
+        if handler := self._handlers.get(name):
+            try:
+                return {"ok": True, **await handler(request)}
+            except (ValueError, AgentError) as error:
+                code, reason = "failed", str(error)[:2000]
+        elif name in self._declined:
+            code, reason = "off", self._declined[name]
+        else:
+            code, reason = "unknown_command", unknown("command", name[:64], self._handlers)
+        return {"ok": False, "code": code, "error": reason}
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if retained or len(payload) > messages.MAX_COMMAND_BYTES:

@@ -42,9 +42,8 @@ def test_deploy_turns_boxes_into_masks_and_lasts_without_a_broker(
     states = [state["state"] for state in daemon.messages("model/state")]
     assert list(dict.fromkeys(states)) == [None, "downloading", "checking", "probation", "active"]
     chunks = broker.listen("edge-models/#")
-    chunks.publish("edge-models/end", b"{}")
-    wait_for(lambda: chunks.heard)
-    assert len(chunks.heard) == 1, "chunks were left on the broker"
+    kept = f"edge-models/{daemon.messages('model/state')[-1]['bundle']}/0"
+    wait_for(lambda: kept in [heard.topic for heard in chunks.heard])  # for a spare board
 
     daemon.stop()
     broker.stop()

@@ -13,6 +13,7 @@ export const updateTone = (stage) => (SETTLED.includes(stage) ? stage : "busy");
 /** The state of its update, except that going back, or going silent halfway, is no success. */
 export function stage({ state, was = state }, update) {
   if (UNDER_WAY.includes(update.state) && ["offline", "silent"].includes(was)) return "stalled";
+  if (update.comparing) return "comparing";
   return update.action === "revert" && update.state === "active" ? "reverted" : update.state;
 }
 
@@ -41,10 +42,10 @@ function presence(row) {
 function updateNotes(row, update) {
   const [title, now] = [rollout(update), stage(row, update)];
   const failure = update.failure && { tone: "failed", title, text: `Rollout failed: ${update.failure}` };
-  if (update.state === "active") return [failure];
+  const what = (update.action === "revert" ? "Revert" : "Update") + (update.model === "default" ? "" : ` of ${update.model}`);
+  if (update.state === "active") return [failure, update.comparing && { tone: "busy", title, text: `${what} not compared yet` }];
   const progress = update.progress == null ? "" : ` ${words.percent(100 * update.progress)}`;
   const step = update.state === "probation" ? "on probation" : words.spaced(update.state);
-  const what = (update.action === "revert" ? "Revert" : "Update") + (update.model === "default" ? "" : ` of ${update.model}`);
   const text = `${what} ${now === "stalled" ? "stalled " : ""}${step}${progress}`;
   return [failure, { tone: updateTone(now), title, text: [text, update.reason].filter(Boolean).join(": ") }];
 }

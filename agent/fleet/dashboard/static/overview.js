@@ -6,7 +6,7 @@ import { collator } from "./table.js";
 import * as words from "./words.js";
 
 const MAX_LISTED = 20;
-const STAGES = ["active", "probation", "checking", "downloading", "reverted", "stalled", "rolled_back", "rejected", "refused", "waiting"];
+const STAGES = ["active", "comparing", "probation", "checking", "downloading", "reverted", "stalled", "rolled_back", "rejected", "refused", "waiting"];
 const FAILURES = ["rolled_back", "rejected", "refused"];
 
 /** [[key, items], …], the largest group first. Items with no key are left out. */

@@ -4,18 +4,20 @@ Chunks are published first to last and cleared last to first. So whatever is int
 broker holds an unbroken run from chunk 0, by which the next sweep finds it.
 """
 
-import contextlib
 import re
+from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime, timezone
+from functools import partial
 from pathlib import Path
 
 from agent.config.broker import Mqtt
-from agent.fleet import parse, retained
+from agent.fleet import retained
+from agent.fleet.order_topics import OrderTopics, claimed_or_none
 from agent.fleet.orders.outcomes import has_verdict
 from agent.protocol import mqtt
-from agent.protocol.messages import ModelState
 from agent.protocol.topics import CHUNK_BYTES, Topics, chunk_topic
-from agent.signing.orders import MAX_BUNDLE_BYTES, BundleRef, OrderError, claimed
+from agent.signing.orders import MAX_BUNDLE_BYTES, BundleRef, Order
 from agent.system.logs import log
 
 POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_length())]
@@ -24,59 +26,64 @@ POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_len
 class ChunkTopics:
     """One bundle's place on the broker."""
 
-    def __init__(
-        self, settings: Mqtt, bundle: BundleRef, archive: Path, named: bool = False
-    ) -> None:
-        self._named = named
-        self._settings, self._bundle, self._archive = settings, bundle, archive
+    def __init__(self, bundle: BundleRef, archive: Path, named: bool = False) -> None:
+        self._bundle, self._archive, self._named = bundle, archive, named
         self._published = 0
 
-    async def upload(self) -> None:
+    async def upload(self, settings: Mqtt) -> None:
         """Publish what the broker lacks: the rest after a cut link, or all after a restart."""
-        async with mqtt.connect(self._settings) as client:
+        topic = partial(chunk_topic, settings.prefix, self._bundle.sha256, named=self._named)
+        async with mqtt.connect(settings) as client:
             if self._published:
-                ends = list({self._topic(0), self._topic(self._published - 1)})
+                ends = list({topic(0), topic(self._published - 1)})
                 if len(await retained.read(client, ends)) < len(ends):
                     self._published = 0
             with self._archive.open("rb") as stream:
                 if (done := stream.seek(self._published * CHUNK_BYTES)) < self._bundle.size:
                     log.info("sending the bundle to the broker", bytes=self._bundle.size - done)
                 while chunk := stream.read(CHUNK_BYTES):
-                    await _retain(client, self._topic(self._published), chunk)
+                    await _retain(client, topic(self._published), chunk)
                     self._published += 1
-
-    def _topic(self, number: int) -> str:
-        return chunk_topic(self._settings.prefix, self._bundle.sha256, number, self._named)
 
 
 async def sweep(settings: Mqtt, named: bool = False) -> None:
-    """Clear each bundle that no device has yet to fetch: the named models', or the default's.
+    """Clear each bundle that no device needs: the named models', or the default's.
 
     A broker that gives wildcards no retained messages shows no bundles, and so keeps them all.
     """
-    async with mqtt.connect(settings) as client:
-        firsts = await retained.read(client, [chunk_topic(settings.prefix, "+", 0, named)])
-        uploaded = {topic.split("/")[-2] for topic in firsts}
-        uploaded = {sha256 for sha256 in uploaded if re.fullmatch(r"[0-9a-f]{64}", sha256)}
-        if uploaded:
-            for sha256 in uploaded - await _needed(client, settings.prefix, named):
-                await _clear(client, settings.prefix, sha256, named)
+    try:
+        async with mqtt.connect(settings) as client:
+            firsts = await retained.read(client, [chunk_topic(settings.prefix, "+", 0, named)])
+            uploaded = {topic.split("/")[-2] for topic in firsts}
+            uploaded = {sha256 for sha256 in uploaded if re.fullmatch(r"[0-9a-f]{64}", sha256)}
+            if uploaded:
+                for sha256 in uploaded - await _needed(client, settings.prefix, named):
+                    await _clear(client, settings.prefix, sha256, named)
+    except mqtt.BrokerError as error:
+        log.warning("old chunks stay on the broker until the next deploy", cause=str(error))
 
 
-async def _needed(client: mqtt.Client, prefix: str, named: bool) -> set[str]:
-    every, levels = Topics(prefix, "+"), "models/+" if named else "model"
-    found = await retained.read(client, [every(levels, "desired"), every(levels, "state")])
-    now, needed = datetime.now(timezone.utc), set()
-    for topic, payload in found.items():
-        with contextlib.suppress(OrderError):
-            order = claimed(payload)
-            state = parse.read(ModelState, found.get(f"{topic.rpartition('/')[0]}/state", b""))
-            begun = state is not None and state["serial"] == order.serial
-            lapsed = order.expires is not None and order.expires < now and not begun
-            open_ = order.action == "install" and not (lapsed or has_verdict(state, order, payload))
-            if open_ and order.bundle and not order.bundle.url:
-                needed.add(order.bundle.sha256)
-    return needed
+async def _needed(client: mqtt.Client, prefix: str, named: bool) -> set[str | None]:
+    every = Topics(prefix, "+")("models/+" if named else "model", "+")
+    models: defaultdict[str, OrderTopics] = defaultdict(OrderTopics)
+    for topic, payload in (await retained.read(client, [every])).items():
+        levels, _, end = topic.rpartition("/")
+        models[levels].take("model", end, payload)
+    return {sha256 for topics in models.values() for sha256 in _needed_by(topics)}
+
+
+def _needed_by(topics: OrderTopics) -> Iterator[str | None]:
+    """A damaged board, or the spare that replaces it, must be able to fetch what it ran."""
+    state = topics.state or {}
+    yield from (state.get("bundle"), state.get("previous"))
+    if (order := claimed_or_none(Order, topics.in_force)) and order.bundle:
+        yield order.bundle.sha256
+    if (order := topics.standing(Order)) and order.bundle and order.action == "install":
+        begun = state.get("serial") == order.serial
+        lapsed = order.expires and order.expires < datetime.now(timezone.utc) and not begun
+        may_reopen = begun and state.get("code") == "unsuited"
+        if may_reopen or not (lapsed or has_verdict(topics.state, order, topics.desired)):
+            yield order.bundle.sha256
 
 
 async def _clear(client: mqtt.Client, prefix: str, sha256: str, named: bool) -> None:

@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from agent.errors import AgentError
-from agent.fleet.devices import Device
+from agent.fleet.order_topics import OrderTopics, Report
 from agent.fleet.orders.clock import is_far_ahead
 from agent.fleet.orders.outcomes import UNDER_WAY, has_verdict
-from agent.fleet.table import plain
-from agent.protocol.topics import DEFAULT_MODEL
-from agent.signing.orders import BundleRef, Order, OrderError, claimed
+from agent.signing.orders import BundleRef, Order
 
 MAX_LISTED = 10
 
@@ -28,11 +26,9 @@ class _DeviceRelease:
     dated: bool  # whether `serial` is of an order that names it
 
 
-def choose(
-    devices: Sequence[Device], standing: Mapping[str, bytes], version: str | None
-) -> dict[str, BundleRef]:
+def choose(devices: Mapping[str, OrderTopics], version: str | None) -> dict[str, BundleRef]:
     """The bundle to leave, for each device on `version`, or else on the newest release."""
-    releases = {d.name: _releases(d, standing.get(d.name, b"")) for d in devices}
+    releases = {name: _releases(topics) for name, topics in devices.items()}
     if version is not None:
         return _on_version(releases, version)
     latest = {name: found[0] for name, found in releases.items() if found}
@@ -42,7 +38,7 @@ def choose(
     chosen = {n: r.bundle for n, r in latest.items() if _key(r.bundle) == _key(newest.bundle)}
     # After a pilot has rolled back by itself, all are on the release that should stay.
     if len(chosen) == len(latest) > 1:
-        for order in filter(None, map(_claimed, standing.values())):
+        for order in filter(None, (topics.standing(Order) for topics in devices.values())):
             later = order.serial > newest.serial and not is_far_ahead(order.serial)
             if later and order.bundle and order.bundle.sha256 != newest.bundle.sha256:
                 raise AgentError(
@@ -56,30 +52,22 @@ def title(bundle: BundleRef) -> str:
     return f"{bundle.name} {bundle.version}"
 
 
-def running(device: Device, name: str) -> str:
-    """The name and version of the model that it last reported."""
-    state, status = device.model_state, device.status
-    model = (state and state["active"]) or (status and name == DEFAULT_MODEL and status["model"])
-    return plain(f"{model['name']} {model['version']}", 200) if model else "no known model"
-
-
-def _releases(device: Device, standing: bytes) -> list[_DeviceRelease]:
+def _releases(topics: OrderTopics) -> list[_DeviceRelease]:
     """The one that a plain revert would leave comes first.
 
     So an unfinished install is withdrawn, and a revert is repeated, not taken a step further.
     """
-    order, state, held = _claimed(standing), device.model_state, _held(device)
+    order, state, held = topics.standing(Order), topics.state, _held(topics.state)
     found = [held] if held else []
     if order and order.bundle:
         holds_it = state is not None and state["bundle"] == order.bundle.sha256
-        if order.action == "revert" or holds_it or not has_verdict(state, order, standing):
+        if order.action == "revert" or holds_it or not has_verdict(state, order, topics.desired):
             bundle = order.bundle.model_copy(update={"url": None})
             found.insert(0, _release(bundle, order.serial, dated=True))
     return found
 
 
-def _held(device: Device) -> _DeviceRelease | None:
-    state = device.model_state
+def _held(state: Report | None) -> _DeviceRelease | None:
     if not (state and state["bundle"]):
         return None
     # While an order is under way, `active` may be the candidate.
@@ -144,10 +132,3 @@ def _listed(releases: Sequence[_DeviceRelease]) -> str:
 
 def _key(bundle: BundleRef) -> tuple[str, str]:
     return bundle.sha256, bundle.version
-
-
-def _claimed(payload: bytes) -> Order | None:
-    try:
-        return claimed(payload)
-    except OrderError:
-        return None

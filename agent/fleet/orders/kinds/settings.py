@@ -1,69 +1,65 @@
-"""Orders for settings, each built on the signed order that its device has in force.
+"""Orders for settings, each built on the signed order that its device has in force."""
 
-Anyone on the broker may have written what is read here. So that order is verified, and the new one
-names it as its base: a device that has another in force refuses.
-"""
-
-import contextlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
+from functools import partial
 from typing import Any
 
-from agent.config.overlay import Overlay
 from agent.errors import AgentError
 from agent.fleet.devices import Device
-from agent.fleet.orders.outcomes import UNDER_WAY, Report, has_verdict
-from agent.fleet.orders.request import Lapse
+from agent.fleet.orders.outcomes import UNDER_WAY, has_verdict
+from agent.fleet.orders.request import Lapse, Request
+from agent.fleet.orders.settings.base import Base, refresh
+from agent.fleet.orders.settings.difference import Difference, differences
 from agent.fleet.orders.settings.edit import Edit
-from agent.signing import settings_orders
+from agent.fleet.orders.settings.read import settings_of
+from agent.fleet.requests import from_each
+from agent.fleet.watcher import FleetWatcher
 from agent.signing.minisign import PublicKey
-from agent.signing.orders import Addressed, OrderError
+from agent.signing.orders import Addressed
 from agent.signing.settings_orders import SettingsOrder
 
-
-@dataclass(frozen=True)
-class Base:
-    """A device's settings from afar, before the change."""
-
-    digest: str | None = None
-    overlay: Overlay = field(default_factory=dict, repr=False)
-    is_known: bool = True
-
-    @classmethod
-    def of(cls, device: Device, prefix: str, keys: Sequence[PublicKey] | None) -> "Base":
-        """Raises AgentError. With no keys nothing is verified, which suits only a dry run."""
-        named = device.settings_state["in_force"] if device.settings_state else None
-        if named is None:
-            return cls()
-        payload = device.settings_orders.get("settings/in_force", b"")
-        if not payload or _digest(payload) != named:
-            raise AgentError("the broker does not hold the order that it has in force; try again")
-        try:
-            order = settings_orders.claimed(payload)
-            if keys is not None:
-                settings_orders.verify(payload, keys)
-        except OrderError:
-            raise AgentError(
-                "its settings from afar are not signed by your key; add a colleague's with "
-                "--trust-key, or drop them with `config reset`"
-            ) from None
-        if (order.prefix, order.device) != (prefix, device.name):
-            raise AgentError("the settings that it claims to have were signed for another device")
-        return cls(named, order.overlay)
+SIGNATURE_BYTES = 1000  # at most, with the JSON around the order
 
 
-@dataclass(frozen=True)
-class SettingsRequest:
+@dataclass
+class SettingsRequest(Request):
     edit: Edit
-    bases: Mapping[str, Base]
+    keys: Sequence[PublicKey]  # those whose settings it may build on
     expires: Lapse = None
     replaces: bool = False  # whether an order that has no verdict yet may be overridden
     staged: bool = False  # a reset then names its base too, so that it can be taken back
+    bases: dict[str, Base] = field(default_factory=dict)  # of the devices that can be sent it
     undoes: Mapping[str, Addressed] | None = None
 
+    order_type = SettingsOrder
     topic = "settings"
     noun = "these settings"
+
+    async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
+        await refresh(watcher, devices, self.keys)
+        skipped = {}
+        for device in devices:
+            try:
+                self.bases[device.name] = self._base(device, watcher.settings.prefix)
+                self._check_sendable(device, watcher.settings.prefix)
+            except AgentError as error:
+                self.bases.pop(device.name, None)
+                skipped[device.name] = str(error)
+        return skipped
+
+    async def preview(
+        self, watcher: FleetWatcher, devices: Sequence[Device]
+    ) -> dict[str, list[Difference]]:
+        online = [d.name for d in devices if d.reachable and d.name in self.bases]
+        answers = await from_each(online, partial(settings_of, watcher.requests, own=True))
+        own = {name: answer for name, answer in answers.items() if isinstance(answer, list)}
+        return {
+            name: list(differences(base.overlay, self.edit.applied_to(base.overlay), own.get(name)))
+            for name, base in self.bases.items()
+        }
 
     def order(self, to: Device, **fields: Any) -> SettingsOrder:
         base = self.bases[to.name]
@@ -77,20 +73,12 @@ class SettingsRequest:
         overlay = self.edit.applied_to(base.overlay)
         return SettingsOrder(action="set_settings", base=base.digest, overlay=overlay, **fields)
 
-    def report(self, device: Device) -> Report | None:
-        return device.settings_state
-
-    def standing(self, device: Device) -> SettingsOrder | None:
-        with contextlib.suppress(OrderError):
-            return settings_orders.claimed(device.settings_orders.get("settings/desired", b""))
-        return None
-
     def obstacle(self, device: Device) -> str | None:
         if self.undoes is not None:
             return None if self.bases[device.name].is_known else "what it had before is not known"
         if self.replaces or self._open_serial(device) is None:
             return None
-        if standing := self.standing(device):
+        if standing := self.topics_of(device).standing(SettingsOrder):
             ours = self.order(device, prefix=standing.prefix, device=device.name, serial=0)
             if standing.asks_the_same_as(ours):  # from an earlier run
                 return None
@@ -109,19 +97,39 @@ class SettingsRequest:
     def undoing(self, sent: Mapping[str, Addressed]) -> "SettingsRequest":
         return replace(self, undoes=sent, expires=None)
 
+    def _base(self, device: Device, prefix: str) -> Base:
+        """Raises AgentError if it would never answer an order. One that is not known yet may."""
+        if device.status and not device.takes_settings:
+            raise AgentError(
+                "remote settings are off; set updates.settings in its file, "
+                "or upgrade it if it is too old to have that"
+            )
+        if device.status and not self.topics_of(device).state:
+            raise AgentError("the broker has no `settings/state` from it; check the ACL")
+        try:
+            return Base.of(device, prefix, self.keys)
+        except AgentError:
+            if self.edit.reset:
+                return Base(is_known=False)
+            raise
+
+    def _check_sendable(self, device: Device, prefix: str) -> None:
+        if obstacle := self.obstacle(device):
+            raise AgentError(obstacle)
+        order = self.order(device, prefix=prefix, device=device.name, serial=0)
+        size = len(json.dumps(order.model_dump_json())) + SIGNATURE_BYTES
+        if size > (limit := SettingsOrder.MAX_BYTES):
+            raise AgentError(
+                f"its settings from afar would take {size:,} bytes; the limit is {limit:,}"
+            )
+
     def _open_serial(self, device: Device) -> int | None:
         """Of the latest order that the device may yet take, or is trying."""
-        state, standing = device.settings_state, self.standing(device)
+        held = self.topics_of(device)
+        state, standing = held.state, held.standing(SettingsOrder)
         taken = (state and state["serial"]) or 0
         if standing and standing.serial > taken:
             lapsed = standing.expires and standing.expires < datetime.now(timezone.utc)
-            payload = device.settings_orders["settings/desired"]
-            if not (lapsed or has_verdict(state, standing, payload)):
+            if not (lapsed or has_verdict(state, standing, held.desired)):
                 return standing.serial
         return taken if state and state["state"] in UNDER_WAY else None
-
-
-def _digest(payload: bytes) -> str | None:
-    with contextlib.suppress(OrderError):
-        return settings_orders.digest(payload)
-    return None

@@ -18,8 +18,8 @@ async def read(
     mqtt: Mqtt, names: Sequence[str] | None, group: str | None
 ) -> dict[str, list[Setting] | RequestError]:
     async with follow(mqtt, names) as watcher:
-        requests, chosen = Requests(watcher), sorted(d.name for d in choose(watcher, group))
-        return await from_each(chosen, lambda name: settings_of(requests, name))
+        chosen = [device.name for device in choose(watcher, group)]
+        return await from_each(chosen, lambda name: settings_of(watcher.requests, name))
 
 
 async def settings_of(requests: Requests, name: str, own: bool = False) -> list[Setting]:

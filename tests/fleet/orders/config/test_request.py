@@ -6,7 +6,8 @@ import pytest
 
 from agent.errors import AgentError, SettingsError
 from agent.fleet.devices import Device
-from agent.fleet.orders.kinds.settings import Base
+from agent.fleet.order_topics import OrderTopics
+from agent.fleet.orders.settings.base import Base
 from agent.fleet.orders.settings.edit import Edit
 from agent.signing import orders, settings_orders
 from agent.signing.minisign import SecretKey
@@ -93,7 +94,7 @@ def claiming(key=KEY, device="a", named=None):
     fields = {"prefix": "edge", "device": device, "serial": 1, "overlay": {"group": "x"}}
     payload = orders.sign(SettingsOrder(action="set_settings", **fields), key)
     state = {"in_force": named or settings_orders.digest(payload)}
-    return Device("a", settings_state=state, settings_orders={"settings/in_force": payload})
+    return Device("a", orders={"settings": OrderTopics(in_force=payload, state=state)})
 
 
 def test_only_a_sound_base_is_built_on():

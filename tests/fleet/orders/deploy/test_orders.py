@@ -1,4 +1,4 @@
-"""No order is signed with a wrong clock, each suits its device, and a wrong id is called wrong."""
+"""No order is signed with a wrong clock, and a wrong id is called wrong."""
 
 import asyncio
 import json
@@ -9,8 +9,7 @@ import pytest
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet.orders import clock, run
-from agent.fleet.orders.all_at_once import deliver
-from agent.fleet.orders.request import Request
+from agent.fleet.orders.kinds.model import ModelRequest
 from agent.fleet.orders.sender import OrderSender
 from agent.fleet.watcher import follow
 from agent.protocol.messages import timestamp
@@ -36,9 +35,9 @@ async def test_a_clock_a_year_ahead_sends_nothing(boards, broker, operators_cloc
     boards.add("a", "b")
     boards.clocks = {"a": behind(YEAR, synced), "b": behind(NOW, synced=False)}
     sent = broker.listen("edge/+/model/desired")
-    job = run.Job(Mqtt(url=broker.url), None, "gates", Request("reset"), None, None, 0)
+    job = run.Job(ModelRequest("reset"), Mqtt(url=broker.url), None, "gates", timeout=0)
     with pytest.raises(AgentError, match=r"365\.0 days ahead.*a says 2032"):
-        await run.carry_out(job, SecretKey.generate(), observer=None)
+        await run.carry_out(job, SecretKey.generate(), print)
     assert not sent.heard
 
 
@@ -68,19 +67,18 @@ async def test_a_serial_from_the_future_is_neither_built_on_nor_given_way_to(boa
     sent, future = broker.listen("edge/a/model/desired"), int(time.time() + YEAR) * 1000
     async with follow(Mqtt(url=broker.url)) as watcher:
         sender = OrderSender(watcher, SecretKey.generate(), 0)
-        await sender.send({"a": Request("reset")})
+        await sender.send(ModelRequest("reset"), ["a"])
         boards.say("a", "model/state", {"serial": future, "state": "active"}, retain=True)
-        await watcher.until(lambda: watcher.devices["a"].model_state)
+        await watcher.until(lambda: watcher.devices["a"].under("model").state)
         await sender.follow(["a"], lambda: True)
         assert sender.outcomes["a"].state == "waiting"
-        await deliver(sender, {"a": Request("reset")})
+        await sender.send(ModelRequest("reset"), ["a"])
     await asyncio.to_thread(wait_for, lambda: len(sent.heard) == 2)
     assert all(orders.claimed(heard.payload).serial <= time.time() * 1000 for heard in sent.heard)
 
 
-def test_no_compare_reaches_only_those_that_know_it_and_a_typo_is_named(site, boards):
-    boards.add("old", version="0.1.0")
-    boards.add("new", version="0.10.0")
+def test_no_compare_reaches_the_device_and_a_typo_is_named(site, boards):
+    boards.add("new")
     boards.add("away", state="offline")
     fields = {}
 
@@ -92,11 +90,10 @@ def test_no_compare_reaches_only_those_that_know_it_and_a_typo_is_named(site, bo
             client.publish(f"edge/{order['device']}/model/state", json.dumps(verdict))
 
     site.broker.listen("edge/+/model/desired").client.on_message = take
-    site.targets = ["--device", "old,new,away,typo"]
+    site.targets = ["--device", "new,away,typo"]
     assert site.deploy("1", "--no-compare")[0] == 0
-    assert (fields["old"], fields["new"]) == ("absent", False)
+    assert fields["new"] is False
     assert site.reasons == {
-        "old": "not compared",
         "new": "not compared",
         "away": "it takes the order when it returns",
         "typo": "the broker has never heard of it; check the id",
@@ -112,7 +109,7 @@ async def test_an_order_that_is_not_retained_is_repeated_and_not_promised(
     sent = broker.listen("edge/a/model/desired")
     async with follow(Mqtt(url=broker.url, retain=False), ["a", "b"]) as watcher:
         sender = OrderSender(watcher, SecretKey.generate(), 10)
-        await sender.send(dict.fromkeys("ab", Request("reset")))
+        await sender.send(ModelRequest("reset"), ["a", "b"])
         await sender.follow(["a", "b"], lambda: len(sent.heard) > 1)
     assert sent.heard[0].payload == sent.heard[1].payload
     assert "run this again" in sender.outcomes["b"].reason

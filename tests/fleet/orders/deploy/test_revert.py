@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from agent.errors import AgentError
-from agent.fleet.devices import Device
+from agent.fleet.order_topics import OrderTopics
 from agent.fleet.orders.bundles import revert
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
@@ -22,7 +22,7 @@ def digest(version):
 
 def choose(fleet, version=None):
     """Each device is "held-version last-action its-version serial state"."""
-    devices, standing = [], {}
+    devices, standing = {}, {}
     for name, text in fleet.items():
         held, action, ordered, serial, state = text.split()
         bundle = orders.BundleRef(name="m", version=ordered, size=1, sha256=digest(ordered))
@@ -31,9 +31,9 @@ def choose(fleet, version=None):
             standing[name] = orders.sign(orders.Order(prefix="edge", **fields), KEY)
         model = {"name": "m", "version": ordered if state == "probation" else held}
         report = {"serial": int(serial), "state": state, "bundle": digest(held), "active": model}
-        devices.append(Device(name))
-        devices[-1].take("model/state", json.dumps(report).encode())
-    return {name: b.version for name, b in revert.choose(devices, standing, version).items()}
+        devices[name] = OrderTopics(desired=standing.get(name, b""))
+        devices[name].take("model", "state", json.dumps(report).encode())
+    return {name: b.version for name, b in revert.choose(devices, version).items()}
 
 
 OLD, NEW = "old install old 10 active", "new install new 20 active"

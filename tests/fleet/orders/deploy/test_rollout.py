@@ -7,7 +7,7 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.fleet import watcher
-from agent.fleet.orders.request import Request
+from agent.fleet.orders.kinds.model import ModelRequest
 from agent.fleet.orders.rollout import Rollout, make_plan, parse_stages
 from agent.fleet.orders.sender import OrderSender
 from agent.signing import orders
@@ -110,7 +110,7 @@ async def test_devices_that_drop_out_together_are_not_all_sent_an_unproven_relea
 ):
     monkeypatch.setattr(watcher, "RETURN_SECONDS", 0)
     boards.add(*"abcdef")
-    release = Request("install", orders.claimed(install_order("a", 1)).bundle)
+    release = ModelRequest("install", orders.claimed(install_order("a", 1)).bundle)
 
     def pass_and_lose_the_others(client, _, message):
         for name in "bcdef":
@@ -121,7 +121,7 @@ async def test_devices_that_drop_out_together_are_not_all_sent_an_unproven_relea
     first = broker.listen("edge/a/model/desired")
     first.client.on_message = pass_and_lose_the_others
     async with watcher.follow(Mqtt(url=broker.url)) as fleet:
-        plan = make_plan(list(fleet.devices.values()), release, None, parse_stages("1,3,100%"))
+        plan = make_plan(list(fleet.devices.values()), release, parse_stages("1,3,100%"))
         sender = OrderSender(fleet, SecretKey.generate(), 60)
         assert "to fill stage 2" in await Rollout(sender, release, plan).run()
     assert [sender.outcomes[name].state for name in "abcdef"] == ["active", *["skipped"] * 5]

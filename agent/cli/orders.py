@@ -1,0 +1,71 @@
+"""What every command that sends orders does with its flags."""
+
+import asyncio
+import math
+import sys
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from agent.cli import options
+from agent.cli.keygen import existing_password
+from agent.cli.order_output import ProgressPrinter, print_outcomes
+from agent.config.load import load_settings
+from agent.errors import AgentError, SettingsError
+from agent.fleet.orders import run
+from agent.fleet.orders.request import Request
+from agent.fleet.orders.rollout import Share, parse_stages
+from agent.signing.minisign import SecretKey
+
+T = TypeVar("T")
+
+
+def check_flags(key: Path | None, dry_run: bool, timeout: float) -> None:
+    if not (key or dry_run):
+        raise SettingsError("give the key that signs the orders, with --key")
+    if not 0 <= timeout < math.inf:
+        raise SettingsError("--timeout must be 0 or more seconds")
+
+
+def make_job(
+    request: Request,
+    config: Path | None,
+    broker: str | None,
+    names: list[str] | None,
+    group: str | None,
+    stages: str | None,
+    max_failures: str | None,
+    timeout: float,
+    ignore_clock: bool,
+) -> run.Job:
+    """A limit on failures alone makes one stage of all."""
+    stages = "100%" if stages is None and max_failures is not None else stages
+    totals = options.parse("--stages", parse_stages, stages)
+    limit = options.parse("--max-failures", Share.parse, max_failures)
+    mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
+    return run.Job(request, mqtt, names, group, totals, limit, timeout, not ignore_clock)
+
+
+def read_key(file: Path | None) -> SecretKey | None:
+    return SecretKey.read(file, lambda: existing_password(file)) if file else None
+
+
+def dry_run(job: run.Job) -> run.DryRun:
+    return _run(run.dry_run(job))
+
+
+def send(job: run.Job, key: SecretKey, as_json: bool, if_not_taken_back: str = "") -> None:
+    """Raises AgentError, after the verdicts are printed, unless it succeeded."""
+    result = _run(run.carry_out(job, key, ProgressPrinter()))
+    print_outcomes(result.outcomes, as_json)
+    if result.not_taken_back and if_not_taken_back:
+        print(f"{len(result.not_taken_back):,} {if_not_taken_back}", file=sys.stderr)
+    if result.failure:
+        raise AgentError(result.failure)
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        return asyncio.run(work)
+    except KeyboardInterrupt:
+        raise AgentError("interrupted; orders already sent stand. Run again to go on") from None
