@@ -27,6 +27,12 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, lambda *_: None)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def default_state_dir(tmp_path_factory):
+    """No test leaves anything in the machine's own."""
+    os.environ["STATE_DIRECTORY"] = str(tmp_path_factory.mktemp("default-state"))
+
+
 @pytest.fixture(scope="session")
 def kit():
     """Real models, pictures and video, with other software's answers for them."""

@@ -31,13 +31,13 @@ def doctor(
     ] = 60,
 ) -> None:
     """Show what this board can run and, for each thing that it cannot, the cause and the fix."""
-    from agent.config.load import load_settings
+    from agent.config.load import LocalSettings
     from agent.doctor.report import Report
     from agent.models.discovery import find_candidates
 
     if pictures and not self_test:
         raise typer.BadParameter("--picture needs --self-test MODEL")
-    settings = load_settings(config, {"mqtt.url": broker, "backend": backend})
+    settings = LocalSettings.read(config, {"mqtt.url": broker, "backend": backend}).resolve()
     candidates = find_candidates(self_test, settings.backend) if self_test else []
     report = Report(settings, timeout, show=(lambda *_: None) if as_json else _print_section)
     report.examine_board()

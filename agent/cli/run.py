@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -36,7 +35,6 @@ def run(
     ] = False,
 ) -> None:
     """Run the daemon."""
-    from agent.config.load import LocalSettings
     from agent.supervisor.service import Service
     from agent.supervisor.worker.process import start_worker
 
@@ -52,7 +50,7 @@ def run(
     }
 
     async def serve() -> None:
-        await Service(partial(LocalSettings.read, config, flags), start_worker).run()
+        await Service(config, flags, start_worker).run()
         sys.stderr.flush()
         os._exit(0)  # Python would wait for any thread that is stuck on a name lookup
 

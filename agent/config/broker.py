@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from agent.config.fields import LocalFile, Section, read_secret, unknown
 from agent.config.urls import Url
+from agent.errors import SettingsError
 
 PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 ENCRYPTED = ("mqtts", "wss")
@@ -49,8 +50,9 @@ class Mqtt(Section):
 
     @model_validator(mode="after")
     def _check_credentials(self) -> "Mqtt":
-        address = self.address()
-        if address.password is not None and address.username is None:
+        address = Url.parse_broker(self.url)
+        has_password = address.password is not None or self.password_file or self.password
+        if has_password and not address.username and self.username is None:
             raise ValueError("a password needs a `username`")
         if address.scheme not in ENCRYPTED and (self.ca_file or self.cert_file or self.key_file):
             raise ValueError(
@@ -58,8 +60,15 @@ class Mqtt(Section):
             )
         if self.key_file and not self.cert_file:
             raise ValueError("`key_file` needs a `cert_file`")
-        self.tls_context()
         return self
+
+    def check_files(self) -> None:
+        """Raises SettingsError for one that cannot be used. Validation reads none of them."""
+        try:
+            self.address()
+            self.tls_context()
+        except ValueError as error:
+            raise SettingsError(f"mqtt: {error}") from None
 
     def name(self) -> str:
         """The broker as messages show it, with no login."""

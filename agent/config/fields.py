@@ -96,7 +96,7 @@ def read_secret(file: Path) -> str:
     try:
         return read_text(file).strip("\n")
     except TextFileError as error:
-        raise ValueError(str(error)) from None
+        raise ValueError(f"password_file: {error}") from None
 
 
 def as_list(value: Any) -> Any:

@@ -122,7 +122,10 @@ def _validate(given: Mapping[str, Any]) -> Settings:
 
 
 def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
-    return LocalSettings.read(file, flags or {}).resolve()
+    """For a command that runs once, and so cannot wait for the broker's files to appear."""
+    settings = LocalSettings.read(file, flags or {}).resolve()
+    settings.mqtt.check_files()
+    return settings
 
 
 def read_source(url: str) -> Source:
@@ -132,19 +135,21 @@ def read_source(url: str) -> Source:
         raise SettingsError(f"a source's {_explain(error.errors())}") from None
 
 
-def _from_file(file: Path) -> dict[str, Any]:
-    def mark(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: mark(item) for key, item in value.items()}
-        if isinstance(value, list) and not (value and isinstance(value[0], list)):  # not points
-            return [mark(item) for item in value]
-        if isinstance(value, str):
-            value = FileText(value)
-            value.folder = file.absolute().parent
-        return value
+def as_read_from(file: Path, value: Any) -> Any:
+    """With each text knowing that a relative path starts at the file's folder."""
+    if isinstance(value, dict):
+        return {key: as_read_from(file, item) for key, item in value.items()}
+    if isinstance(value, list) and not (value and isinstance(value[0], list)):  # not points
+        return [as_read_from(file, item) for item in value]
+    if isinstance(value, str):
+        value = FileText(value)
+        value.folder = file.absolute().parent
+    return value
 
+
+def _from_file(file: Path) -> dict[str, Any]:
     try:
-        return dict(mark(read_yaml(file)))
+        return dict(as_read_from(file, read_yaml(file)))
     except TextFileError as error:
         raise SettingsError(str(error)) from None
 

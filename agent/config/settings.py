@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from agent.config import defaults
+from agent.config import defaults, identity
 from agent.config.broker import Mqtt
 from agent.config.catalog import CATALOG
 from agent.config.fields import (
@@ -117,7 +117,7 @@ ModelPath = Annotated[str | None, BeforeValidator(_locate_model)]
 
 
 class Settings(Section):
-    device_id: Name = Field(default_factory=defaults.device_id)
+    device_id: Name = Field(default_factory=str)  # by default, the one in the state directory
     group: Live[PerDevice[Name | None]] = None
     timezone: Live[TimeZoneName | None] = None  # None: the board's
     log_level: Live[Literal["debug", "info", "warning", "error"]] = "info"
@@ -139,6 +139,10 @@ class Settings(Section):
     outbox: Outbox = Field(default_factory=Outbox)
     home_assistant: HomeAssistant = Field(default_factory=HomeAssistant)
     metrics: Metrics = Field(default_factory=Metrics)
+
+    def model_post_init(self, context: Any) -> None:
+        if not self.device_id:
+            object.__setattr__(self, "device_id", identity.find(self.state_dir).device_id)
 
     @field_validator("models")
     @classmethod

@@ -209,7 +209,7 @@ class Source(Section):
         if self.track is False and (self.zones or self.lines):
             raise ValueError("zones and lines need tracking; remove `track: false`")
         with contextlib.suppress(AmbiguousUrlError):
-            if self.password_file and not (is_url(self.url) and self.address().username):
+            if self.password_file and not (is_url(self.url) and Url.parse(self.url).username):
                 raise ValueError(
                     "`password_file` needs a user name in the URL: rtsp://user@host/path"
                 )

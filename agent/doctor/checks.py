@@ -15,7 +15,7 @@ from agent.config.broker import Mqtt
 from agent.config.catalog import CATALOG
 from agent.config.settings import Settings
 from agent.config.sources import Source
-from agent.errors import ModelError
+from agent.errors import AgentError, ModelError, SettingsError
 from agent.protocol.ipc import Candidate, SourceState
 from agent.system.isolate import failed
 from backends import host
@@ -71,7 +71,10 @@ def broker(settings: Mqtt) -> Iterator[Finding]:
             pass
 
     try:
+        settings.check_files()
         asyncio.run(log_in())
+    except SettingsError as error:
+        yield Finding("files", False, str(error), "put the file there, for this user to read")
     except BrokerError as error:
         if "url" in settings.model_fields_set:
             finding = failed("connection", error)
@@ -80,6 +83,15 @@ def broker(settings: Mqtt) -> Iterator[Finding]:
             yield Finding("connection", True, "not checked: none is set; give --broker URL")
     else:
         yield Finding("connection", True, f"logged in to {settings.name()}")
+
+
+def trusted_key(file: Path) -> Finding:
+    from agent.signing.minisign import PublicKey
+
+    try:
+        return Finding("key", True, f"{file} holds the key {PublicKey.read(file).id}")
+    except AgentError as error:
+        return Finding("key", False, str(error), "correct the file, or `updates.trusted_keys`")
 
 
 def state_dir(folder: Path) -> Iterator[Finding]:

@@ -58,7 +58,8 @@ class Report:
         return report | ({"self_test": tests} if tests else {})
 
     def examine_board(self) -> None:
-        self._add("system", isolated("system", checks.system, self.seconds))
+        device = Finding("device_id", True, self.settings.device_id)
+        self._add("system", [*isolated("system", checks.system, self.seconds), device])
         for name in BACKENDS:
             pinned = name == self.settings.backend
             self.backends[name] = verdict = runtimes.examine(name, pinned, self.seconds)
@@ -69,6 +70,8 @@ class Report:
         settings = self.settings
         self._add("sources", list(self._sources()))
         self._add("broker", self._check("connection", checks.broker, settings.mqtt))
+        if keys := settings.updates.trusted_keys:
+            self._add("keys", [checks.trusted_key(file) for file in keys])
         self._add("model", list(self._model()))
         self._add("state_dir", self._check("access", checks.state_dir, settings.state_dir))
 

@@ -6,11 +6,12 @@ import fcntl
 import os
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agent import __version__
+from agent.config import identity, last_good
 from agent.config.load import LocalSettings
 from agent.errors import AgentError, SettingsError
 from agent.supervisor.daemon import Daemon
@@ -25,11 +26,21 @@ if TYPE_CHECKING:
 
 
 class Service:
-    def __init__(self, read: Callable[[], LocalSettings], start_worker: StartWorker) -> None:
-        self._read, self._start_worker = read, start_worker
+    def __init__(
+        self, file: Path | None, flags: Mapping[str, Any], start_worker: StartWorker
+    ) -> None:
+        """Raises SettingsError if the settings are wrong, and the file has never been good."""
+        self._file, self._flags, self._start_worker = file, flags, start_worker
         self._reload_asked, self._stop_asked = asyncio.Event(), asyncio.Event()
-        self._daemon = Daemon(read(), start_worker)
         self._recent_log: RecentLog | None = None  # outlives a restart of the daemon's parts
+        try:
+            self._settings = self._read()
+            self._daemon = Daemon(self._settings, start_worker)
+        except SettingsError as error:
+            if not (file and (earlier := last_good.recall(file, flags))):
+                raise
+            self._settings, self._daemon = earlier, Daemon(earlier, start_worker)
+            self._report_mistake(error)
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT. SIGHUP reads the settings again."""
@@ -40,6 +51,7 @@ class Service:
         while not self._stop_asked.is_set():
             with _holding(self._daemon.state_dir):
                 self._set_up_log(self._daemon)
+                await asyncio.to_thread(self._keep_settings)
                 await self._run_daemon(self._daemon)
 
     async def _run_daemon(self, daemon: Daemon) -> None:
@@ -91,18 +103,42 @@ class Service:
             try:
                 await self._reload()
             except SettingsError as error:
-                message = f"the new settings were refused, and the old ones stay: {error}"
-                daemon.status.report("settings", "bad_settings", message)
+                self._report_mistake(error)
             if self._daemon is daemon:
                 systemd.notify("READY=1")
 
     async def _reload(self) -> None:
         settings = await asyncio.to_thread(self._read)
         if keys := await self._daemon.reload(settings):
-            self._daemon = Daemon(settings, self._start_worker)
+            self._settings, self._daemon = settings, Daemon(settings, self._start_worker)
             log.info("restarting, as these settings cannot change while it runs", keys=keys)
         else:
+            self._settings = settings
+            await asyncio.to_thread(self._keep_settings)
             log.info("reloaded the settings")
+
+    def _read(self) -> LocalSettings:
+        settings = LocalSettings.read(self._file, self._flags)
+        # A power cut during an edit can leave a file empty, which must not replace a good one.
+        if self._file and not settings.file:
+            earlier = last_good.recall(self._file, self._flags)
+            if earlier and earlier.file:
+                raise SettingsError(f"{self._file} is empty; restore it, or run without --config")
+        return settings
+
+    def _report_mistake(self, error: SettingsError) -> None:
+        message = f"the new settings were refused, and the old ones stay: {error}"
+        self._daemon.status.report("settings", "bad_settings", message)
+
+    def _keep_settings(self) -> None:
+        """Store what the next start needs, should the file or the network adapters change."""
+        state_dir = self._daemon.state_dir
+        try:
+            if self._file:
+                last_good.keep(self._file, self._settings, state_dir)
+            identity.keep(state_dir)
+        except OSError as error:
+            log.warning("cannot store the settings for the next start", reason=str(error))
 
 
 @contextlib.contextmanager

@@ -95,6 +95,8 @@ MISTAKES = {
     "mqtt:\n  password: *hunter2": "put it in 'single quotes'",
     "mqtt: {username: me, password:hunter2}": "unknown key `password`",
     "mqtt: {url: 'mqtts://h', ca_file: gone.pem}": "gone.pem: No such file",
+    "mqtt: {username: me, password_file: gone}": "gone: No such file",
+    "mqtt: {password_file: gone}": "a password needs a `username`",
     "sources: {a: 'tcp://me:hunter2@h'}": "tcp:// is not supported",
     "sources: {a: {url: 'rtsp://h/x', ca_file: c.pem}}": "need an rtsps:// or https:// URL",
     "sources: {a: {url: 'https://h', ca_file: c, tls_verify: no}}": "has no effect",
@@ -120,15 +122,17 @@ def test_a_mistake_is_named_and_no_password_is(read, text, error):
     assert "hunter2" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(
-    ("text", "error"),
-    [("modle: x", "did you mean `model`?"), ("updates: {trusted_keys: gone.pub}", "gone.pub")],
-)
-def test_run_exits_2_with_one_line(edge_agent, tmp_path, text, error):
-    (tmp_path / "s.yaml").write_text(text)
+def test_the_daemon_s_settings_are_valid_without_the_files_that_they_name():
+    files = {"password_file": "gone", "ca_file": "gone"}
+    mqtt = {"url": "mqtts://me@h", "cert_file": "gone", "key_file": "gone", **files}
+    assert Settings(mqtt=mqtt, sources={"a": {"url": "rtsps://me@h/x", **files}})
+
+
+def test_run_exits_2_with_one_line_if_the_file_has_never_been_good(edge_agent, tmp_path):
+    (tmp_path / "s.yaml").write_text("modle: x")
     run = edge_agent("run", "--config", tmp_path / "s.yaml", "--state-dir", tmp_path / "state")
     assert (run.returncode, run.stderr.count("\n")) == (2, 1)
-    assert error in run.stderr
+    assert "did you mean `model`?" in run.stderr
 
 
 @given(st.text("ab@:/#&= ", min_size=1) | st.text("ab:/#?&= ", min_size=1))

@@ -49,6 +49,19 @@ def faults(findings):
     return {f["subject"]: f"{f['detail']}; {f['fix']}" for f in findings if not f["ok"]}
 
 
+def test_each_missing_file_is_named(doctor, tmp_path):
+    login = {"password_file": "gone"}
+    settings = {
+        "mqtt": {"username": "me", **login},
+        "sources": {"yard": {"url": f"rtsp://me@127.0.0.1:{free_port()}/", **login}},
+        "updates": {"trusted_keys": ["gone"]},
+    }
+    report = doctor(*config(tmp_path, **settings))
+    for section in ("broker", "sources", "keys"):
+        (fault,) = faults(report[section]).values()
+        assert f"{tmp_path / 'gone'}" in fault and "No such file" in fault
+
+
 def test_sound_settings_on_a_plain_board(doctor, broker, model, picture, tmp_path):
     sources = {"door": {"url": str(picture)}}
     report = doctor(*config(tmp_path, model=str(model), sources=sources), "--broker", broker.url)

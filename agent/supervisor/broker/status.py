@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agent import __version__
-from agent.config import defaults, urls
+from agent.config import identity, urls
 from agent.config.public import fingerprint
 from agent.config.settings import Settings
 from agent.protocol import messages
@@ -36,7 +36,7 @@ class Status:
         self._expiries: dict[str, asyncio.TimerHandle] = {}
         self._connection = connection
         self._topic = connection.topics("status")
-        host = f"{socket.gethostname()} ({defaults.hardware_mark()})"
+        host = f"{socket.gethostname()} ({identity.find(settings.state_dir).mark})"
         self._fixed: dict[str, Any] = {"group": None, "version": __version__, "host": host}
         if settings.updates.settings:
             self._fixed["remote_settings"] = True

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from agent.config.sources import Source
-from agent.config.urls import AmbiguousUrlError, is_url
+from agent.config.urls import is_url
 from agent.errors import SourceError
 from agent.vision.sources.inputs import images
 from agent.vision.sources.inputs.picamera import read_picamera
@@ -30,10 +30,8 @@ def open_source(source: Source, last: Position | None) -> RawFrames:
 def _open_url(source: Source, last: Position | None) -> RawFrames:
     try:
         address = source.address()  # afresh each time, so a changed password file is picked up
-    except AmbiguousUrlError as error:
-        raise SourceError(str(error)) from None
     except ValueError as error:
-        raise SourceError(f"password_file: {error}") from None
+        raise SourceError(str(error)) from None
     if address.scheme in ("rtsp", "rtsps", "rtmp"):
         from agent.vision.sources.inputs.rtsp import read_rtmp, read_rtsp
 
