@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.needs import need_program, skip_or_fail
 
-RELEASES = ("66a1cc0",)  # commits, the oldest first
+RELEASES = ("66a1cc0", "6432f23")  # commits, the oldest first
 PROJECT = Path(__file__).resolve().parents[2]
 UV = (sys.executable, "-m", "uv", "--quiet")
 
@@ -38,10 +38,6 @@ class Release:
     @property
     def command(self):
         return self.venv / "bin" / "edge-agent"
-
-    @property
-    def acl(self):
-        return self.source / "systemd" / "mosquitto.acl"
 
     def upgrade(self):
         """Install the working tree over it."""

@@ -1,4 +1,4 @@
-"""A broker under a release's ACL, with devices and an operator who may run any release."""
+"""A broker with logins and an ACL, a device, and an operator who runs the same release."""
 
 import json
 import subprocess
@@ -8,33 +8,35 @@ import yaml
 from tests.support.models import colour_detector
 from tests.support.needs import need_program
 
-DEVICES = ("d1", "d2")
-GROUP = "shop"
 PASSWORD = "secret"
 
 
 class Site:
-    def __init__(self, folder, broker, make_daemon, release):
-        self.folder, self.broker, self._make_daemon = folder, broker, make_daemon
+    def __init__(self, folder, broker, release):
+        self.folder, self.broker, self._command = folder, broker, release.command
         passwords = folder / "passwords"
-        passwords.write_text("".join(f"{user}:{PASSWORD}\n" for user in ("operator", *DEVICES)))
+        passwords.write_text("".join(f"{user}:{PASSWORD}\n" for user in ("operator", "d1")))
         subprocess.run([need_program("mosquitto_passwd"), "-U", passwords], check=True)
-        self.broker_config = [
-            f"password_file {passwords}",
-            f"acl_file {release.acl}",
-            "persistence true",
-            f"persistence_location {folder}/",
-            "log_type all",  # which names what the ACL denies
-        ]
-        broker.restart(*self.broker_config)
+        broker.stop()
+        self.start_broker(release.source)
         (folder / "operator.yaml").write_text(yaml.safe_dump({"mqtt": self._login("operator")}))
-        self._run(release.command, "model", "keygen", "k")
+        subprocess.run([self._command, "model", "keygen", folder / "k"], check=True)
 
-    def device(self, name):
+    def start_broker(self, source):
+        """Under the ACL of this source tree."""
+        self.broker.start(
+            f"password_file {self.folder / 'passwords'}",
+            f"acl_file {source / 'systemd/mosquitto.acl'}",
+            "persistence true",
+            f"persistence_location {self.folder}/",
+            "log_type all",  # which names what the ACL denies
+        )
+
+    def device(self, make_daemon):
         """It trusts the operator's key, and has yet to be started."""
         updates = {"trusted_keys": [str(self.folder / "k.pub")], "probation": 0}
-        daemon = self._make_daemon(name, mqtt=self._login(name), group=GROUP, updates=updates)
-        daemon.heard = self.listen(f"edge/{name}/#")
+        daemon = make_daemon("d1", mqtt=self._login("d1"), updates=updates)
+        daemon.heard = self.listen("edge/d1/#")
         return daemon
 
     def listen(self, topic, **options):
@@ -47,29 +49,25 @@ class Site:
         file = colour_detector(self.folder / version / "colours" / "model.onnx", edition=version)
         return [file.parent, "--version", version]
 
-    def deploy(self, command, *arguments):
-        """The verdicts, by device."""
-        flags = ["--group", GROUP, "--key", "k.key", "--timeout", "90"]
-        outcomes = self._ask(command, "deploy", *arguments, *flags)
-        return {outcome["device"]: outcome["state"] for outcome in outcomes}
+    def order(self, *arguments):
+        """Send one, which must become active."""
+        outcomes = self.ask(*arguments, "--device", "d1", "--key", "k.key", "--timeout", "90")
+        assert [outcome["state"] for outcome in outcomes] == ["active"]
 
-    def fleet(self, command):
-        return {row["device"]: row for row in self._ask(command, "fleet")}
+    def ask(self, *arguments):
+        return json.loads(self.run(*arguments, "--json"))
 
-    def denied(self):
-        log = (self.broker.folder / "mosquitto.log").read_text()
-        # The state of a named model needs the new ACL, but only once such a model is set.
-        return [line for line in log.splitlines() if "Denied" in line and "/models/" not in line]
-
-    def _login(self, user):
-        return {"url": self.broker.url, "username": user, "password": PASSWORD}
-
-    def _ask(self, *arguments):
-        return json.loads(self._run(*arguments, "--config", "operator.yaml", "--json"))
-
-    def _run(self, *arguments):
+    def run(self, *arguments):
+        command = [self._command, *arguments, "--config", "operator.yaml"]
         done = subprocess.run(
-            arguments, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
+            command, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
         assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
         return done.stdout
+
+    def denied(self):
+        log = (self.broker.folder / "mosquitto.log").read_text()
+        return [line for line in log.splitlines() if "Denied" in line]
+
+    def _login(self, user):
+        return {"url": self.broker.url, "username": user, "password": PASSWORD}
