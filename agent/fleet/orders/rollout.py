@@ -48,6 +48,7 @@ def parse_stages(text: str) -> list[Share]:
 class Plan:
     queue: list[str]  # the devices that are online, in the order of their turns
     totals: list[int]  # how many of them have the change after each stage
+    followed: list[int]  # those totals after which another stage has devices, online or not
     offline: list[str]
     unsuited: list[str]  # no file in the bundle is for any of their backends
     current: list[str]  # those of the queue that run it already
@@ -80,13 +81,19 @@ def make_plan(
     for stage in stages:
         if (total := min(math.ceil(stage.of(len(queue))), len(queue))) > totals[-1]:
             totals.append(total)
+    offline = sorted(device.name for device in suited if not device.reachable)
+    everyone = any(stage.of(len(suited)) >= len(suited) for stage in stages)
+    # A first stage may hold all that are online, and still prove it for those that are not.
+    early = max((math.ceil(stage.of(len(queue))) for stage in stages[:-1]), default=0)
+    is_pilot = everyone and offline and early >= len(queue)
     return Plan(
         queue=queue,
         totals=totals[1:],
-        offline=sorted(device.name for device in suited if not device.reachable),
+        followed=totals[1:] if is_pilot else totals[1:-1],
+        offline=offline,
         unsuited=sorted(device.name for device in devices if not _suits(device, backends)),
         current=[device.name for device in suited if request.is_met(device)],
-        everyone=any(stage.of(len(suited)) >= len(suited) for stage in stages),
+        everyone=everyone,
         max_failures=math.floor(max_failures.of(len(queue))) if max_failures else 0,
     )
 
@@ -132,7 +139,7 @@ class Rollout:
             # A device that fails within the limit, or has left, makes way for the next in line.
             while batch := self._next_in_line(total - self._passed()):
                 await self._order(batch)
-                if total < self._plan.totals[-1]:
+                if total in self._plan.followed:
                     await self._await_comparisons(batch)
                 if stopped := self._past_the_limit():
                     return stopped

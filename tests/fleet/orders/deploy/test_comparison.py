@@ -41,7 +41,9 @@ def until_it_waits(deploy):
     assert any("for frames to compare" in line for line in deploy.stderr)
 
 
-def test_a_blind_model_reaches_no_second_stage(site, shops):
+@pytest.mark.parametrize("others", ["online", "offline"])
+def test_a_blind_model_reaches_no_second_stage(site, shops, boards, others):
+    boards.add("b", "c", state=others)
     deploy = site.start("new", "--stages", "1,100%")
     until_it_waits(deploy)
     shops.compare("a", "rolled_back")
