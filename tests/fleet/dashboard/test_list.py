@@ -40,6 +40,15 @@ def test_a_rollout_that_timed_out_shows_as_failed(pages, serve, daemon, broker, 
         assert page.locator("#rollouts .active").count() == 0
 
 
+def test_a_pending_comparison_shows(pages, serve, boards):
+    boards.add("a")
+    boards.say("a", "model/desired", install_order("a", 5), retain=True)
+    boards.say("a", "model/state", {"serial": 5, "state": "active", "comparing": True}, retain=True)
+    visit(pages, serve()[1])
+    all_show(pages, in_row("a", ".notes"), "Update not compared yet")
+    all_show(pages, "#rollouts .share small", "1 comparing")
+
+
 def test_troubles_sort_up_and_can_be_searched(pages, serve, boards):
     boards.readings = {
         "w1": {"temperature": {"cpu": 86}},
