@@ -1,3 +1,3 @@
 """edge-agent: camera to model to MQTT, for boards that nobody can walk to."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

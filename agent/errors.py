@@ -17,5 +17,9 @@ class BlindModelError(ModelError):
     """A new model does not find what the serving one was sure of."""
 
 
+class UnsuitedError(ModelError):
+    """A model lacks a label or a task that the settings require."""
+
+
 class SourceError(AgentError):
     """A camera, stream or file gives no frames. The text holds no password."""

@@ -34,7 +34,7 @@ BOARD = {  # or each device would measure the process that holds them all
     "agent.supervisor.monitoring.sensors.power_flags": dict,
     "agent.supervisor.monitoring.telemetry._cpu_seconds": lambda pid: time.monotonic(),
     "agent.supervisor.worker.watchdog.MEMORY_CHECK_SECONDS": 60,
-    "agent.supervisor.updates.local_files.LOOK_SECONDS": 60,
+    "agent.supervisor.orders.kinds.local_model.LOOK_SECONDS": 60,
 }
 
 
@@ -75,8 +75,6 @@ class Worker:
                         time.monotonic() - STAGES["infer"], time.monotonic(), id=request.id
                     )
                 )
-            case ipc.CheckSources():
-                report(ipc.SourcesChecked(None, id=request.id))
             case ipc.Configure(sources):
                 self._sources = sources
                 report(ipc.Configured(id=request.id))

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from backends.contract import Array
-from decoders import nms
+from decoders import BOX_TASKS, nms
 from decoders.evidence import Evidence, HeadError
 from decoders.geometry import Placement
 from decoders.masks import cut_masks
 from decoders.results import Detections, Thresholds
 from decoders.tensors import Cells, Outputs, Tensor, finite
 
-TASKS = ("detect", "segment", "pose", "obb")
 MAX_CANDIDATES = 4096
 _NO_EXTRAS = np.empty((0, 0), np.float32)
 
@@ -152,7 +151,7 @@ def merge_classes(found: Detections, groups: Array, iou: float) -> Detections:
 
 
 def may_have_boxes(evidence: Evidence) -> bool:
-    return evidence.metadata.get("task", "detect") in TASKS
+    return evidence.metadata.get("task", "detect") in BOX_TASKS
 
 
 def _rotated(obb: Array, scores: Array, class_ids: Array, placement: Placement) -> Detections:

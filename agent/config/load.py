@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +39,6 @@ class LocalSettings:
         """A flag that is None was not given."""
         given = {key: value for key, value in flags.items() if value is not None}
         return cls(_from_file(file) if file else {}, _from_environment(), given)
-
-    def without(self, key: str) -> "LocalSettings":
-        return replace(self, flags={**self.flags, key: None})
 
     def resolve(self, overlay: Overlay | None = None) -> Settings:
         """With these settings from afar over the file. Raises SettingsError."""

@@ -221,7 +221,7 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _attributes_can_be_had(self) -> "Source":
-        for name in (name for rule in self.conditionals() for name in rule.when):
+        for name in (name for rule in self.counters().values() for name in rule.when):
             if name not in self.classify:
                 mistake = unknown("attribute", name, self.classify)
                 raise ValueError(f"`when` has the {mistake}; name each one in `classify`")
@@ -279,8 +279,10 @@ class Source(Section):
         """The names of the models without which the rule's `when` matches nothing new."""
         return [self.classify[attribute].model for attribute in rule.when]
 
-    def conditionals(self) -> list[Conditional]:
-        return [*self.zones.values(), *self.lines.values()]
+    def counters(self) -> dict[str, Conditional]:
+        """The rules that count, by keys such as `lines.exit`."""
+        lines = {f"lines.{name}": line for name, line in self.lines.items()}
+        return {**lines, **{f"zones.{name}": zone for name, zone in self.zones.items()}}
 
     def rules(self) -> list[Rule]:
         return [*self.zones.values(), *self.lines.values(), *self.ignore.values()]

@@ -118,7 +118,8 @@ def is_pulled(model: str) -> bool:
 
 def loads(candidates: Sequence[Candidate], device: Settings, name: str) -> Iterator[Finding | bool]:
     """One backend's files, as findings and then True if one of them loaded."""
-    from agent.vision.inference import requirements
+    from agent.config.requirements import requirements
+    from agent.vision.inference.requirements import check
 
     backend, settings = candidates[0].backend, device.narrowed_to(name)
     try:
@@ -134,11 +135,9 @@ def loads(candidates: Sequence[Candidate], device: Settings, name: str) -> Itera
         if missing := sorted(used - {*model.labels}):
             fix = "correct the settings; `edge-agent model inspect` lists the model's labels"
             yield Finding("labels", False, f"the model has no {', '.join(missing)}", fix)
+        required = requirements(name, device.sources)
         try:
-            requirements.check_task(model, settings.sources)
-            for each in settings.sources.values():
-                requirements.check_windows(model, each)
-            requirements.check_classifier(model, name, device.sources.values())
+            check(model, [each for each in required if each.label not in missing])
         except ModelError as error:
             finding = failed("settings", error)
             yield finding._replace(fix=finding.fix or "correct the settings, or use another model")

@@ -1,46 +1,45 @@
 """The models in the state directory. Every call here blocks, and may raise OSError."""
 
 import contextlib
-import json
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from agent.errors import ModelError
 from agent.models import bundle
 from agent.models.discovery import combined_digest, contents_digest, sha256
-from agent.models.record import Record
 from agent.system import disk
 
 Digests = dict[str, str]  # the SHA-256 of each file of a model, by its name
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Stored(BaseModel):
+    """A model that the device holds."""
+
+    model_config = ConfigDict(frozen=True)
+
+    key: Digest  # its folder: the SHA-256 of its bundle or, for a local model, `contents`
+    contents: Digest  # of its files' names and bytes
+    name: str
+    version: str | None = None  # a deployed model's
+    source: str | None = None  # a local model's path or URL
+    copied: bool = True  # if not, it is served from `source`
+
+    @property
+    def deployed(self) -> bool:
+        return self.source is None
 
 
 class Store:
     """Files are whole and synced before the record names them, and go only once it does not."""
 
     def __init__(self, state_dir: Path) -> None:
-        self.record_file = state_dir / "models.json"
         self._models = state_dir / "models"
         self._incoming = state_dir / "incoming"
-
-    def read(self, last_try: bool = False) -> Record:
-        """A record that cannot be understood is set aside, with a ModelError."""
-        try:
-            return Record.model_validate(json.loads(self.record_file.read_bytes()))
-        except (FileNotFoundError, NotADirectoryError):
-            return Record()
-        except (ValueError, RecursionError, OSError) as error:
-            if isinstance(error, OSError) and not last_try:  # the next read may well succeed
-                raise
-            aside = self.record_file.with_suffix(".damaged")
-            self.record_file.replace(aside)
-            raise ModelError(
-                f"{self.record_file} was damaged, or from a newer release; it is now {aside.name}"
-            ) from None
-
-    def write(self, record: Record) -> None:
-        # Python's own JSON, as pydantic's refuses a path that is not UTF-8.
-        disk.write_whole(self.record_file, json.dumps(record.model_dump(), indent=1).encode())
 
     def folder(self, key: str) -> Path:
         return self._models / key

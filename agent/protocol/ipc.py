@@ -11,6 +11,7 @@ from agent.protocol.messages import Event
 from agent.protocol.topics import DEFAULT_MODEL
 
 if TYPE_CHECKING:
+    from agent.config.requirements import Requirement
     from agent.config.sources import Source
 
 HEADER = struct.Struct("!I")  # the length of the pickle that follows
@@ -85,7 +86,7 @@ class Load(Numbered):
     settings: Mapping[str, Any] = field(default_factory=dict)
     cache_dir: Path | None = None
     known_answers: Path | None = None
-    update: bool = False  # it is new to the device, so it must suit the zones and lines
+    required: Sequence[Sequence["Requirement"]] = ()  # it must meet all those of any one list
     compare: bool = False  # it must find again what the serving model was sure of
     name: str = DEFAULT_MODEL  # only the model of this name makes way for it
     turn_seconds: float = 0  # for so long, it works only while other suspects do not
@@ -106,13 +107,6 @@ class Unload:
     """No source uses this model any more."""
 
     name: str
-
-
-@dataclass(frozen=True)
-class CheckSources(Numbered):
-    """Whether the serving models suit these settings. Answered by SourcesChecked."""
-
-    sources: Mapping[str, "Source"]
 
 
 @dataclass(frozen=True)
@@ -162,7 +156,6 @@ Request = (
     | Load
     | Compare
     | Unload
-    | CheckSources
     | Configure
     | Exercise
     | Watch
@@ -234,13 +227,8 @@ class Compared(Numbered):
 @dataclass(frozen=True)
 class Refused(Numbered):
     # absent: no such hardware or runtime. needs_restart: it may load in a new worker.
-    kind: Literal["absent", "failed", "blind", "not_built", "needs_restart"]
+    kind: Literal["absent", "failed", "unsuited", "blind", "not_built", "needs_restart"]
     reason: str
-
-
-@dataclass(frozen=True)
-class SourcesChecked(Numbered):
-    mistake: str | None
 
 
 @dataclass(frozen=True)
@@ -334,7 +322,7 @@ class Looked:
     seconds: float
 
 
-Answer = Loaded | Refused | SourcesChecked | Configured | Exercised | Health | Snapshot | Sample
+Answer = Loaded | Refused | Configured | Exercised | Health | Snapshot | Sample
 Report = (
     Alive
     | Failed

@@ -1,5 +1,6 @@
 """The signed order on `settings/desired`, which holds all of one device's settings from afar."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
@@ -35,6 +36,7 @@ class SettingsOrder(orders.Addressed):
         return undone == ("revert_settings", other.serial, other.base, "set_settings")
 
 
+@functools.lru_cache(maxsize=2)
 def digest(payload: bytes) -> str:
     """Of the signed text alone, since anyone can change the JSON around it."""
     return hashlib.sha256(orders.split(payload, SettingsOrder)[0]).hexdigest()

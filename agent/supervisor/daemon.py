@@ -7,7 +7,8 @@ from typing import Any
 
 from agent.config.load import LocalSettings
 from agent.config.overlay import Overlay
-from agent.config.settings import Settings
+from agent.config.settings import NAMED, Settings
+from agent.errors import SettingsError
 from agent.protocol.topics import model_levels
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import BrokerConnection
@@ -15,20 +16,18 @@ from agent.supervisor.broker.duplicate_id import DuplicateIdWatch
 from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring.commands import MonitoringCommands
 from agent.supervisor.monitoring.telemetry import Telemetry
+from agent.supervisor.orders.health import DeviceHealth
+from agent.supervisor.orders.inbox import Inbox
+from agent.supervisor.orders.kinds.local_model import LocalModel
+from agent.supervisor.orders.kinds.model import DeployedModel
+from agent.supervisor.orders.kinds.model_releases import FILE, ModelReleases
+from agent.supervisor.orders.verify import OrderVerifier
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
 from agent.supervisor.publishing.outbox_sender import OutboxSender
-from agent.supervisor.serving.driver import ServingDriver
-from agent.supervisor.serving.events import Reloaded, SettingsOnTrial
-from agent.supervisor.serving.installed import InstalledModels, retired_names
-from agent.supervisor.serving.machine import ServingMachine
 from agent.supervisor.serving.models import ServedModels
 from agent.supervisor.settings.live import LiveSettings
 from agent.supervisor.summaries.switch import SummarySwitch
-from agent.supervisor.updates.install import Installer
-from agent.supervisor.updates.local_files import LocalFiles
-from agent.supervisor.updates.receiver import OrderReceiver
-from agent.supervisor.updates.verify import OrderVerifier
 from agent.supervisor.worker.watchdog import StartWorker, WorkerWatchdog
 from agent.system import logs
 from agent.system.tasks import first_of
@@ -41,14 +40,13 @@ class Daemon:
 
     def __init__(self, local_settings: LocalSettings, start_worker: StartWorker) -> None:
         settings = local_settings.resolve()
-        self._verifier = OrderVerifier(settings)  # may refuse, before anything is logged
-        in_force = None
+        self._verifier = OrderVerifier(settings)
         overlay: Overlay = {}
         left_out: list[str] = []
         if settings.updates.settings:
-            from agent.supervisor.settings.remote import overlay_of, stored_order
+            from agent.supervisor.orders.kinds.settings import stored_overlay
 
-            overlay = overlay_of(in_force := stored_order(settings))
+            overlay = stored_overlay(settings.state_dir)
             settings, left_out = local_settings.resolve_what_fits(overlay)
         self.state_dir, self.device_id = settings.state_dir, settings.device_id
         self._group = settings.group
@@ -61,8 +59,7 @@ class Daemon:
         commands.decline("logs", "the log is not shared; set updates.logs in its file")
         DuplicateIdWatch(connection, status)
 
-        serving, file_watches = self._serve(settings)
-        self._serving = serving
+        serving = self._serving = ServedModels(watchdog, status)
         results = DetectionPublisher(settings.sources, connection, status)
         sender = OutboxSender(settings, connection, status)
         events = self._events = Events(settings, connection, status, sender)
@@ -72,7 +69,7 @@ class Daemon:
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
         MonitoringCommands(commands, watchdog, telemetry)
 
-        self._live = LiveSettings(local_settings, overlay, watchdog, status)
+        self._live = LiveSettings(local_settings, overlay, watchdog, serving, status)
         self._live.warn_of(left_out)
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)
@@ -88,12 +85,8 @@ class Daemon:
             summaries.run,
             telemetry.run,
             commands.run,
-            *file_watches,
+            self._orders(settings).run,
         ]
-        if settings.updates.settings:
-            self._jobs.append(self._remote_settings(in_force))
-        else:
-            commands.decline("config", "remote settings are off; set updates.settings in its file")
         if settings.home_assistant.enabled:
             self._jobs.append(self._home_assistant(settings))
         if settings.metrics.port:
@@ -110,50 +103,42 @@ class Daemon:
     async def reload(self, local_settings: LocalSettings) -> list[str]:
         """Apply them, or else name the changed keys that need a restart. Raises SettingsError."""
         # The keys are read first, since a refusal must leave everything as it was.
-        verifier = OrderVerifier(await asyncio.to_thread(local_settings.without("sources").resolve))
+        verifier = OrderVerifier(await asyncio.to_thread(local_settings.resolve))
+        if lost := [each for each in verifier.unreadable if each not in self._verifier.unreadable]:
+            raise SettingsError(lost[0])
         if changed := await self._live.reload(local_settings):
             return changed
-        if verifier.key_ids != self._verifier.key_ids:
+        if verifier.keys != self._verifier.keys:
             return ["updates.trusted_keys"]  # the same files, with other keys in them
         self.status.clear("settings")
         self._connection.new_boot()
-        self._serving.tell(Reloaded())
         return []
 
-    def _serve(self, settings: Settings) -> tuple[ServedModels, list[Runnable]]:
-        """The models, and the jobs that watch their local files."""
-        connection, watchdog, status = self._connection, self.watchdog, self.status
-        drivers: dict[str, ServingDriver] = {}
-        watches: list[Runnable] = []
-        for name in settings.model_paths:
-            installed = InstalledModels(settings, name)
-            local = LocalFiles(settings, installed, name)
-            prepare = Installer(settings, connection, installed, local, name).prepare
-            verifier = OrderVerifier(settings, name)
-            machine = ServingMachine(settings.updates, verifier, local.source, watchdog.ids)
-            driver = ServingDriver(name, settings, machine, watchdog, installed, prepare, status)
-            OrderReceiver(connection, driver)
-            drivers[name] = driver
-            watches.append(partial(local.watch, driver))
-        for name in retired_names(settings):
-            connection.retain(connection.topics(model_levels(name), "state"), b"")
-        return ServedModels(drivers, watchdog, status), watches
+    def _orders(self, settings: Settings) -> Inbox:
+        """With each kind of order that this device takes."""
+        connection, status, live = self._connection, self.status, self._live
+        health = DeviceHealth(self.watchdog, self._serving, status)
+        inbox = Inbox(self._verifier, health, connection, status)
+        for serving in self._serving.drivers.values():
+            releases = ModelReleases(settings, serving, status)
+            inbox.add(LocalModel(releases, live, status))
+            inbox.add(DeployedModel(releases, live, connection, status))
+        for record in settings.state_dir.glob(f"{NAMED}/*/{FILE}"):
+            if (
+                name := record.parent.name
+            ) not in settings.models:  # its files stay, in case it returns
+                connection.retain(connection.topics(model_levels(name), "state"), b"")
+        if settings.updates.settings:
+            from agent.supervisor.orders.kinds.settings import RemoteSettings
+            from agent.supervisor.settings import listing
 
-    def _remote_settings(self, in_force: str | None) -> Runnable:
-        from agent.supervisor.settings import listing
-        from agent.supervisor.settings.remote import RemoteSettings
-
-        live, serving, watchdog = self._live, self._serving, self.watchdog
-        remote = RemoteSettings(
-            in_force, live, self._verifier, self._connection, self.status, watchdog
-        )
-        remote.on_trial.append(lambda now: serving.tell(SettingsOnTrial(now)))
-        remote.on_applied.append(lambda: serving.tell(Reloaded()))
-        remote.model_is_on_trial = lambda: serving.on_trial
-        serving.on_show.append(remote.look_again)
-        self.commands.register("config", partial(listing.answer, live, watchdog))
-        self.commands.register("settings", remote.announce)
-        return remote.run
+            inbox.add(RemoteSettings(live, status, inbox.is_pending))
+            self.commands.register("config", partial(listing.answer, live, self.watchdog))
+            self.commands.register("settings", inbox.announce)
+        else:
+            reason = "remote settings are off; set updates.settings in its file"
+            self.commands.decline("config", reason)
+        return inbox
 
     def _home_assistant(self, settings: Settings) -> Runnable:
         from agent.supervisor.home_assistant.discovery import HomeAssistant

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import random
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any
@@ -32,8 +33,11 @@ class Signal:
         self._event.set()
         self._event.clear()
 
-    async def wait(self) -> None:
-        await self._event.wait()
+    async def wait(self, seconds: float = math.inf) -> None:
+        """For the next change, or else that long."""
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with compat.timeout(None if seconds == math.inf else seconds):
+                await self._event.wait()
 
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
         """Whether the condition came to hold in time."""

@@ -6,6 +6,7 @@ import queue
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
 from agent.config.load import read_source
+from agent.config.requirements import requirements
 from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.errors import SettingsError, SourceError
@@ -16,7 +17,7 @@ from agent.protocol.topics import DEFAULT_MODEL
 from agent.system.logs import log
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
-from agent.vision.inference.requirements import check_classifier, check_sources, loosest_thresholds
+from agent.vision.inference.requirements import check, loosest_thresholds
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.runner import Pipeline
@@ -137,6 +138,6 @@ def loaded_for(settings: Settings, sources: Sequence[Source]) -> Iterator[dict[s
             options = *loosest_thresholds(own), settings.backend_options, narrowed.cache_dir
             model = models[name] = load_best(path, settings.backend, *options)
             stack.callback(model.close)
-            check_sources(model, own)
-            check_classifier(model, name, sources)
+            required = requirements(name, {f"source {n}": s for n, s in enumerate(sources, 1)})
+            check(model, [each for each in required if each.label or each.is_essential])
         yield models

@@ -80,6 +80,10 @@ class Operator:
         self.stock(content)
         return self.verdict(self.send(content, **fields))
 
+    def await_comparison(self):
+        """A model that came before any frames were kept is compared after its verdict."""
+        self.daemon.now(self.state_topic, lambda state: "comparing" not in state)
+
     def refusal(self, payload):
         self.post(payload)
         digest = hashlib.sha256(payload).hexdigest()

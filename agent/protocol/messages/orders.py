@@ -22,6 +22,7 @@ class OrderStatus(TypedDict):
     state: OrderState | None
     reason: str | None
     code: NotRequired[str]  # the reason, for programs: such as `unsuited` or `nothing_to_do`
+    progress: NotRequired[float]  # of a download or of probation, from 0 to 1
     refused: NotRequired[Refusal]  # a later one, which was not taken
 
 
@@ -32,7 +33,6 @@ class ModelState(OrderStatus):
     bundle: str | None  # SHA-256 of the deployed bundle that the device starts with
     previous: NotRequired[str]  # SHA-256 of the deployed bundle that it would go back to
     comparing: NotRequired[bool]  # it is `active`, but goes back if it proves to be blind
-    progress: NotRequired[float]  # of a download or of probation, from 0 to 1
 
 
 class SettingsState(OrderStatus):

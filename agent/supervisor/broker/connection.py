@@ -23,6 +23,7 @@ from agent.system.tasks import Signal, backoff, first_of
 
 STEADY_SECONDS = 15  # a connection that lasted this long resets the back-off
 GOODBYE_SECONDS = 1
+LULL_SECONDS = 0.2  # for a broker that looks up retained messages after it has answered
 EVICTIONS = 3  # short connections in a row, which suggest that another client has our id
 REPEAT_SECONDS = 60  # between copies of what a broker will not retain
 URGENT = ("/status", "/state")  # the ends of the retained topics that go before events
@@ -52,6 +53,7 @@ class BrokerConnection:
         self._handlers: dict[str, Handler] = {}
         self._passing: list[str] = []  # the topics of `listening`
         self._will_is_old = False
+        self._subscribed: mqtt.Client | None = None  # the last that has subscribed to all topics
 
     @property
     def boot(self) -> str:
@@ -157,6 +159,17 @@ class BrokerConnection:
             if self.client:
                 self.client.leave([topic for topic in topics if topic not in self._passing])
 
+    async def catch_up(self) -> None:
+        """Wait for a connection, and for what the broker retains on the topics listened to."""
+        is_answered = False
+        while not is_answered:
+            await self.changed.until(lambda: self.client and self.client is self._subscribed)
+            assert self.client
+            with contextlib.suppress(aiomqtt.MqttError):
+                await self.client.unsubscribe(self.topics("none"))  # answered after all before it
+                is_answered = True
+            await asyncio.sleep(LULL_SECONDS)
+
     async def run(self, offline: Callable[[], Fields]) -> None:
         """Stay connected until cancelled. `offline` gives the status to leave behind."""
         waits, loop = backoff(2, 10), asyncio.get_running_loop()
@@ -209,6 +222,8 @@ class BrokerConnection:
         for start in range(0, len(topics), mqtt.MAX_FILTERS):
             await client.subscribe([(t, 1) for t in topics[start : start + mqtt.MAX_FILTERS]])
         client.join(self._passing)  # last, as their messages may take long to come down
+        self._subscribed = client
+        self.changed.fire()
         for topic in self._retained:
             self._queue_retained(topic)
         await self.sender.run(client)

@@ -29,6 +29,7 @@ class Status:
         self.changed = Signal()
         self.models: dict[str, messages.Model | None] = dict.fromkeys(settings.models_in_use())
         self.sources = dict.fromkeys(settings.sources, SourceState("down"))
+        self.idle_rules: set[tuple[str, str]] = set()  # each one's source and key
         self.on_source_gone: list[Callable[[str], None]] = []  # to clear its retained topics
         self._backends: Sequence[str] | None = None
         self._problems: dict[str, messages.Problem] = {}

@@ -88,7 +88,7 @@ class HomeAssistant:
             limit,
         )
         # Announcing too early would remove the entities of a model that is still loading.
-        loading = any(s.wanted and not (s.model or "model" in s.problems) for s in shown.values())
+        loading = any(s.wanted and not (s.model or s.problem) for s in shown.values())
         if inputs == self._announced_for or loading or not any(s.model for s in shown.values()):
             return
         self._announced_for, wanted = inputs, self._fitting(limit)

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from agent.supervisor.serving.actions import Show
 from agent.supervisor.serving.events import Blame
+from agent.supervisor.serving.shown import Shown
 
 
-def assign(shown: Mapping[str, Show], suspects: Collection[str] | None) -> dict[str, Blame]:
+def assign(shown: Mapping[str, Shown], suspects: Collection[str] | None) -> dict[str, Blame]:
     """By name, with the blameless first, which is the order in which to load them again.
 
     `suspects` were at work. It is None for what builds up over time, such as memory: that is put

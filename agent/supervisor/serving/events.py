@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from agent.models.record import Record
 from agent.protocol import ipc
 from agent.supervisor.serving.release import Release
+from agent.supervisor.serving.trial import Trial
 
 # For a lost worker: this model alone, this or another that was at work too, or another.
 Blame = Literal["sole", "shared", "none"]
@@ -14,53 +14,29 @@ Blame = Literal["sole", "shared", "none"]
 
 @dataclass(frozen=True)
 class Tick:
-    """The first event, and the answer to `WakeAt`."""
-
-
-@dataclass(frozen=True)
-class Stopping:
-    """The last event before a clean stop or a restart."""
-
-
-@dataclass(frozen=True)
-class Reloaded:
-    """The settings were read again, and may now suit a model that was refused."""
+    """The time has come that the machine asked for."""
 
 
 @dataclass(frozen=True)
 class Usage:
-    """What the settings in force ask of this model. Until it is told, it is the only one."""
+    """What new settings ask of this model. They may suit a candidate that was refused."""
 
-    wanted: bool = True  # if not, it is loaded only for an order's trial
+    wanted: bool = True  # if not, it is loaded only for a trial
     shared: bool = False  # other models serve from the same worker
 
 
 @dataclass(frozen=True)
-class SettingsOnTrial:
-    """While they are, no model's trial begins. If both were undone, the rest might not match."""
+class Held:
+    """The releases to serve, best first."""
 
-    now: bool
-
-
-@dataclass(frozen=True)
-class OrderOffered:
-    payload: bytes  # not verified yet
+    releases: Sequence[Release] = ()
+    missing: str | None = None  # why a model that would lead them is not there
+    reference: Release | None = None  # the first has yet to be compared with this one
 
 
 @dataclass(frozen=True)
-class LocalFilesSeen:
-    """The files that the settings name were looked at for the first time, changed or settled."""
-
-    source: str
-    fingerprint: str
-    settled: bool
-
-
-@dataclass(frozen=True)
-class LocalFilesMissing:
-    """The model that the settings name could not be pulled."""
-
-    reason: str
+class OnTrial:
+    trial: Trial | None
 
 
 @dataclass(frozen=True)
@@ -81,55 +57,4 @@ class Built:
     failure: str | None
 
 
-@dataclass(frozen=True)
-class RecordRead:
-    record: Record
-    releases: Sequence[Release]
-    damage: str | None = None  # why the record is a new one
-
-
-@dataclass(frozen=True)
-class ReadFailed:
-    reason: str
-
-
-@dataclass(frozen=True)
-class Saved:
-    record: Record
-
-
-@dataclass(frozen=True)
-class SaveFailed:
-    record: Record
-    reason: str
-
-
-@dataclass(frozen=True)
-class Pruned:
-    pass
-
-
-@dataclass(frozen=True)
-class Downloading:
-    id: int
-    progress: float | None  # None once the whole bundle is there
-
-
-@dataclass(frozen=True)
-class Prepared:
-    id: int
-    release: Release
-
-
-@dataclass(frozen=True)
-class PrepareFailed:
-    id: int
-    reason: str
-
-
-WorkerEvent = WorkerStarted | WorkerLost | Built | ipc.Report
-DiskEvent = RecordRead | ReadFailed | Saved | SaveFailed | Pruned
-PrepareEvent = Downloading | Prepared | PrepareFailed
-LocalEvent = LocalFilesSeen | LocalFilesMissing
-DaemonEvent = Tick | Stopping | Reloaded | Usage | SettingsOnTrial
-Event = DaemonEvent | OrderOffered | LocalEvent | WorkerEvent | DiskEvent | PrepareEvent
+Event = Tick | Usage | Held | OnTrial | WorkerStarted | WorkerLost | Built | ipc.Report

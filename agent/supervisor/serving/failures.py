@@ -12,7 +12,7 @@ FIRST_RETRY, LAST_RETRY = 30, 1800  # seconds, doubling, while something else se
 FORGIVEN_AFTER = 2 * LAST_RETRY
 STRIKES, STRIKE_SECONDS = 3, 600  # a candidate that loses so many workers is set aside
 
-Kind = Literal["absent", "building", "failed", "crashed"]
+Kind = Literal["absent", "building", "failed", "unsuited", "blind", "crashed"]
 
 
 @dataclass(frozen=True)

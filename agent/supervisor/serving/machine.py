@@ -1,178 +1,358 @@
-"""The one owner of the state that decides which model runs. It is synchronous, and does no I/O.
+"""Keeping the best candidate loaded in the worker, and blaming the right one when it fails.
 
-An event only changes the state. What to do next is then worked out from the state alone, so it
-makes no difference in which order a crash, an order and a failed write happened to arrive.
+It is synchronous, and does no I/O. An event only changes the state, and what to do next is worked
+out from the state alone. So it makes no difference in which order events happen to arrive.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from agent.config.settings import Updates
-from agent.protocol import ipc, messages
+from agent.config.requirements import Requirement
+from agent.models.store import Stored
+from agent.protocol import ipc
 from agent.supervisor.serving import actions, events
-from agent.supervisor.serving.failures import RETRY_WHEN_BLIND
-from agent.supervisor.serving.inventory import Inventory
-from agent.supervisor.serving.lineup import Instance, Lineup
-from agent.supervisor.serving.local_swaps import LocalSwaps
-from agent.supervisor.serving.orders import Orders, Verifier
+from agent.supervisor.serving.failures import STRIKE_SECONDS, Failure, Histories, Kind, explain
+from agent.supervisor.serving.release import Choice, Release
+from agent.supervisor.serving.trial import Trial
+from backends.table import BACKENDS
 
-RECHECK_SECONDS = 300  # between looks at files that could not be read, while a model serves
+MADE_ROOM = "both models did not fit, so the old one was unloaded first"
+MAX_COMPARISONS = 2  # that end with a lost worker, which the second model may be the cause of
+
+
+@dataclass
+class Instance:
+    """A candidate in the worker."""
+
+    id: int
+    release: Release
+    candidate: ipc.Candidate
+    has_begun: bool = False  # to load
+    loaded: ipc.Loaded | None = None
+    has_inferred: bool = False
+    exercising: bool = False
+    comparing: bool = False
 
 
 class ServingMachine:
-    def __init__(
-        self, settings: Updates, verifier: Verifier, local_source: str | None, ids: Iterator[int]
-    ) -> None:
+    """The candidates of the trial and then of each release. The first that may be tried serves."""
+
+    def __init__(self, ids: Iterator[int]) -> None:
+        self.held = events.Held()
+        self.compared: ipc.Compared | None = None  # the first release with its reference
+        self.usage = events.Usage()
+        self.trial: Trial | None = None
+        self.serving: Instance | None = None
+        self.loading: Instance | None = None
+        self.lost: str | None = None  # why the last worker went, until a model serves again
+        self.last_worked: Stored | None = None  # of the releases that were not on trial
         self._ids = ids
-        self._lineup = lineup = Lineup(ids)
-        self._inventory = inventory = Inventory()
-        self._orders = Orders(settings, verifier, lineup, inventory, ids)
-        self._local = LocalSwaps(settings, local_source, lineup, inventory, ids)
-        self._rechecked = math.inf
-        self._settings_on_trial = False
-        self._shown = actions.Show()
-        self._wake_at = math.inf
+        self._histories = Histories()
+        self._worker_up = False
+        self._lost_comparisons = 0
+        self._restart: str | None = None
+        self._building: ipc.Candidate | None = None
 
-    def handle(self, event: events.Event, now: float) -> list[actions.Action]:
-        serving, inventory = self._lineup.serving, self._inventory
-        if isinstance(event, ipc.Processed | ipc.Looked):  # nearly all, and they change nothing
-            if not (serving and event.model == serving.id):
-                return []
-            if serving.has_inferred and not self._lineup.trial:
-                return []
-        if isinstance(event, events.Stopping):
-            self._orders.stop()
-            self._local.stop()
-            unsaved = inventory.is_read and not inventory.is_saved
-            return [actions.Save(inventory.record)] if unsaved else []
-        self._hear(event, now)
-        return [*self._act(now), *self._announce()]
+    def serves(self, release: Release) -> bool:
+        return self.serving is not None and self.serving.candidate in release.candidates
 
-    def _hear(self, event: events.Event, now: float) -> None:
-        if isinstance(event, events.WorkerEvent):
-            self._lineup.hear(event, now)
-        if isinstance(event, events.DiskEvent):
-            self._inventory.hear(event, now)
-        if isinstance(event, events.OrderOffered | events.SaveFailed | events.PrepareEvent):
-            self._orders.hear(event)
-        if isinstance(event, events.LocalEvent | events.PrepareEvent):
-            self._local.hear(event)
-        match event:
-            case events.Tick():
-                self._wake_at = math.inf
-            case events.Usage():
-                self._lineup.use(event)
-            case events.SettingsOnTrial():
-                self._settings_on_trial = event.now
-            case events.Reloaded():
-                self._lineup.forgive_refusals()
-                if self._local.rejected:
-                    self._local.look_again()
-            case events.RecordRead():
-                self._orders.resume()
-                self._local.start_over()
-                self._rechecked = now
-            case events.Prepared(_, release) if self._inventory.mend(release):
-                self._lineup.forgive(release)
-
-    def _act(self, now: float) -> Iterator[actions.Action]:
-        lineup, orders, local = self._lineup, self._orders, self._local
-        yield from self._recheck(now)
-        # One step can allow another, and each part takes at most three in a row.
-        for _ in range(3):
-            self._line_up()
-            # Settings on trial wait for the models that they bring into use.
-            is_empty = not (lineup.trial or lineup.serving)
-            yield from local.act(now, may_try=self._may_try or is_empty)
-            self._line_up()
-            yield from orders.act(now, may_try=self._may_try and not local.goes_first)
-        self._line_up()
-        yield from lineup.act(now)
-        yield from self._inventory.act(now, self._in_use())
+    def is_usable(self, release: Release) -> bool:
+        """Whether any of its candidates is not known to fail."""
+        return any(self._histories[each].failure is None for each in release.candidates)
 
     @property
-    def _may_try(self) -> bool:
-        return not (self._lineup.trial or self._settings_on_trial)
+    def is_back(self) -> bool:
+        """Whether a release that is not on trial serves."""
+        return any(map(self.serves, self.held.releases))
 
-    def _line_up(self) -> None:
-        unproven = self._local.unproven
-        held = [] if self._local.goes_first else self._inventory.releases
-        self._lineup.releases = [unproven, *held] if unproven else held
-
-    def _in_use(self) -> set[str] | None:
-        local, lineup = self._local.change, self._lineup
-        if self._orders.change or (local and local.preparing) or not lineup.is_settled:
-            return None
-        releases = [self._local.unproven, local.release if local else None]
-        releases += [each.release for each in (lineup.serving, lineup.loading) if each]
-        return {release.stored.key for release in releases if release}
-
-    def _recheck_at(self) -> float:
-        """A read can fail once, so files that seemed damaged or missing are looked at again."""
-        if not (self._local.missing or any(each.error for each in self._inventory.releases)):
-            return math.inf
-        return self._rechecked + (RECHECK_SECONDS if self._lineup.serving else RETRY_WHEN_BLIND)
-
-    def _recheck(self, now: float) -> Iterator[actions.Action]:
-        if self._recheck_at() <= now:
-            self._rechecked = now
-            if self._local.missing and not self._local.change:
-                self._local.look_again()
-            for release in self._inventory.releases:
-                if release.error:
-                    yield actions.Examine(next(self._ids), release.stored)
-
-    def _announce(self) -> Iterator[actions.Action]:
-        lineup, inventory = self._lineup, self._inventory
-        loaded = lineup.serving.loaded if lineup.serving else None
-        model = _describe(lineup.serving, loaded) if lineup.serving and loaded else None
-        shown = actions.Show(
-            model,
-            loaded.labels if loaded else self._shown.labels,
-            loaded.buffer_bytes if loaded else 0,
-            dict(self._problems()),
-            self._orders.state(model) if inventory.is_read or inventory.is_unreadable else None,
-            wanted=lineup.usage.wanted,
-            on_trial=lineup.trial is not None,
-            guesses=loaded.guesses if loaded else (),
+    @property
+    def is_settled(self) -> bool:
+        """Whether a release that is not on trial serves, or none can, or none is to."""
+        return self.is_back or not (
+            self.usage.wanted and any(map(self.is_usable, self.held.releases))
         )
-        if shown != self._shown:
-            self._shown = shown
-            yield shown
-        wake_at = min(lineup.wake_at(), inventory.wake_at(), self._recheck_at())
-        if wake_at != self._wake_at:
-            self._wake_at = wake_at
-            yield actions.WakeAt(wake_at)
 
-    def _problems(self) -> Iterator[tuple[str, tuple[str, str]]]:
-        inventory = self._inventory
-        if self._lineup.usage.wanted:
-            yield from self._shortfalls()
-        if inventory.error and inventory.is_read:
-            yield "store", ("state_unwritable", inventory.error)
-        elif inventory.error and inventory.is_unreadable:
-            yield "store", ("state_unreadable", inventory.error)
+    def cares_about(self, event: events.Event) -> bool:
+        """Nearly all events are frames, which change nothing."""
+        if not isinstance(event, ipc.Processed | ipc.Looked):
+            return True
+        serving = self.serving
+        is_ours = serving is not None and event.model == serving.id
+        return is_ours and not (serving and serving.has_inferred and self.trial is None)
 
-    def _shortfalls(self) -> Iterator[tuple[str, tuple[str, str]]]:
-        lineup, inventory, local = self._lineup, self._inventory, self._local
-        failure = lineup.shortfall(local.missing)
-        if lineup.lost and not (failure and lineup.is_settled):
-            yield "worker", ("worker_restarted", lineup.lost)
-        if failure:
-            code = "fallback" if lineup.serving else "no_model"
-            yield "model", ("building" if failure.kind == "building" else code, failure.reason)
-        elif inventory.is_read and not (local.is_named or lineup.releases or lineup.serving):
-            yield "model", ("no_model", "no model is set; name one in the settings, or deploy one")
-        if local.rejected:
-            yield "local model", ("model_rejected", local.rejected)
+    def handle(self, event: events.Event, now: float) -> list[actions.Action]:
+        match event:
+            case events.Usage():
+                self.usage = event
+                self._forgive_refusals()
+            case events.Held():
+                if not event.reference or event.releases[:1] != self.held.releases[:1]:
+                    self.compared, self._lost_comparisons = None, 0
+                self.held = event
+            case events.OnTrial(trial):
+                self._begin_trial(trial, now)
+            case events.WorkerStarted():
+                self._worker_up = True
+                if not self._ranked():  # so no load will come to end it
+                    self.lost = None
+            case events.WorkerLost():
+                self._on_lost(event, now)
+            case events.Built():
+                self._on_built(event, now)
+            case _ if not isinstance(event, events.Tick):
+                self._hear_worker(event, now)
+        if self.trial and self.trial.failure:
+            self.trial = None
+        return list(self._act(now))
+
+    def wake_at(self) -> float:
+        return min([self._exercise_at(), *(at for _, at in self._better_choices())])
+
+    def shortfall(self) -> Failure | None:
+        """Why nothing better serves."""
+        passed = [Failure("failed", self.held.missing)] if self.held.missing else []
+        releases = self.held.releases
+        if self.trial and self.serves(self.trial.release):
+            passed, releases = [], [self.trial.release]
+        for release in releases:
+            passed += [Failure("failed", release.error)] if release.error else []
+            for candidate in release.candidates:
+                if (failure := self._histories[candidate].failure) is None:
+                    return next((each for each in passed if each.kind != "absent"), None)
+                passed.append(failure)
+            if release.candidates:
+                passed = [Failure("failed", explain(passed))]
+        return passed[0] if passed else None
+
+    def _begin_trial(self, trial: Trial | None, now: float) -> None:
+        self.trial = trial
+        if trial is None:
+            return
+        if self.serving and not trial.may_fall_back:
+            trial.backend_in_use = self.serving.candidate.backend
+        for candidate in trial.release.candidates:
+            self._histories.pop(candidate, None)
+        if trial.release.error:
+            trial.fail(trial.release.error)
+        elif self.serves(trial.release):
+            trial.begin_serving(now)
+
+    def _forgive_refusals(self) -> None:
+        for candidate, history in self._histories.items():
+            refused = history.failure and history.failure.kind in ("failed", "unsuited")
+            if refused and not self._trial_of(candidate):
+                history.failure = None
+
+    def _hear_worker(self, report: ipc.Report, now: float) -> None:
+        serving, loading = self.serving, self.loading
+        match report:
+            case ipc.Processed() | ipc.Looked() if serving and report.model == serving.id:
+                if report.seconds:
+                    self._on_inference(serving, report.started, report.seconds)
+            case ipc.Exercised(started, finished) if serving and report.id == serving.id:
+                serving.exercising = False
+                self._on_inference(serving, started, finished - started)
+            case ipc.Compared() if serving and report.id == serving.id:
+                self._on_compared(serving, report, now)
+            case ipc.Loading() if loading and report.model == loading.id:
+                loading.has_begun = True
+            case ipc.Loaded() if loading and report.id == loading.id:
+                self._on_loaded(loading, report, now)
+            case ipc.Refused() if loading and report.id == loading.id:
+                self._on_refused(loading, report, now)
+            case ipc.Unloaded() if serving and report.model == serving.id:
+                self._on_unloaded()
+
+    def _act(self, now: float) -> Iterator[actions.Action]:
+        if self.serving and self.serving.has_inferred and self.is_back:
+            self.last_worked = self.serving.release.stored
+        ranked = self._ranked()
+        self._histories.keep_only([candidate for _, candidate in ranked])
+        if self._restart:
+            yield actions.RestartWorker(self._restart)
+            self._restart = None
+        if self.serving and not (self.usage.wanted or self.trial or self.loading):
+            self.serving = None
+            yield actions.Unload()
+        for _, candidate in ranked:
+            failure = self._histories[candidate].failure
+            if failure and failure.kind == "building" and self._building is None:
+                self._building = candidate
+                yield actions.Build(candidate)
+        due = [choice for choice, at in self._better_choices() if at <= now]
+        if due:
+            yield self._load(*due[0], now)
+        elif self.serving and self._exercise_at() <= now:
+            self.serving.exercising = True
+            yield ipc.Exercise(id=self.serving.id)
+        elif self.serving and self.held.reference and not (self.compared or self.loading):
+            yield from self._compare(self.serving, self.held.reference)
+
+    def _compare(self, serving: Instance, previous: Release) -> Iterator[actions.Compare]:
+        if serving.comparing or self.trial or not self.serves(self.held.releases[0]):
+            return
+        usable = [each for each in previous.candidates if self._histories[each].failure is None]
+        if not usable or self._lost_comparisons >= MAX_COMPARISONS:
+            self.compared = ipc.Compared(note="not compared: the previous model cannot run")
+            return
+        serving.comparing = True
+        alike = [each for each in usable if each.backend == serving.candidate.backend]
+        load = actions.Load(next(self._ids), (alike or usable)[-1], previous.known_answers)
+        yield actions.Compare(serving.id, load)
+
+    def _ranked(self) -> list[Choice]:
+        on_trial = [self.trial.release] if self.trial else []
+        held = self.held.releases if self.usage.wanted else []
+        return [(r, candidate) for r in [*on_trial, *held] for candidate in r.candidates]
+
+    def _trial_of(self, candidate: ipc.Candidate) -> Trial | None:
+        return self.trial if self.trial and candidate in self.trial.release.candidates else None
+
+    def _better_choices(self) -> Iterator[tuple[Choice, float]]:
+        """The candidates above the one that serves, and from when each may be loaded."""
+        if self.loading or not self._worker_up:
+            return
+        blind = not self.is_back and self.is_settled
+        for release, candidate in self._ranked():
+            if (failure := self._histories[candidate].failure) is None:
+                if self.serving and candidate == self.serving.candidate:
+                    return
+                yield (release, candidate), -math.inf
+            elif not (self._trial_of(candidate) or failure.kind == "blind"):
+                yield (release, candidate), failure.retry_at(blind, self.usage.shared)
+
+    def _exercise_at(self) -> float:
+        """Once a trial's time is over, a slow camera or a still scene is not waited for."""
+        serving = self.serving
+        trial = self._trial_of(serving.candidate) if serving else None
+        if not serving or serving.exercising or self.loading or not trial or trial.is_proven:
+            return math.inf
+        return math.inf if trial.ends is None else trial.ends
+
+    def _load(self, release: Release, candidate: ipc.Candidate, now: float) -> actions.Load:
+        """Known answers are checked at every load: each file and each engine can be wrong alone."""
+        self.loading = Instance(next(self._ids), release, candidate)
+        trial = self._trial_of(candidate)
+        required: Sequence[Sequence[Requirement]] = ()
+        compare = False
+        if trial and trial.ends is None:
+            required, compare = trial.required, trial.compare
+        turns = max(self._histories[candidate].suspected_until - now, 0)
+        answers = release.known_answers
+        return actions.Load(self.loading.id, candidate, answers, required, compare, turns)
+
+    def _on_inference(self, serving: Instance, started: float, seconds: float) -> None:
+        serving.has_inferred = True
+        if trial := self._trial_of(serving.candidate):
+            trial.count_inference(started, started + seconds)
+
+    def _on_loaded(self, instance: Instance, loaded: ipc.Loaded, now: float) -> None:
+        instance.loaded = loaded
+        self.serving, self.loading, self.lost = instance, None, None
+        history = self._histories[instance.candidate]
+        history.failure, history.built, history.restarted_for = None, False, False
+        if trial := self._trial_of(instance.candidate):
+            if loaded.note:
+                trial.notes[loaded.note] = None
+            trial.uncompared |= loaded.uncompared
+            trial.begin_serving(now)
+
+    def _on_compared(self, serving: Instance, compared: ipc.Compared, now: float) -> None:
+        blind = compared.blind and _in_users_terms(compared.blind, serving.release)
+        self.compared, serving.comparing = replace(compared, blind=blind), False
+        for candidate in serving.release.candidates if blind else ():
+            self._histories[candidate].fail("blind", str(blind), now)
+
+    def _on_unloaded(self) -> None:
+        self.serving = None
+        if self.trial and self.trial.ends is None:
+            self.trial.notes[MADE_ROOM] = None
+
+    def _on_refused(self, instance: Instance, refused: ipc.Refused, now: float) -> None:
+        self.loading = None
+        choice, history = (
+            (instance.release, instance.candidate),
+            self._histories[instance.candidate],
+        )
+        if refused.kind == "blind" and (trial := self._trial_of(instance.candidate)):
+            # Its other files get no turn, or a later retry would load this one uncompared.
+            trial.fail(_in_users_terms(refused.reason, instance.release))
+        elif refused.kind == "needs_restart" and not history.restarted_for:
+            history.restarted_for, self._restart, self._worker_up = True, refused.reason, False
+            self._on_unloaded()  # and so nothing is blamed
+        elif refused.kind == "not_built" and not history.built:
+            self._fail(choice, "building", refused.reason, now)
+        elif refused.kind == "absent" or refused.kind == "unsuited":
+            self._fail(choice, refused.kind, refused.reason, now)
+        else:
+            self._fail(choice, "failed", refused.reason, now)
+
+    def _on_built(self, built: events.Built, now: float) -> None:
+        self._building = None
+        choice = next((choice for choice in self._ranked() if choice[1] == built.candidate), None)
+        if choice and built.failure:
+            self._fail(choice, "failed", f"{built.candidate.backend}: {built.failure}", now)
+        elif choice:
+            history = self._histories[built.candidate]
+            history.failure, history.built = None, True
+
+    def _on_lost(self, lost: events.WorkerLost, now: float) -> None:
+        serving, loading, reason = self.serving, self.loading, lost.reason
+        self.serving, self.loading, self._worker_up, self.lost = None, None, False, reason
+        if self.trial:
+            self.trial.is_proven = False
+        if lost.blame == "none":
+            return
+        self._lost_comparisons += bool(serving and serving.comparing)
+        if serving and loading and not loading.has_begun:  # the worker was stuck or dead by then
+            loading = None
+        if lost.blame == "shared" and not (loading and self._has_crashed(loading.candidate)):
+            self._suspect([each.candidate for each in (serving, loading) if each], now)
+        elif loading and not (serving and lost.model == serving.id):
+            file, backend = loading.candidate.file, loading.candidate.backend
+            doing = "" if str(file) in reason else f" while loading {file} on {backend}"
+            self._fail((loading.release, loading.candidate), "crashed", reason + doing, now)
+        elif serving:
+            choice, backend = (serving.release, serving.candidate), serving.candidate.backend
+            if self._trial_of(serving.candidate):
+                self._fail(choice, "crashed", reason, now)
+            elif self._may_be_set_aside(serving) and self._histories[serving.candidate].strike(now):
+                self._fail(choice, "crashed", f"{backend} keeps failing: {reason}", now)
+
+    def _may_be_set_aside(self, serving: Instance) -> bool:
+        """A CPU model that has handled a frame is best loaded again, unless another one gains."""
+        others = [each for each in self.held.releases if each.stored != serving.release.stored]
+        is_on_cpu = not BACKENDS[serving.candidate.backend].accelerator
+        if not (is_on_cpu and serving.has_inferred):
+            return True
+        return self.usage.shared or any(map(self.is_usable, others))
+
+    def _has_crashed(self, candidate: ipc.Candidate) -> bool:
+        failure = self._histories[candidate].failure
+        return failure is not None and failure.kind == "crashed"
+
+    def _suspect(self, candidates: Sequence[ipc.Candidate], now: float) -> None:
+        for candidate in candidates:
+            self._histories[candidate].suspected_until = now + STRIKE_SECONDS
+            if trial := self._trial_of(candidate):
+                trial.doubts += 1
+
+    def _fail(self, choice: Choice, kind: Kind, reason: str, now: float) -> None:
+        release, candidate = choice
+        reason = _in_users_terms(reason, release)
+        self._histories[candidate].fail(kind, reason, now)
+        if (trial := self._trial_of(candidate)) is None:
+            return
+        failures = [self._histories[each].failure for each in trial.release.candidates]
+        final = [failure for failure in failures if failure and failure.kind != "building"]
+        if kind == "crashed" or kind == "unsuited":
+            trial.fail(reason, code=kind)
+        elif kind == "failed" and candidate.backend == trial.backend_in_use:
+            trial.fail(reason)  # passing on the CPU would hide a broken file for the accelerator
+        elif len(final) == len(failures):
+            trial.fail(explain(final))
 
 
-def _describe(instance: Instance, loaded: ipc.Loaded) -> messages.Model:
-    """A deployed release's name and version win over the model's own."""
-    stored, own = instance.release.stored, loaded.model
-    return {
-        "name": stored.name if stored.deployed else own.name,
-        "version": stored.version or own.version,
-        "task": own.task,
-        "backend": own.backend,
-    }
+def _in_users_terms(reason: str, release: Release) -> str:
+    return reason.replace(str(release.folder), release.shown_as)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.models.record import Stored
+from agent.models.store import Stored
 from agent.protocol.ipc import Candidate
 
 

@@ -64,6 +64,7 @@ class SummaryPublisher:
     async def run(self) -> None:
         while True:
             self._recorder.serving = {name for name, model in self._status.models.items() if model}
+            self._recorder.idle = self._status.idle_rules
             interval, now = self._advance().book(), time.monotonic()
             if interval.sources and now - self._saved_at >= WRITE_SECONDS:
                 self._sender.save_states()

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -65,6 +65,7 @@ class Recorder:
         self._every, self._now, self._boot, self._on_end = every, now, boot, on_end
         self._views: dict[str, _View] = {}
         self.serving: set[str] = set()  # the models' names
+        self.idle: Collection[tuple[str, str]] = ()  # each rule's source and key
         self._sent_start: int | None = None  # of the interval that the last run left open
         self.interval: Interval
         self._begin()
@@ -75,12 +76,11 @@ class Recorder:
         self._views = {name: self._views.get(name, _View()) for name in sources}
         for name, source in sources.items():
             self._views[name].rules = {
-                f"{kind}.{key}": _Rule(
+                key: _Rule(
                     Hours(rule.active, source.timezone) if rule.active else None,
                     frozenset(source.classifiers_of(rule)),
                 )
-                for kind, rules in (("lines", source.lines), ("zones", source.zones))
-                for key, rule in rules.items()
+                for key, rule in source.counters().items()
             }
         self._end_in_time()
 
@@ -163,7 +163,8 @@ class Recorder:
         middle = self._now.wall - seconds / 2
         for key, (hours, classifiers) in view.rules.items():
             is_active = not (hours and self._now.is_set) or middle in hours
-            figures.add(key, seconds * (is_active and classifiers <= self.serving))
+            can_count = classifiers <= self.serving and (source, key) not in self.idle
+            figures.add(key, seconds * (is_active and can_count))
         for zone, labels in view.zones.items():
             for label, count in labels.items():
                 figures.add(f"count/{zone}/{label}", seconds * count)

@@ -23,7 +23,7 @@ MEMORY_CHECK_SECONDS = 2
 
 StartWorker = Callable[[], Awaitable[Worker]]
 AnswerT = TypeVar("AnswerT", bound=ipc.Numbered)
-Question = ipc.ReadHealth | ipc.TakeSnapshot | ipc.TakeSample | ipc.CheckSources | ipc.Configure
+Question = ipc.ReadHealth | ipc.TakeSnapshot | ipc.TakeSample | ipc.Configure
 
 
 class Listener(Protocol):
@@ -93,12 +93,6 @@ class WorkerWatchdog:
         await asyncio.wait([answer], timeout=seconds)
         self._asked.pop(number, None)
         return answer.result() if answer.done() and isinstance(answer.result(), kind) else None
-
-    async def check(self, settings: Settings) -> str | None:
-        """Why a serving model does not suit these settings. With no model, they pass."""
-        request = ipc.CheckSources(settings.effective_sources())
-        checked = await self.ask(request, ipc.SourcesChecked, None)
-        return checked.mistake if checked else None
 
     async def reconfigure(self, settings: Settings) -> None:
         """Change the live keys, one call at a time. It succeeds with or without a worker."""

@@ -20,7 +20,7 @@ from agent.vision.pipeline.outcome import Outcome
 from agent.vision.sources.frames import BgrPicture, Frame, Picture
 from agent.vision.tracking.zones import Region
 from backends.contract import Array
-from decoders.objects import TASKS
+from decoders import BOX_TASKS
 from decoders.results import Classes, Detections, Result
 
 MAX_FRAMES = 6  # for each source
@@ -90,7 +90,7 @@ class RecentFrames:
     def shared_labels(self, model: Model, earlier: Model) -> set[str]:
         """The labels of use on which the two models can be compared."""
         tasks = {model.info.task, earlier.info.task}
-        if not (tasks <= set(TASKS) or tasks == {"classify"}):
+        if not (tasks <= set(BOX_TASKS) or tasks == {"classify"}):
             return set()
         labels = set(model.labels) & set(earlier.labels)
         return {label for label in labels if any(s.wants(label) for s in self._samplers.values())}
@@ -141,7 +141,7 @@ class RecentFrames:
     ) -> Iterator[_Check]:
         """Found means that the source would report it. What the model cannot know is left out."""
         for thing in known:
-            tasks = TASKS if thing.box else ("classify",)
+            tasks = BOX_TASKS if thing.box else ("classify",)
             if model.info.task in tasks and thing.label in model.labels:
                 found = counterpart(thing, answer)
                 least = conf_in_force(self._samplers[name].source, model, str(thing.label))

@@ -11,9 +11,10 @@ from agent.errors import ModelError
 from agent.models.metadata.labels import Labels, by_index
 from agent.models.metadata.merge import Metadata
 from agent.system.logs import log
+from decoders import BOX_TASKS
 from decoders.evidence import Decoder, describe_guess
 from decoders.geometry import Placement
-from decoders.objects import TASKS, merge_classes
+from decoders.objects import merge_classes
 from decoders.results import Detections, Result, Thresholds
 from decoders.tensors import Outputs
 
@@ -68,7 +69,7 @@ def _fit(names: Sequence[str], classes: int, task: str) -> Sequence[str]:
 
 def _fit_uncounted(names: Sequence[str], decoder: Decoder) -> tuple[Sequence[str], list[str]]:
     """Rows of finished boxes show only the classes that the trial happened to get."""
-    if decoder.task not in TASKS:
+    if decoder.task not in BOX_TASKS:
         return names, []
     by_id = _by_coco_id(names)
     if decoder.is_tensorflows:  # which has no class for the background, and keeps COCO's gaps
@@ -100,7 +101,7 @@ def with_merged_classes(decoder: Decoder, labels: Sequence[str]) -> Decoder:
     """Classes that share a label are one class for NMS."""
     firsts: dict[str, int] = {}
     groups = np.array([firsts.setdefault(label, index) for index, label in enumerate(labels)])
-    if len(firsts) == len(labels) or decoder.task not in TASKS:
+    if len(firsts) == len(labels) or decoder.task not in BOX_TASKS:
         return decoder
 
     def decode(outputs: Outputs, placement: Placement, wanted: Thresholds) -> Result:

@@ -19,7 +19,7 @@ from agent.vision.pipeline.per_source import SourceContext, TrackIds
 from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
 from backends.contract import Array
-from decoders.objects import TASKS
+from decoders import BOX_TASKS
 from decoders.results import Classes, Detections, Result, Thresholds
 
 
@@ -92,7 +92,7 @@ class Pipeline:
         for source, context in contexts.items():
             with context.exit.after(0):
                 context.use(model)
-                if model.info.task not in TASKS:
+                if model.info.task not in BOX_TASKS:
                     self._sink.detections_stopped(source, context.analyser.finish("settings"))
         for lane in model.lanes:
             in_use = threading.Lock()

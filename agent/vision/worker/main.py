@@ -122,10 +122,6 @@ class Worker:
                 case ipc.Unload(name):
                     self._swapper(name).unload()
                     self._turns.leave(name)
-                case ipc.CheckSources(sources):
-                    mistakes = (swapper.mistake(sources) for swapper in self._swappers.values())
-                    mistake = next(filter(None, mistakes), None)
-                    self._send(ipc.SourcesChecked(mistake, id=request.id))
                 case ipc.Configure():
                     self._configure(request)
                 case ipc.Exercise(name):

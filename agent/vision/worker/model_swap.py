@@ -8,20 +8,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from agent.config.requirements import first_unmet, requirements
 from agent.config.sources import Source
-from agent.errors import BlindModelError, ModelError
+from agent.errors import BlindModelError, ModelError, UnsuitedError
 from agent.protocol import ipc
-from agent.protocol.topics import DEFAULT_MODEL
 from agent.system import memory
 from agent.system.logs import log
 from agent.vision.inference import loading
 from agent.vision.inference.model import Guard, Model
-from agent.vision.inference.requirements import (
-    check_classifier,
-    check_sources,
-    check_task,
-    loosest_thresholds,
-)
+from agent.vision.inference.requirements import check, loosest_thresholds
 from agent.vision.pipeline.runner import Pipeline
 from agent.vision.sources.frames import Frame
 from agent.vision.worker.heartbeat import Heartbeat
@@ -73,18 +68,6 @@ class ModelSwapper:
                 self._turns.leave(self._name)
             self._send(replace(refusal, id=request.id))
 
-    def mistake(self, sources: Mapping[str, Source]) -> str | None:
-        """Why the serving model does not suit these settings, if it does not."""
-        changed = {n: s for n, s in self._own(sources).items() if s != self._sources.get(n)}
-        if model := self._model:
-            try:
-                check_task(model, changed)
-                check_sources(model, changed.values())
-                check_classifier(model, self._name, sources.values())
-            except ModelError as error:
-                return str(error).replace(str(model.file), f"the model {model.info.name}")
-        return None
-
     def use(self, sources: Mapping[str, Source]) -> None:
         """Take new settings, with no frame in flight."""
         self._sources, self._all_sources = self._own(sources), sources
@@ -131,7 +114,7 @@ class ModelSwapper:
             return
         if not self._sources or loosest_thresholds(self._sources.values()) == self._thresholds:
             return
-        again = replace(model.request, update=False, compare=False)
+        again = replace(model.request, required=(), compare=False)
         del model  # it may have to make room
         if refusal := self._swap(again):
             reason = f"cannot take the new thresholds: {refusal.reason}"
@@ -182,6 +165,8 @@ class ModelSwapper:
                 refusal = self._no_room(request, f"{name}: {error}")
             except BlindModelError as error:
                 refusal = ipc.Refused("blind", str(error))
+            except UnsuitedError as error:
+                refusal = ipc.Refused("unsuited", str(error))
             except (ModelError, BackendError) as error:
                 refusal = ipc.Refused("failed", str(error))
             except Exception as error:
@@ -246,11 +231,7 @@ class ModelSwapper:
             self.recent.check_serving(self._pipeline.exercise(self._name))
         model = self._load_within(request)
         try:
-            # Old settings files may give the default model zones that it cannot serve.
-            if request.update or self._name != DEFAULT_MODEL:
-                check_task(model, self._sources)
-            check_sources(model, self._sources.values())
-            check_classifier(model, self._name, self._all_sources.values())
+            self._check_requirements(model, request)
             if request.known_answers:
                 from agent.vision.checks import known_answers
 
@@ -264,6 +245,12 @@ class ModelSwapper:
             self._close(model)
             raise
         return model, note
+
+    def _check_requirements(self, model: Model, request: ipc.Load) -> None:
+        required = requirements(self._name, self._all_sources)
+        check(model, [each for each in required if each.is_essential])
+        if all(first_unmet(each, model.info.task, model.labels) for each in request.required):
+            check(model, request.required[0] if request.required else ())
 
     def _compare(self, model: Model, guard: Guard) -> str | None:
         if self.recent is None:

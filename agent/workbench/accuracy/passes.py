@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import track
 
 from agent.config.fields import unknown
+from agent.config.requirements import requirements
 from agent.config.sources import Source
 from agent.errors import ModelError, SourceError
 from agent.protocol.ipc import ModelInfo
@@ -20,10 +21,10 @@ from agent.system.logs import log
 from agent.vision.checks.answers import FAINT, Answer, as_answer
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
-from agent.vision.inference.requirements import check_windows
+from agent.vision.inference.requirements import check
 from agent.vision.pipeline.scanner import Scanner
 from agent.vision.sources.inputs.images import read_picture
-from decoders.objects import TASKS
+from decoders import BOX_TASKS
 from decoders.results import Detections, Thresholds
 
 SURE = 0.25  # with no labels, what the reference finds above this score stands in for them
@@ -57,10 +58,11 @@ def run_pass(
     """The model is closed afterwards, as an accelerator may have room for only one."""
     model = load_best(subject.path, subject.backend, conf, iou, subject.backend_options)
     with contextlib.closing(model):
-        if needs_boxes and model.info.task not in TASKS:
+        if needs_boxes and model.info.task not in BOX_TASKS:
             raise ModelError(f"{subject.path} gives no boxes: its task is {model.info.task}")
         if subject.source:
-            check_windows(model, subject.source)
+            required = requirements(subject.source.model, {"the pictures": subject.source})
+            check(model, [each for each in required if each.is_essential])
         # One class for a box, as the daemon publishes it.
         thresholds = Thresholds(conf, iou, _class_ids(model, subject.classes))
         idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()

@@ -16,7 +16,7 @@ from agent.vision.sources.inputs.images import read_picture
 from agent.workbench.accuracy.dataset import Dataset, DatasetError
 from agent.workbench.accuracy.passes import SURE, Pass, Subject, run_pass
 from agent.workbench.accuracy.report import measure, stand_in
-from decoders.objects import TASKS
+from decoders import BOX_TASKS
 from decoders.results import Thresholds
 
 # A model loses about this much mAP for each part of disagreement. docs/optimise.md has the figures.
@@ -39,7 +39,7 @@ class Judge:
     def __init__(self, original: Model, pictures: Dataset) -> None:
         self._original, self._pictures = original, pictures
         self._files = list(pictures.pictures)
-        self._has_boxes = original.info.task in TASKS
+        self._has_boxes = original.info.task in BOX_TASKS
         self.labelled = self._has_boxes and any(pictures.pictures.values())
         self._reference = look(original.file, original.info.backend, self._files)
         found = sum((seen.found.scores >= SURE).sum() for seen in self._reference.pictures.values())

@@ -176,3 +176,13 @@ def test_a_rule_with_when_observes_only_while_its_classifier_serves():
     board.run(40)
     (summary,) = board.summaries()
     assert summary["observed_by"] == {"zones.hall": pytest.approx(40, abs=1)}
+
+
+def test_an_idle_rule_is_not_observed():
+    board = Board()
+    board.run(20)
+    board.recorder.book()
+    board.recorder.idle = {(source, "zones.hall") for source in board.recorder.interval.sources}
+    board.run(40)
+    (summary,) = board.summaries()
+    assert summary["observed_by"] == {"zones.hall": pytest.approx(20, abs=1)}

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from agent.config.requirements import requirements
 from agent.config.sources import Source
 from agent.models.discovery import find_candidates
 from agent.protocol import ipc
@@ -88,7 +89,7 @@ class Device:
 
     def update(self, candidate=None, **metadata):
         """The reason for a refusal, the note of a model that was not compared, or else `passed`."""
-        answer = self.load(candidate or self.model(**metadata), update=True, compare=True)
+        answer = self.load(candidate or self.model(**metadata), compare=True)
         return answer.reason if isinstance(answer, ipc.Refused) else answer.note or "passed"
 
     def find(self, condition):
@@ -202,7 +203,7 @@ def test_a_serving_model_that_is_sure_of_nonsense_is_no_measure(device):
 
 def test_frames_outlast_their_model_being_unloaded_for_room(device):
     board = device([RED] * 2).serve()
-    refusal = board.load(board.model(**BLIND), room=1 << 20, update=True, compare=True)
+    refusal = board.load(board.model(**BLIND), room=1 << 20, compare=True)
     assert "misses" in refusal.reason and any(isinstance(r, ipc.Unloaded) for r in board.reports)
     assert "misses" in board.update(**BLIND)
     assert board.load(board.serving).note is None
@@ -226,8 +227,9 @@ def test_classifiers_are_compared_with_classifiers(device):
 
 def test_an_update_must_give_boxes_where_there_are_lines(device):
     board = device([EMPTY], lines=line()).serve()
-    refusal = board.load(board.model(classifier), update=True)
-    assert refusal.kind == "failed" and "zones and lines of cam" in refusal.reason
+    required = [requirements("default", {"cam": Source(url="0", lines=line())})]
+    refusal = board.load(board.model(classifier), required=required)
+    assert refusal.kind == "unsuited" and "`lines.door` of cam needs boxes" in refusal.reason
     assert isinstance(board.load(board.model(classifier)), ipc.Loaded)
 
 

@@ -1,0 +1,1 @@
+"""The one lifecycle of every order. Each of `kinds/` supplies only what differs."""

@@ -1,0 +1,122 @@
+"""All of a device's kinds of order, and hearing what the broker holds for them."""
+
+import asyncio
+from functools import partial
+
+from agent.supervisor.broker.connection import BrokerConnection, Fields
+from agent.supervisor.broker.status import Status
+from agent.supervisor.orders.health import DeviceHealth
+from agent.supervisor.orders.kind import Kind, SignedKind
+from agent.supervisor.orders.lifecycle import Lifecycle
+from agent.supervisor.orders.queue import Queue
+from agent.supervisor.orders.record import RETRY
+from agent.supervisor.orders.topic import OrderTopic
+from agent.supervisor.orders.verify import OrderVerifier
+from agent.system.tasks import first_of
+
+
+class Inbox:
+    def __init__(
+        self,
+        verifier: OrderVerifier,
+        health: DeviceHealth,
+        connection: BrokerConnection,
+        status: Status,
+    ) -> None:
+        self._verifier, self._health = verifier, health
+        self._connection, self._status, self._changed = connection, status, status.changed
+        self._queue = Queue(status.changed)
+        self._topics: list[OrderTopic] = []
+        self._has_news = self._has_retained = False
+        self._awaited: set[OrderTopic] = set()  # a sender waits for their state, even the same one
+
+    def add(self, kind: Kind) -> None:
+        if not isinstance(kind, SignedKind):
+            Lifecycle(kind, self._queue, self._health, self._changed)
+            return
+        verify = partial(self._verifier.check_again, kind)
+        lifecycle = Lifecycle(kind, self._queue, self._health, self._changed, verify)
+        self._topics.append(topic := OrderTopic(kind, lifecycle, self._verifier, self._connection))
+        self._connection.listen(topic.named("desired"), partial(self._receive, topic))
+
+    async def run(self) -> None:
+        lifecycles = self._queue.members
+        records = list(dict.fromkeys(each.kind.record for each in lifecycles))
+        try:
+            await first_of(
+                *(record.run() for record in records),
+                *(each.kind.run(each) for each in lifecycles),
+                *(each.run() for each in lifecycles),
+                self._take_orders(),
+                self._read_missing_keys(),
+                self._changed.until(self._publish),
+            )
+        finally:
+            await asyncio.gather(*(record.write() for record in records))
+
+    def is_pending(self, topic: str) -> bool:
+        return any(each.lifecycle.is_pending for each in self._topics if each.kind.topic == topic)
+
+    async def announce(self, request: Fields) -> Fields:
+        """For a tool that finds that the broker has lost what we retained, or had it replaced."""
+        self._publish(again=True)
+        return {}
+
+    def _receive(self, topic: OrderTopic, name: str, payload: bytes, retained: bool) -> None:
+        if payload:  # else the topic was cleared
+            topic.offered.append(payload)
+            self._has_news, self._has_retained = True, self._has_retained or retained
+            if not retained:
+                self._awaited.add(topic)
+            self._changed.fire()
+
+    async def _take_orders(self) -> None:
+        for topic in self._topics:
+            await topic.kind.record.looked_for()
+        await self._inherit()
+        while True:
+            is_any_left = any(topic.offered for topic in self._topics)
+            await self._changed.until(lambda: self._has_news, RETRY if is_any_left else None)
+            while self._has_retained:  # all must be heard before any begins, to be put in order
+                self._has_retained = False
+                await self._connection.catch_up()
+            self._has_news = False
+            for topic in self._topics:
+                topic.consider()
+            while self._awaited:
+                self._awaited.pop().publish(again=True)
+            self._changed.fire()
+
+    async def _inherit(self) -> None:
+        """A spare board first becomes its predecessor, whose last orders may have failed."""
+        blank = {
+            topic.named("in_force"): topic
+            for topic in self._topics
+            if topic.kind.record.is_read and topic.lifecycle.job is None and self._verifier.keys
+        }
+        found: dict[str, bytes] = {}
+        if blank:
+            listening = self._connection.listening(
+                list(blank), lambda name, payload, retained: found.update({name: payload})
+            )
+            async with listening:
+                await self._connection.catch_up()
+        for name in filter(found.get, blank):
+            blank[name].inherit(found[name])
+
+        def is_inheriting(lifecycle: Lifecycle) -> bool:
+            return lifecycle.is_pending and lifecycle.job is not None and lifecycle.job.inherited
+
+        await self._changed.until(lambda: not any(map(is_inheriting, self._queue.members)))
+
+    async def _read_missing_keys(self) -> None:
+        while self._verifier.unreadable:
+            self._status.report("keys", "bad_settings", "; ".join(self._verifier.unreadable))
+            await asyncio.sleep(RETRY)
+            self._verifier.read_keys()
+        self._status.clear("keys")
+        await asyncio.Future()
+
+    def _publish(self, again: bool = False) -> None:
+        for topic in self._topics:
+            topic.publish(again)

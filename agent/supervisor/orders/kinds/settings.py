@@ -1,0 +1,150 @@
+"""Signed orders for settings. Each holds the whole overlay on the device's own file."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import field_validator
+
+from agent.config.overlay import Overlay, dotted
+from agent.config.requirements import all_requirements, requirements
+from agent.config.settings import Settings
+from agent.errors import AgentError, UnsuitedError
+from agent.protocol.topics import model_levels
+from agent.signing import settings_orders
+from agent.signing.orders import OrderError
+from agent.signing.settings_orders import SettingsOrder
+from agent.supervisor.broker.status import Status
+from agent.supervisor.orders.kind import Change, OrderFailedError, Progress, SignedKind
+from agent.supervisor.orders.lifecycle import Lifecycle
+from agent.supervisor.orders.record import Job, Record, RecordKeeper
+from agent.supervisor.settings.live import LiveSettings
+from agent.system import records
+
+FILE = "settings.json"
+
+
+class SettingsRecord(Record):
+    @field_validator("in_force")
+    @classmethod
+    def _is_an_order(cls, payload: str | None) -> str | None:
+        try:
+            overlay_of(payload)
+        except OrderError as error:
+            raise ValueError(str(error)) from None
+        return payload
+
+
+def overlay_of(payload: str | None) -> Overlay:
+    return settings_orders.claimed(payload.encode()).overlay if payload else {}
+
+
+def stored_overlay(state_dir: Path) -> Overlay:
+    """The one to start with. If it cannot be read, the record's keeper tries again and says so."""
+    with contextlib.suppress(OSError, AgentError):
+        record = records.read(state_dir / FILE, SettingsRecord)
+        return overlay_of(record.in_force if record else None)
+    return {}
+
+
+class RemoteSettings(SignedKind):
+    topic = "settings"
+    order_type = SettingsOrder
+
+    def __init__(
+        self, live: LiveSettings, status: Status, is_pending: Callable[[str], bool]
+    ) -> None:
+        self.record = RecordKeeper(live.settings.state_dir / FILE, SettingsRecord, status)
+        self.live, self.is_pending, self._status = live, is_pending, status
+        live.upcoming_overlay = self._upcoming_overlay
+
+    def check_timing(self, order: SettingsOrder) -> None:
+        in_force, job = self.record.value.in_force, self.record.value.job
+        if order.action == "reset_settings":
+            return
+        if job and not job.finished and job.serial > (order.replaces or -1):
+            reason = "another change is under way; wait for its verdict, or add --replace"
+            raise OrderError(reason, order.serial)
+        # A board with none in force has none to protect, and may be replacing one that had.
+        if in_force is None or order.takes_back(settings_orders.claimed(in_force.encode())):
+            return
+        if order.base != settings_orders.digest(in_force.encode()):
+            reason = "the order was built on other settings than those in force; run it again"
+            raise OrderError(reason, order.serial)
+
+    def change(self, job: Job) -> Change:
+        return _NewSettings(job, self)
+
+    def state(self) -> dict[str, Any]:
+        in_force = self.record.saved.in_force
+        digest = settings_orders.digest(in_force.encode()) if in_force else None
+        return {"in_force": digest, "fingerprint": self._status.fingerprint}
+
+    async def run(self, lifecycle: Lifecycle) -> None:
+        await self._status.changed.until(lambda: self.record.is_read)
+        await self.restore()  # the record may have been unreadable at the start
+        await super().run(lifecycle)
+
+    async def restore(self) -> None:
+        await self.live.change(overlay_of(self.record.value.in_force), is_new=False)
+
+    def _upcoming_overlay(self) -> Overlay | None:
+        job = self.record.value.job
+        return overlay_of(job.payload) if job and not job.finished else None
+
+
+class _NewSettings(Change):
+    def __init__(self, job: Job, kind: RemoteSettings) -> None:
+        self._job, self._kind, self._live = job, kind, kind.live
+        order = settings_orders.claimed(job.payload.encode())
+        self._overlay = order.overlay
+        self._is_new = order.action == "set_settings" and not job.inherited
+        self.has_probation = order.action != "revert_settings" and not job.inherited
+        self._settings: Settings | None = None
+
+    @property
+    def is_waiting(self) -> bool:  # type: ignore[override]
+        """For the order of a model whose labels they need, or that they bring into use."""
+        new, live = self._settings, self._live
+        for name in new.models_in_use() if new else ():
+            if new and self._kind.is_pending(model_levels(name)):
+                shown, required = (
+                    live.serving.shown[name],
+                    requirements(name, new.effective_sources()),
+                )
+                labels, task = (
+                    (shown.labels, shown.model["task"]) if shown.model else ((), "detect")
+                )
+                if not shown.wanted or any(each.unmet_by(task, labels) for each in required):
+                    return True
+        return False
+
+    async def fetch(self, progress: Progress) -> None:
+        if self._is_new:
+            self._settings, _ = await asyncio.to_thread(self._live.resolve, self._overlay)
+
+    async def apply(self) -> None:
+        self._required = all_requirements(self._live.settings)
+        try:
+            await self._live.change(self._overlay, self._is_new)
+        except UnsuitedError as error:
+            raise OrderFailedError(str(error), "unsuited") from None
+        if keys := self._live.local.overrides(self._overlay):
+            self.note = (
+                f"a flag or a variable on the device overrides {', '.join(map(dotted, keys))}"
+            )
+
+    def is_proven(self) -> bool:
+        """The labels of a model that they bring into use are known only once it has loaded."""
+        unmet = self._live.serving.unmet(self._live.settings) if self._is_new else {}
+        if reason := next((unmet[each] for each in unmet if each not in self._required), None):
+            raise OrderFailedError(reason, "unsuited")
+        return True
+
+    def kept(self) -> dict[str, Any]:
+        return {"in_force": self._job.payload}
+
+    async def settle(self) -> None:
+        await self._kind.restore()

@@ -1,0 +1,455 @@
+"""A whole device in virtual time: the real daemon, over a scripted worker, broker and disk.
+
+It knows the truth about every model and camera, and checks each write, deletion and verdict
+against that.
+"""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import inspect
+import json
+import random
+import shutil
+import signal
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from agent.config import overlay as overlays
+from agent.models import bundle
+from agent.models.store import Store
+from agent.protocol.topics import chunk_topic, model_levels
+from agent.signing import orders, settings_orders
+from agent.signing.minisign import SecretKey
+from agent.signing.settings_orders import SettingsOrder
+from agent.supervisor.orders.kinds.model_releases import ModelRecord
+from agent.supervisor.orders.kinds.settings import SettingsRecord, overlay_of
+from agent.supervisor.service import Service
+from agent.supervisor.serving.events import Built
+from agent.system import logs, memory
+from agent.system.tasks import Signal
+from tests.simulation import scripted
+from tests.support.virtual_time import in_virtual_time
+
+PROBATION = 10
+KEY = SecretKey.generate()
+EPOCH = 1_800_000_000
+VERDICTS = ("active", "rejected", "rolled_back")
+LABELS = ("person", "bus")
+SUFFIXES = {"hailo": "hef", "rknn": "rknn", "nnie": "wk", "tensorrt": "onnx", "onnxruntime": "onnx"}
+KINDS = {  # of model: how it behaves on each backend
+    "cpu": {"onnxruntime": "good"},
+    "chip": {"hailo": "good", "onnxruntime": "good"},
+    "no chip": {"rknn": "absent", "onnxruntime": "good"},
+    "wrong on the chip": {"hailo": "wrong", "onnxruntime": "good"},
+    "blind on the chip": {"hailo": "blind", "onnxruntime": "good"},
+    "too large": {"nnie": "too large", "onnxruntime": "good"},
+    "engine": {"tensorrt": "good", "onnxruntime": "good"},
+    "wrong engine": {"tensorrt": "wrong", "onnxruntime": "good"},
+    "blind": {"onnxruntime": "blind"},
+    "broken": {"onnxruntime": "broken"},
+    "crashes": {"onnxruntime": "crashes"},
+}
+LINE = {"points": [[0.5, 0], [0.5, 1]]}
+
+
+def camera(host, **more):
+    """Any but `wrong` is there while it is plugged in. The frames of `poison` crash the worker."""
+    return {"url": f"rtsp://{host}/", "lines": {"exit": LINE}, **more}
+
+
+def counting(label, source="door"):
+    return {"sources": {source: {"lines": {"exit": {"classes": [label]}}}}}
+
+
+def simulated(test):
+    """The test gets a `device` that has yet to be started."""
+
+    @in_virtual_time
+    async def live(stack, **arguments):
+        device = Device(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        for target, double in device.doubles().items():
+            stack.enter_context(mock.patch(target, double))
+        try:
+            await test(device, **arguments)
+        finally:
+            await device.switch_off()
+
+    def run(**arguments):
+        with contextlib.ExitStack() as stack:
+            live(stack, **arguments)
+
+    # Pytest is to look for no fixture of that name.
+    signature = inspect.signature(test)
+    run.__signature__ = signature.replace(parameters=list(signature.parameters.values())[1:])
+    return run
+
+
+class Broker:
+    def __init__(self):
+        self.retained, self.client, self.changed = {}, None, Signal()
+        self.is_reachable, self.reached_at, self.latency = True, 0, scripted.STEP
+
+    def reach(self, is_reachable):
+        if is_reachable and not self.is_reachable:
+            self.reached_at = time.monotonic()
+        self.is_reachable = is_reachable
+        self.changed.fire()
+
+    def shuffled(self, topics):
+        return random.sample(list(topics), len(topics))
+
+    def retain(self, topic, payload):
+        self.retained[topic] = payload
+        if self.client:
+            self.client.deliver(topic, retained=False)
+
+
+class Device:
+    def __init__(self, folder):
+        self.folder, self.state_dir, self.file = folder, folder / "state", folder / "settings.yaml"
+        self.broker, self.disk = Broker(), scripted.Disk(self._check_write)
+        self.unplugged, self.scene_is_empty, self.cameras_changed_at = set(), False, 0
+        self.worker, self.task, self.handlers, self.engines, self.loads = None, None, {}, set(), []
+        self.models, self.sent, self.serial = {}, {}, 0  # by title; by serial; the last
+        self.history = []  # of (topic, state)
+        self._forget_promises()
+        KEY.public.write(folder / "k.pub")
+        updates = {"trusted_keys": ["k.pub"], "settings": True, "probation": PROBATION}
+        self.own = {"device_id": "d", "state_dir": "state", "sources": {"door": camera("door")}}
+        self.own |= {"updates": updates | {"stall_timeout": 20}, "telemetry": {"interval": 86_400}}
+
+    def doubles(self):
+        loop, real_prune = asyncio.get_running_loop(), Store.prune
+        loop.add_signal_handler = self.handlers.__setitem__
+
+        async def build(request):
+            await asyncio.sleep(40)
+            self.engines.add(request.candidate)
+            return Built(request.candidate, None)
+
+        def prune(store, keep):
+            self._check_prune(store, keep)
+            real_prune(store, keep)
+
+        connection = type("Connection", (scripted.Connection,), {"device": self})
+        return {
+            "time.monotonic": loop.time,
+            "time.time": lambda: EPOCH + loop.time(),
+            "os.fsync": lambda descriptor: None,
+            "agent.config.defaults.state_dir": lambda: self.state_dir,
+            "agent.supervisor.daemon.BrokerConnection": connection,
+            "agent.supervisor.orders.record._disk_thread": lambda: self.disk,
+            "agent.supervisor.serving.engine_build.build": build,
+            "agent.supervisor.monitoring.telemetry.Telemetry.run": lambda _: asyncio.Event().wait(),
+            "agent.supervisor.publishing.outbox_sender.OutboxSender.open": mock.AsyncMock(),
+            "agent.supervisor.publishing.outbox_sender.OutboxSender.run": lambda _: (
+                asyncio.Event().wait()
+            ),
+            "agent.system.memory.usage": lambda pid: memory.Usage(0, 0),
+            "agent.system.records.read": self.disk.read,
+            "agent.system.records.write": self.disk.write,
+            "agent.system.logs.threshold": logs.threshold,
+            "agent.models.store.Store.prune": prune,
+        }
+
+    # What people and the world do.
+
+    async def start(self, local="cpu", seconds=5, **settings):
+        if local:
+            settings["model"] = self.write_local(local)
+        self.configure(**settings)
+        self.switch_on()
+        await self.run(seconds)
+
+    def configure(self, **settings):
+        self.own |= settings
+        self.file.write_text(json.dumps(self.own))
+
+    def switch_on(self):
+        async def start_worker():
+            await asyncio.sleep(scripted.STEP)
+            self.worker = scripted.Worker(self)
+            return self.worker
+
+        self.disk.has_power, self._last_worked = True, {}
+        self.task = asyncio.create_task(Service(self.file, {}, start_worker).run())
+
+    async def switch_off(self):
+        self.disk.cut_power()
+        self._count_power_cut()
+        if self.task:
+            self.task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await self.task
+
+    async def cut_power(self):
+        await self.switch_off()
+        self.switch_on()
+
+    async def restart(self):
+        await asyncio.sleep(0)
+        self.handlers[signal.SIGTERM]()
+        await self.task
+        if self.disk.fault:  # so the clean stop left no trace
+            self._count_power_cut()
+        self.switch_on()
+
+    async def reload(self):
+        await asyncio.sleep(0)
+        self.handlers[signal.SIGHUP]()
+
+    async def crash(self, name="default"):
+        if self.worker and name in self.worker.serving:
+            self.worker.crash(name)
+
+    async def hang(self, name="default"):
+        if self.worker and name in self.worker.serving:
+            self.worker.hang(name)
+
+    async def replace_board(self):
+        await self.switch_off()
+        shutil.rmtree(self.state_dir)
+        self._forget_promises()
+        self.switch_on()
+
+    def plug(self, host, is_in):
+        self.unplugged = self.unplugged - {host} if is_in else self.unplugged | {host}
+        self.cameras_changed_at = time.monotonic()
+
+    def damage(self, file):
+        file.write_bytes(b"\0" + file.read_bytes()[1:])
+
+    def write_local(self, kind, path="local", labels=LABELS):
+        shutil.rmtree(self.folder / path, ignore_errors=True)
+        self.local = self._write_model(self.folder / path, kind, labels, is_deployed=False)
+        return path
+
+    async def run(self, seconds):
+        await asyncio.wait([self.task], timeout=seconds)
+        assert not self.task.done(), self.task.result()
+
+    async def until(self, condition, seconds=300):
+        end = time.monotonic() + seconds
+        while not condition():
+            assert time.monotonic() < end, (self.history[-4:], self.problems)
+            await self.run(0.05 if end - time.monotonic() > seconds - 3 else 0.5)
+
+    # What the operator does.
+
+    def deploy(self, kind="cpu", name="default", labels=LABELS, post=True):
+        """Returns the release's title."""
+        folder, archive = self.folder / "packing", self.folder / "bundle.tar.gz"
+        shutil.rmtree(folder, ignore_errors=True)
+        title = self._write_model(folder, kind, labels, is_deployed=True)
+        bundle.pack(bundle.gather(folder, known_answers=folder), archive, "m", title)
+        content = archive.read_bytes()
+        sha256 = hashlib.sha256(content).hexdigest()
+        ref = orders.BundleRef(name="m", version=title, size=len(content), sha256=sha256)
+        self.models[title].__dict__.update(ref=ref, content=content)
+        self.order("install", title, name, post)
+        return title
+
+    def order(self, action, title=None, name="default", post=True):
+        model = self.models[title] if title else None
+        fields = {"model": None if name == "default" else name, "bundle": model and model.ref}
+        order = orders.Order(action=action, **fields, **self._address())
+        return self._sign(model_levels(name), order, KEY, post)
+
+    def set(self, overlay, action="set_settings", key=KEY, post=True, **fields):
+        fields = self._address() | {"base": self.state("settings").get("in_force")} | fields
+        return self._sign(
+            "settings", SettingsOrder(action=action, overlay=overlay, **fields), key, post
+        )
+
+    def post(self, sent):
+        if getattr(sent.order, "action", "") == "install":
+            model = self.models[sent.order.bundle.version]
+            topic = chunk_topic("edge", model.ref.sha256, 0, named=sent.topic != "model")
+            self.broker.retain(topic, model.content)
+        self.broker.retain(f"edge/d/{sent.topic}/desired", sent.payload)
+
+    def sweep(self):
+        """As `deploy` does, it keeps only the bundles that a retained message names."""
+        named = b"".join(
+            payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+            for topic, payload in self.broker.retained.items()
+            if topic.endswith(("/state", "/in_force", "/desired"))
+        )
+        for topic in [topic for topic in self.broker.retained if topic.startswith("edge-models")]:
+            if topic.split("/")[-2].encode() not in named:
+                del self.broker.retained[topic]
+
+    async def verdict(self, topic="model", seconds=300):
+        """Of the order that was signed last for that topic."""
+        serial = max(serial for serial, sent in self.sent.items() if sent.topic == topic)
+        state = functools.partial(self.state, topic)
+        await self.until(
+            lambda: (state().get("serial"), state().get("state") in VERDICTS) == (serial, True),
+            seconds,
+        )
+        return state()["state"]
+
+    # What can be seen.
+
+    def state(self, topic="model"):
+        return self.broker.retained.get(f"edge/d/{topic}/state") or {}
+
+    @property
+    def problems(self):
+        status = self.broker.retained.get("edge/d/status", {"problems": []})
+        return {problem["code"]: problem["message"] for problem in status["problems"]}
+
+    def serving(self, name="default"):
+        """The title and the backend of the model in the worker."""
+        load = self.worker and self.worker.serving.get(name)
+        return (load.model.title, load.candidate.backend) if load else (None, None)
+
+    def folder_of(self, name="default"):
+        return self.state_dir if name == "default" else self.state_dir / "named" / name
+
+    def record(self, name="default"):
+        return self.disk.peek(self.folder_of(name) / "models.json", ModelRecord)
+
+    @property
+    def settings_record(self):
+        return self.disk.peek(self.state_dir / "settings.json", SettingsRecord)
+
+    @property
+    def overlay(self):
+        return overlay_of(self.settings_record.in_force)
+
+    def stored(self, name="default"):
+        """The titles of the whole models on the card, by their keys."""
+        files = self.folder_of(name).glob("models/*/model.onnx")
+        return {
+            file.parent.name: json.loads(file.read_bytes())["title"]
+            for file in files
+            if not file.read_bytes().startswith(b"\0")
+        }
+
+    def held(self, name="default"):
+        return [self.stored(name).get(model.key) for model in self.record(name).models]
+
+    def works(self, title):
+        return title is not None and self.models[title].ways["onnxruntime"] in ("good", "blind")
+
+    def is_plugged_in(self, source):
+        return source.url.split("/")[2] not in {"wrong", *self.unplugged}
+
+    def cameras_up(self, overlay):
+        sources = overlays.laid_over(self.own, overlay)["sources"]
+        return {n for n, s in sources.items() if self.is_plugged_in(SimpleNamespace(**s))}
+
+    # What the scripted parts tell it.
+
+    def saw_working(self, load):
+        self._served[load.model.title] += time.monotonic() - load.since
+        load.__dict__["since"] = time.monotonic()
+        self._last_worked[load.name] = load.model.title
+
+    def publish(self, topic, content):
+        before, self.broker.retained[topic] = self.broker.retained.get(topic), content
+        if topic.endswith("/state") and content and content != before:
+            self.history.append((topic := topic[len("edge/d/") : -len("/state")], content))
+            if content["state"] in VERDICTS:
+                self._check_verdict(topic, content)
+
+    # The promises.
+
+    def _check_write(self, file, new):
+        if not isinstance(new, ModelRecord | SettingsRecord):
+            return
+        old = self.disk.peek(file, type(new))
+        if new.job and new.job.serial != (old.job and old.job.serial):
+            sent = self.sent[new.job.serial]
+            assert sent.is_genuine, "a forged order was taken"
+            assert new.job.serial not in self._accepted, "an order was accepted twice"
+            self._accepted.add(new.job.serial)
+        assert max(new.serials.values(), default=0) >= max(old.serials.values(), default=0)
+        is_kept = new.job and new.job.state == "active" and new.in_force != old.in_force
+        if not is_kept or new.job.inherited or new.in_force != new.job.payload:
+            return
+        order = self.sent[new.job.serial].order
+        if order.action == "set_settings" and old.in_force:
+            base = settings_orders.digest(old.in_force.encode())
+            assert order.base == base, "it undid a colleague's change"
+        if order.action == "install" and new.active != old.active:
+            served = self._served[order.bundle.version]
+            assert served >= PROBATION - scripted.FRAME_SECONDS, "it was kept with no probation"
+
+    def _check_prune(self, store, keep):
+        name = next(
+            n for n in ("default", "second") if store.folder("k").parents[1] == self.folder_of(n)
+        )
+        record = self.record(name)
+        assert record.models or not self._lost, "files were deleted on the word of a lost record"
+        assert {model.key for model in record.models} <= set(keep), "a named model was deleted"
+        stored, last = self.stored(name), self._last_worked.get(name)
+        if last in stored.values() and self.serving(name)[0] == last:
+            assert last in map(stored.get, keep), "the model last known to work was deleted"
+
+    def _check_verdict(self, topic, state):
+        serial, reason = state["serial"], state["reason"] or ""
+        if "cannot write" in reason:  # the one verdict that the disk cannot hold
+            assert state["state"] == "rejected"
+            return
+        name = topic.removeprefix("models/") if topic != "model" else "default"
+        record = self.settings_record if topic == "settings" else self.record(name)
+        order, job = self.sent[serial].order, record.job
+        is_final = not (state.get("comparing") or state.get("code") == "unsuited")
+        if is_final:
+            assert self._verdicts.setdefault(serial, state["state"]) == state["state"]
+            assert job.serial > serial or job.state == state["state"], "a restart would undo it"
+        if (job.serial, job.state, order.action) == (serial, "active", "install"):
+            assert record.bundle == order.bundle.sha256, "a restart would undo the verdict"
+        if "went down" in reason:
+            assert self._power_cuts[serial] >= 3, "clean restarts were held against the order"
+        is_new = (topic, serial) not in self._judged
+        self._judged.add((topic, serial))
+        is_calm = (
+            time.monotonic() - self.cameras_changed_at > 30
+            and self.broker.reached_at < self.sent[serial].at
+        )
+        if is_new and is_calm and topic == "settings" and reason.startswith("the source"):
+            back, changed = self.cameras_up(self.overlay), self.cameras_up(order.overlay)
+            assert not back < changed, "a rollback left less working than the change did"
+
+    def _count_power_cut(self):
+        for record in (self.record(), self.record("second"), self.settings_record):
+            self._power_cuts[record.job and record.job.serial] += 1
+
+    def lose_record(self, file):
+        for each in (file, file.with_suffix(".copy")):
+            self.damage(each)
+        self._accepted, self._verdicts, self._lost = set(), {}, file.name == "models.json"
+
+    def _forget_promises(self):
+        self._accepted, self._verdicts, self._judged, self._lost = set(), {}, set(), False
+        self._served, self._power_cuts, self._last_worked = Counter(), Counter(), {}
+
+    def _write_model(self, folder, kind, labels, is_deployed):
+        title = f"{kind} {len(self.models)}"
+        facts = {"title": title, "labels": labels, "ways": KINDS[kind], "is_deployed": is_deployed}
+        self.models[title] = SimpleNamespace(**facts)
+        folder.mkdir()
+        for backend in KINDS[kind]:
+            (folder / f"model.{SUFFIXES[backend]}").write_text(json.dumps(facts))
+        return title
+
+    def _address(self):
+        self.serial = max(self.serial + 1, int(time.time() * 1000))
+        return {"prefix": "edge", "device": "d", "serial": self.serial}
+
+    def _sign(self, topic, order, key, post):
+        is_genuine = key is KEY and (order.prefix, order.device) == ("edge", "d")
+        sent = SimpleNamespace(topic=topic, order=order, is_genuine=is_genuine, at=time.monotonic())
+        sent.payload, self.sent[order.serial] = orders.sign(order, key), sent
+        if post:
+            self.post(sent)
+        return sent
