@@ -30,8 +30,8 @@ class Requirement:
         if self.tasks and task not in self.tasks:
             needed = "boxes" if "detect" in self.tasks else "a classifier"
             return (
-                f"has the task `{task}`, but `{self.key}` of {self.source} needs {needed}; "
-                "use another model, or remove that from the settings"
+                f"has the task `{task}`, but `{self.key}` needs {needed}; "
+                f"use another model, or remove that from the settings of {self.source}"
             )
         return None
 

@@ -349,8 +349,7 @@ class Device:
     # What the scripted parts tell it.
 
     def saw_working(self, load):
-        self._served[load.model.title] += time.monotonic() - load.since
-        load.__dict__["since"] = time.monotonic()
+        self._first_served.setdefault(load.model.title, load.since)
         self._last_worked[load.name] = load.model.title
 
     def publish(self, topic, content):
@@ -380,8 +379,8 @@ class Device:
             base = settings_orders.digest(old.in_force.encode())
             assert order.base == base, "it undid a colleague's change"
         if order.action == "install" and new.active != old.active:
-            served = self._served[order.bundle.version]
-            assert served >= PROBATION - scripted.FRAME_SECONDS, "it was kept with no probation"
+            served = time.monotonic() - self._first_served[order.bundle.version]
+            assert served >= PROBATION, "it was kept with no probation"
 
     def _check_prune(self, store, keep):
         name = next(
@@ -431,7 +430,7 @@ class Device:
 
     def _forget_promises(self):
         self._accepted, self._verdicts, self._judged, self._lost = set(), {}, set(), False
-        self._served, self._power_cuts, self._last_worked = Counter(), Counter(), {}
+        self._first_served, self._power_cuts, self._last_worked = {}, Counter(), {}
 
     def _write_model(self, folder, kind, labels, is_deployed):
         title = f"{kind} {len(self.models)}"

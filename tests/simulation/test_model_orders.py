@@ -360,3 +360,31 @@ async def test_settings_on_probation_do_not_hold_back_the_model_that_they_wait_f
 def test_memory_that_grows_is_put_down_to_the_model_on_trial():
     blames = blame.assign({"default": Shown(on_trial=True), "vehicles": Shown()}, None)
     assert blames == {"vehicles": "none", "default": "sole"}
+
+
+@simulated
+async def test_the_only_copy_of_a_model_is_fetched_again_when_it_is_damaged(device):
+    await device.start(local=None)
+    title = await install(device)
+    device.sweep()
+    device.damage(device.state_dir / "models" / device.record().bundle / "model.onnx")
+    await device.cut_power()
+    await device.until(lambda: "damaged" in device.problems.get("no_model", ""))
+    await device.until(lambda: device.serving()[0] == title and not device.problems, 15)
+
+
+@simulated
+async def test_a_model_that_keeps_crashing_cannot_stall_the_probation_of_another(device):
+    await device.start("crashes", models={"second": None})
+    device.deploy("chip", "second")
+    assert await device.verdict("models/second") == "active"
+
+
+@simulated
+async def test_a_spare_board_runs_on_the_cpu_what_its_predecessor_did(device):
+    await device.start()
+    title = await install(device, "wrong on the chip")
+    device.write_local("chip")
+    await device.replace_board()
+    await device.run(30)
+    assert device.serving() == (title, "onnxruntime")

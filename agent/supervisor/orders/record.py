@@ -132,6 +132,7 @@ class RecordKeeper(Generic[RecordT]):
                 raise
             records.set_aside(self._file)
             reason = f"{self._file} was damaged, or from a newer release, and was set aside"
+            reason += f" as {self._file.stem}.damaged"
             return self._shape(), reason
         if value:
             with contextlib.suppress(OSError):  # a read-only card can still serve

@@ -180,5 +180,5 @@ def test_a_model_sent_to_a_frozen_worker_is_not_blamed_for_the_hang(operator):
 
 def test_a_record_with_a_checksum_opens_whole():
     record = records.read(FIXTURES / "models-1-checksum.json", ModelRecord)
-    assert (record.active.version, record.previous.version) == ("2", "1")
-    assert orders.claimed(record.orders[record.previous.key].encode()).bundle.version == "1"
+    assert (record.active.version, record.previous.version) == ("cpu 1", "cpu 0")
+    assert orders.claimed(record.orders[record.previous.key].encode()).bundle.version == "cpu 0"

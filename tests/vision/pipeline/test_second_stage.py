@@ -212,7 +212,7 @@ def test_a_crop_with_a_classifier_judges_that_part_alone(predict):
 @pytest.mark.parametrize(
     ("keys", "error"),
     [
-        ({"classify": {"helmet": {"model": "boxes"}}}, "`helmet` needs a classifier"),
+        ({"classify": {"helmet": {"model": "boxes"}}}, "`classify.helmet` needs a classifier"),
         ({"model": "helmets", "tiles": "auto"}, "`tiles` needs boxes"),
         (
             {

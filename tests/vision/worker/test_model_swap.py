@@ -229,7 +229,7 @@ def test_an_update_must_give_boxes_where_there_are_lines(device):
     board = device([EMPTY], lines=line()).serve()
     required = [requirements("default", {"cam": Source(url="0", lines=line())})]
     refusal = board.load(board.model(classifier), required=required)
-    assert refusal.kind == "unsuited" and "`lines.door` of cam needs boxes" in refusal.reason
+    assert refusal.kind == "unsuited" and "`lines.door` needs boxes" in refusal.reason
     assert isinstance(board.load(board.model(classifier)), ipc.Loaded)
 
 

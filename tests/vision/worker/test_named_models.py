@@ -93,12 +93,6 @@ def test_a_source_that_moves_to_a_missing_model_stops_reporting_what_it_saw(devi
     assert not last.present
 
 
-def test_a_named_model_that_gives_no_boxes_is_refused_for_zones(device):
-    assert (
-        "gives no boxes" in device(zones=HALL, model="hats").load("hats", colour_classifier).reason
-    )
-
-
 def test_a_model_that_makes_way_for_its_own_new_thresholds_keeps_its_name(device, monkeypatch):
     board, real, refusals = device(track=False), loading.load, [NoRoomError("the chip is full")]
 

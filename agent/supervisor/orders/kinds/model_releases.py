@@ -155,11 +155,10 @@ class ModelReleases:
         """Files are deleted only on the word of a whole record, which is on the disk."""
         await self.record.flush()
         record, machine = self.record.value, self.serving.machine
-        if (
-            record.incomplete
-            or not self.record.is_saved
-            or (record.job and not record.job.finished)
-        ):
+        if record.incomplete or not self.record.is_saved:
+            return
+        is_being_fetched = any(each.error for each in self.held[:1]) and record.bundle
+        if is_being_fetched or (record.job and not record.job.finished):
             return
         if not all(self.arriving.values()):  # whichever order is last to end will prune
             return

@@ -93,18 +93,28 @@ def test_a_group_goes_back_from_its_pilot_and_a_replaced_board_is_shown(site, ed
     assert site.reasons["b"] == "left alone: it runs colours 10"
     site.wait_until_serving({"a": "10", "b": "10"})
 
-    pilot.kill()
-    pilot.wait()
-    shutil.rmtree(site.folder / "a" / "a")
-    site.listener.forget()
-    site.simulate({"a": {}})
-    site.listener.wait("edge/a/model/state", lambda state: state["state"] == "active")
-    rows = json.loads(edge_agent("fleet", "--json", *broker).stdout)
-    assert [[problem["code"] for problem in row["problems"]] for row in rows] == [
-        ["release_differs"],
-        [],
-    ]
-    assert "which runs colours 10" in rows[0]["problems"][0]["message"]
+    def replace_the_pilot(pilot):
+        pilot.kill()
+        pilot.wait()
+        shutil.rmtree(site.folder / "a" / "a")
+        site.listener.forget()
+        return site.simulate({"a": {}})
+
+    def problems():
+        site.listener.wait("edge/a/model/state", lambda s: s.get("code") == "nothing_to_do")
+        return [
+            row["problems"] for row in json.loads(edge_agent("fleet", "--json", *broker).stdout)
+        ]
+
+    pilot = replace_the_pilot(pilot)
+    assert problems() == [[], []]
+    site.wait_until_serving({"a": "10"})
+
+    site.listener.publish("edge/a/model/in_force", b"", retain=True)
+    replace_the_pilot(pilot)
+    (differs,), none = problems()
+    assert (differs["code"], none) == ("release_differs", [])
+    assert "which runs colours 10" in differs["message"]
 
 
 def test_a_failed_rollout_takes_back_only_what_it_ordered(site, edge_agent):
