@@ -51,10 +51,14 @@ class Worker(Section):
     load_timeout: Seconds = 120
 
 
+KeyFiles = Annotated[list[Located], BeforeValidator(as_list), Field(max_length=32)]
+
+
 class Updates(Section):
-    trusted_keys: Annotated[list[Located], BeforeValidator(as_list), Field(max_length=32)] = Field(
-        default_factory=list
-    )
+    trusted_keys: KeyFiles = Field(default_factory=list)  # for models and settings
+    upgrade_keys: KeyFiles = Field(default_factory=list)  # for the agent's own code
+    recovery_keys: KeyFiles = Field(default_factory=list)  # for the other keys
+    access: bool = False  # whether the keys, the broker and its login may be changed from afar
     probation: Annotated[float, Field(ge=0, le=86_400)] = 30
     compare: bool = True  # a new model must find again what the serving one was sure of
     stall_timeout: Seconds = 120  # for a download, counted while the broker is connected

@@ -108,8 +108,8 @@ class Daemon:
             raise SettingsError(lost[0])
         if changed := await self._live.reload(local_settings):
             return changed
-        if verifier.keys != self._verifier.keys:
-            return ["updates.trusted_keys"]  # the same files, with other keys in them
+        if verifier.own != self._verifier.own:
+            return ["updates"]  # the same files, with other keys in them
         self.status.clear("settings")
         self._connection.new_boot()
         return []

@@ -92,7 +92,7 @@ class Inbox:
         blank = {
             topic.named("in_force"): topic
             for topic in self._topics
-            if topic.kind.record.is_read and topic.lifecycle.job is None and self._verifier.keys
+            if topic.kind.record.is_read and topic.lifecycle.job is None and self._verifier.own
         }
         found: dict[str, bytes] = {}
         if blank:

@@ -2,12 +2,14 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from agent.errors import AgentError
 from agent.protocol.messages import OrderState
-from agent.signing.orders import Addressed
+from agent.signing.key_lists import KeyLists, ListName
+from agent.signing.minisign import PublicKey
+from agent.signing.orders import Addressed, OrderError
 from agent.supervisor.orders.record import Job, RecordKeeper
 
 if TYPE_CHECKING:
@@ -74,6 +76,14 @@ class SignedKind(Kind):
 
     topic: str
     order_type: ClassVar[type[Addressed]]
+    key_list: ClassVar[ListName] = "trusted"
+
+    def signers(self, keys: KeyLists, payload: bytes) -> Sequence[PublicKey]:
+        """The keys that may have signed this order. Raises OrderError."""
+        if not (allowed := keys.named(self.key_list)):
+            setting = f"updates.{self.key_list}_keys"
+            raise OrderError(f"remote updates are off; set {setting} on the device")
+        return allowed
 
     def check_address(self, order: Any) -> None:
         """Raises OrderError if it was signed for another topic."""

@@ -52,7 +52,7 @@ class OrderTopic:
         """Take the order that was in force on the board before this one, even if it has expired."""
         try:
             order, key = self._verifier.open(self.kind, payload)
-            spent = self._verifier.spend(order.serial, key, self._record.value)
+            spent = self._verifier.spend(self.kind, order.serial, key)
         except OrderError as error:
             log.warning("cannot take over the order in force", cause=str(error))
         else:
@@ -84,7 +84,7 @@ class OrderTopic:
             if self._verifier.unreadable:
                 raise _NotYetError(self._verifier.unreadable[0]) from None
             raise
-        spent = self._verifier.spend(order.serial, key, record)
+        spent = self._verifier.spend(self.kind, order.serial, key)
         check_expiry(order)
         try:
             self.kind.check_timing(order)

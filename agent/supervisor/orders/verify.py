@@ -6,6 +6,7 @@ from typing import Any
 
 from agent.config.settings import Settings
 from agent.errors import AgentError
+from agent.signing.key_lists import KeyLists
 from agent.signing.minisign import PublicKey
 from agent.signing.orders import OrderError, verify_as
 from agent.supervisor.orders.kind import SignedKind
@@ -20,23 +21,32 @@ class OrderVerifier:
     """A key whose file cannot be read costs only the orders that it signed."""
 
     def __init__(self, settings: Settings) -> None:
-        self.keys: list[PublicKey] = []
+        self.own = KeyLists()  # as the device's file names them
         self.unreadable: list[str] = []  # the reason for each such file
-        self._files = settings.updates.trusted_keys
+        self._updates = settings.updates
         self._address = settings.mqtt.prefix, settings.device_id
         self.read_keys()
 
+    @property
+    def keys(self) -> KeyLists:
+        return self.own
+
     def read_keys(self) -> None:
-        self.keys, self.unreadable = [], []
-        for file in self._files:
+        self.unreadable = []
+        self.own = KeyLists(*map(self._read, ("trusted_keys", "upgrade_keys", "recovery_keys")))
+
+    def _read(self, setting: str) -> tuple[PublicKey, ...]:
+        keys = []
+        for file in getattr(self._updates, setting):
             try:
-                self.keys.append(PublicKey.read(file))
+                keys.append(PublicKey.read(file))
             except AgentError as error:
-                self.unreadable.append(f"updates.trusted_keys: {error}")
+                self.unreadable.append(f"updates.{setting}: {error}")
+        return tuple(keys)
 
     def open(self, kind: SignedKind, payload: bytes) -> tuple[Any, str]:
         """An order that a trusted key signed for this device, and that key's id."""
-        order, key = verify_as(kind.order_type, payload, self.keys)
+        order, key = verify_as(kind.order_type, payload, kind.signers(self.keys, payload))
         if (order.prefix, order.device) != self._address:
             reason = f"the order is for another device, {order.prefix}/{order.device}"
             raise OrderError(reason, order.serial)
@@ -48,9 +58,12 @@ class OrderVerifier:
         if not self.unreadable:
             self.open(kind, job.payload.encode())
 
-    def spend(self, serial: int, key: str, record: Record) -> dict[str, Any]:
+    def spend(self, kind: SignedKind, serial: int, key: str) -> dict[str, Any]:
         """The changes to the record after which this serial, if it is fresh, no longer is."""
-        trusted = record.serials if self.unreadable else [each.id for each in self.keys]
+        record = kind.record.value
+        trusted = (
+            record.serials if self.unreadable else [k.id for k in self.keys.named(kind.key_list)]
+        )
         return spend_serial(
             serial, key, trusted, record, int(time.time() * 1000), clock.is_synced()
         )
