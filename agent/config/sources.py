@@ -167,7 +167,7 @@ class Source(Section):
         if text.startswith("file://"):
             return text.removeprefix("file://")
         if is_url(text):
-            with contextlib.suppress(AmbiguousUrlError):  # which takes this source alone down
+            with contextlib.suppress(AmbiguousUrlError):  # It takes only this source down.
                 Url.parse(text)
             if (scheme := text.partition(":")[0].lower()) in OTHER_SCHEMES:
                 raise ValueError(f"{scheme}:// is not supported; use {', '.join(STREAM_SCHEMES)}")

@@ -2,33 +2,26 @@
 
 import contextlib
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
-_HOST = r"(\[[0-9A-Fa-f:.]+\]|[^:/@]*)(:\d{1,5})?"
-_HOST_THEN_PATH = re.compile(rf"{_HOST}/")
-_HOST_WITHIN_LOGIN = re.compile(rf"(^|@)(?![:/?]){_HOST}[/?]")
-_QUERY = re.compile(r"/.*\?|\?.*=")  # a ? with no path before it and no = after it is a password's
-ESCAPES = "write an @ after the host as %40, and a / or ? in the password as %2F or %3F"
+_HOST_THEN_PATH = re.compile(r"(^|@)(\[[0-9A-Fa-f:.]+\]|[^:/?@]+)(:\d*)?[/?]")
 
 
 class AmbiguousUrlError(ValueError):
+    """The text quotes nothing of the URL, since any part of it could be the password."""
+
     def __init__(self) -> None:
-        super().__init__(f"the URL's last @ seems to lie in its query; {ESCAPES}")
+        super().__init__(
+            "the URL can be read in two ways, so its password could go to the wrong host; "
+            "write a / or ? in the password as %2F or %3F, and an @ after the host as %40, "
+            "as in user:pass%2Fword@host/path?mail=me%40example.com"
+        )
 
 
 def is_url(text: str) -> bool:
     return _SCHEME.match(text) is not None
-
-
-def doubt(text: str) -> str | None:
-    """A warning, if what precedes the last `@` could be either a login or a host and a path."""
-    login = text.partition("://")[2].rpartition("@")[0]
-    if is_url(text) and re.match(r"[^?]*[:@]", login) and _HOST_WITHIN_LOGIN.search(login):
-        with contextlib.suppress(ValueError):
-            return f"the URL reads two ways, and {Url.parse(text)} is taken as its host; {ESCAPES}"
-    return None
 
 
 @dataclass(frozen=True)
@@ -44,19 +37,26 @@ class Url:
 
     @classmethod
     def parse(cls, text: str) -> "Url":
-        """Accept a password that holds `@ : / # %`, whether or not it was percent-encoded."""
-        rest = text.partition("://")[2]
-        if _HOST_THEN_PATH.match(rest):
-            return cls._split(text, has_login=False)
-        login = rest.rpartition("@")[0]
-        if (host := _HOST_WITHIN_LOGIN.search(login)) and _QUERY.search(login, host.start()):
-            raise AmbiguousUrlError  # or the password would go to a host that the query names
-        return cls._split(text, has_login=True)
+        """The login ends at the last `@`, so a password seldom has to be escaped.
+
+        Raises AmbiguousUrlError if what precedes that `@` could also be a host and a path.
+        """
+        login = text.partition("://")[2].rpartition("@")[0]
+        if not _HOST_THEN_PATH.search(login):
+            return cls._split(text, has_login=True)
+        if re.match(r"[^?]*[:@]", login):
+            raise AmbiguousUrlError
+        return cls._split(text, has_login=False)  # With no `:` there is no password to misplace.
 
     @classmethod
     def parse_broker(cls, text: str) -> "Url":
         """A broker's path never holds an `@`, so all that precedes the last one is the login."""
         return cls._split(text, has_login=True)
+
+    @classmethod
+    def parse_standard(cls, text: str) -> "Url":
+        """Read a URL that a server wrote, by RFC 3986. Any login in it is left out."""
+        return cls._split(re.sub(r"^([^/]*//)[^/?]*@", r"\1", text), has_login=False)
 
     @classmethod
     def _split(cls, text: str, has_login: bool) -> "Url":
@@ -79,8 +79,7 @@ class Url:
         return cls(scheme.lower(), host, port, path, unquote(username) or None, secret)
 
     def __str__(self) -> str:
-        shown = replace(self, port=None) if "@" in self.path else self  # it may start a password
-        return f"{self.scheme}://{shown._authority}"
+        return f"{self.scheme}://{self._authority}"
 
     def without_login(self) -> str:
         return f"{self.scheme}://{self._authority}{self.path}"
@@ -122,14 +121,12 @@ def hide_secrets(text: str) -> str:
 
 
 def hide_passwords(text: str) -> str:
-    """For a URL that lacks its `scheme://`, and so is taken for a path."""
+    """Hide the passwords in a URL that lacks its `scheme://`, and so is taken for a path."""
     return re.sub(r"(?i)(pass(?:w|word|wd|phrase)?|pwd?|token)=\S*[^\s:]", r"\1=...", text)
 
 
 def shown(text: str) -> str:
-    """A URL's scheme, host and port, or less where a part of a password may pass for the host."""
+    """A URL's scheme, host and port, or its scheme alone if the host is not certain."""
     with contextlib.suppress(ValueError):
-        url = Url.parse(text)
-        if "@" not in url.path and not re.search(r"\?.*@", text):
-            return str(url)
+        return str(Url.parse(text))
     return f"{text.partition(':')[0]}://..."

@@ -28,11 +28,18 @@ class InterruptedDownloadError(DownloadError):
     """Trying again may help."""
 
 
+def address_of(url: str) -> Url:
+    try:
+        return Url.parse(url)
+    except ValueError as error:
+        raise DownloadError(str(error)) from None
+
+
 async def download(url: str, file: Path, size: int, on_progress: Callable[[int], None]) -> None:
     """One attempt."""
     import aiohttp
 
-    address = Url.parse(url)
+    address = address_of(url)
     if (have := file.stat().st_size if file.exists() else 0) >= size:
         return
     try:

@@ -1,5 +1,6 @@
 """The signed order on `model/desired`, which tells one device what to run."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -15,7 +16,7 @@ from pydantic import (
 )
 
 from agent.config.fields import Name
-from agent.config.urls import Url
+from agent.config.urls import AmbiguousUrlError, Url
 from agent.errors import AgentError
 from agent.signing import minisign
 from agent.signing.minisign import PublicKey, SecretKey
@@ -46,7 +47,10 @@ def check_title(text: str) -> str:
 def check_url(text: str) -> str:
     if len(text) > MAX_URL or not text.isprintable():
         raise ValueError(f"must be at most {MAX_URL} printable characters")
-    if Url.parse(text).scheme not in ("http", "https"):
+    # An ambiguous URL is refused when it is fetched, so that a stored order stays readable.
+    with contextlib.suppress(AmbiguousUrlError):
+        Url.parse(text)
+    if not text.lower().startswith(("http://", "https://")):
         raise ValueError("must start with http:// or https://")
     return text
 

@@ -1,7 +1,9 @@
 """Settings are read as people write them, and a mistake is named with its fix."""
 
+import re
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from agent.config.load import load_settings
@@ -137,6 +139,7 @@ def test_run_exits_2_with_one_line_if_the_file_has_never_been_good(edge_agent, t
 
 @given(st.text("ab@:/#&= ", min_size=1) | st.text("ab:/#?&= ", min_size=1))
 def test_a_password_in_a_url_needs_no_escaping(text):
+    assume(not re.search("@.*[/?]", text))  # That could be a host and its path.
     password = f"x{text}x"
     url = Url.parse(f"rtsp://me:{password}@[::1]:554/live?channel=1")
     assert (url.password, url.host, url.path) == (password, "::1", "/live?channel=1")

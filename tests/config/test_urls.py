@@ -1,10 +1,10 @@
-"""A login in a URL goes to the host that was meant, or else the user is told."""
+"""A login in a URL goes to the host that was meant, or nowhere."""
 
 import pytest
 
 from agent.config.broker import Mqtt
 from agent.config.sources import Source
-from agent.config.urls import Url, doubt
+from agent.config.urls import Url, shown
 from agent.errors import SourceError
 from agent.vision.sources.open import open_source
 
@@ -19,36 +19,43 @@ def test_a_brokers_login_ends_at_the_last_at_sign(password, scheme, port):
 
 
 @pytest.mark.parametrize(
-    ("url", "host", "is_doubtful"),
+    ("url", "password", "path"),
     [
-        ("rtsp://admin:p@ss@cam/stream", "cam", False),
-        ("rtsp://admin:p/s?s@cam/stream", "cam", False),
-        ("rtsp://admin:pw@cam/stream?user=me%40example.com", "cam", False),
-        ("rtsp://cam/stream?user=me@example.com", "cam", False),
-        ("rtsp://cam:554/stream?user=me@example.com", "cam", True),
-        ("rtsp://admin:2024/Winter@cam/stream", "admin", True),
-        ("rtsp://admin:Winter@2024/x@cam/stream", "cam", True),
-        ("rtsp://admin:Winter@2024?x@cam/stream", "cam", True),
+        ("rtsp://admin:p@ss@cam/stream", "p@ss", "/stream"),
+        ("rtsp://admin:p/s?s@cam/stream", "p/s?s", "/stream"),
+        ("rtsp://admin:2024%2FWinter@cam/stream", "2024/Winter", "/stream"),
+        ("rtsp://admin:pw@cam/a?user=me%40example.invalid", "pw", "/a?user=me%40example.invalid"),
+        ("rtsp://cam/a?user=me@example.invalid", None, "/a?user=me@example.invalid"),
+        ("http://cam?pwd=a&user=me@example.invalid", None, "?pwd=a&user=me@example.invalid"),
     ],
 )
-def test_a_cameras_url_that_reads_two_ways_gets_a_warning(url, host, is_doubtful):
-    address, warning = Url.parse(url), doubt(url) or ""
-    assert address.host == host
-    assert ("%40" in warning and "%2F" in warning) == is_doubtful
-    assert not any(secret in f"{warning} {address}" for secret in ("2024", "Winter"))
+def test_a_url_with_one_reading_needs_no_escapes(url, password, path):
+    address = Url.parse(url)
+    assert (address.host, address.password, address.path) == ("cam", password, path)
 
 
 @pytest.mark.parametrize(
     "url",
     [
-        "rtsp://admin:Winter@cam/stream?user=me@example.invalid",
+        "rtsp://admin:2024/Winter@cam/stream",
+        "rtsp://admin:2024?Winter@cam/stream",
+        "rtsp://admin:Winter@2024/x@cam/stream",
+        "rtsp://admin:Winter@2024?x@cam/stream",
+        "rtsp://office/admin:Winter@cam/stream",
+        "rtsp://cam:554/stream?pwd=Winter&user=me@example.invalid",
+        "rtsp://admin:Winter@cam/stream@example.invalid",
+        "rtsp://admin:Winter@[::1]/stream?user=me@example.invalid",
         "rtsp://admin:Winter@cam:554?user=me@example.invalid&at=1:x",
         "http://admin:Winter@cam/snap?me@",
-        "http://cam?password=Winter&user=me@example.invalid",
     ],
 )
-def test_a_host_is_never_taken_from_a_query(url):
-    source = Source(url=url)  # the settings are accepted, so other cameras run
-    with pytest.raises(SourceError, match="%40") as refusal:
+def test_a_url_with_two_readings_is_refused_with_the_escapes_and_without_the_password(url):
+    source = Source(url=url)  # The settings are accepted, so other cameras run.
+    with pytest.raises(SourceError, match=r"%2F.*%40") as refusal:
         open_source(source, None)
-    assert "Winter" not in str(refusal.value)
+    assert not any(secret in f"{refusal.value} {shown(url)}" for secret in ("2024", "Winter"))
+
+
+def test_a_servers_url_may_have_an_at_sign_after_a_port():
+    address = Url.parse_standard("http://me:pw@cam:8080/live@1/a.ts")
+    assert address.with_login() == "http://cam:8080/live@1/a.ts"

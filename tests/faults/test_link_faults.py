@@ -73,12 +73,10 @@ def test_two_devices_with_one_client_id_are_told_so(make_daemon, broker):
         assert "client id gate" in daemon.problem("duplicate_client_id", timeout=90)
 
 
-def test_a_doubtful_camera_url_harms_no_other_source_and_shows_no_password(daemon):
+def test_an_ambiguous_camera_url_harms_no_other_source_and_shows_no_password(daemon):
     in_query = "rtsp://me:Winter@127.0.0.1:9/a?user=me@127.0.0.2:9"
     in_path = "rtsp://127.0.0.1:9/Winter@127.0.0.2:9/a"
     daemon.configure(sources={"cam": daemon.source(), "query": in_query, "path": in_path})
     assert daemon.start().next_result(source="cam")
-    status = daemon.now("status", lambda status: len(status["problems"]) == 2)
-    assert [w["source"] for w in status["warnings"] if w["code"] == "ambiguous_url"] == ["path"]
-    daemon.now("status", lambda status: "%40" in str(status["problems"]))
+    daemon.now("status", lambda status: sum("%40" in p["message"] for p in status["problems"]) == 2)
     assert "Winter" not in daemon.log + str(daemon.messages("status"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from agent import __version__
-from agent.config import identity, urls
+from agent.config import identity
 from agent.config.public import fingerprint
 from agent.config.settings import Settings
 from agent.protocol import messages
@@ -52,8 +52,6 @@ class Status:
         for name, source in settings.sources.items():
             texts = [source.certificate_warning] if source.certificate_warning else []
             self.warn(f"certificate {name}", "source_unverified", texts, name)
-            text = urls.doubt(source.url)
-            self.warn(f"url {name}", "ambiguous_url", [text] if text else [], name)
         if settings.sources:
             self._problems.pop("sources", None)
         else:
@@ -65,7 +63,6 @@ class Status:
         for name in set(earlier) - self.sources.keys():
             self._problems.pop(f"source {name}", None)
             self._warnings.pop(f"certificate {name}", None)
-            self._warnings.pop(f"url {name}", None)
             for listener in self.on_source_gone:
                 listener(name)
 

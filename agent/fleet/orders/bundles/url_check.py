@@ -7,7 +7,7 @@ import aiohttp
 
 from agent.config.urls import Url
 from agent.errors import AgentError
-from agent.models.download import get
+from agent.models.download import address_of, get
 from agent.system import compat
 from agent.system.logs import log
 
@@ -16,7 +16,7 @@ SECONDS = 15
 
 async def check(url: str, size: int, sha256: str, advice: str) -> None:
     """Raise only if the URL is plainly wrong: devices may reach servers that we cannot."""
-    address = Url.parse(url)
+    address = address_of(url)
     try:
         wrong = await _compare(address, size, sha256)
     except (aiohttp.ClientError, asyncio.TimeoutError, ValueError) as error:

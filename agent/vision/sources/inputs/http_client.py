@@ -170,7 +170,7 @@ def chunks(response: Response, timeout: float) -> Iterator[bytes]:
 def follow(url: Url, location: str) -> Url:
     """The password goes along only to the same host, and never from HTTPS to HTTP."""
     try:
-        target = Url.parse(urljoin(url.without_login(), location))
+        target = Url.parse_standard(urljoin(url.without_login(), location))
     except ValueError:
         target = None
     if not target or target.scheme not in ("http", "https"):
