@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from backends import calls, host, litert
+from backends import host, litert, simple_session
 from backends.contract import BackendError, Finding, Options
 
 # libedgetpu is built against one version of the interpreter, and so ships with a tflite_runtime.
@@ -41,7 +41,7 @@ def health() -> dict[str, float]:
     return {"temperature_c": max(readings) / 1000} if readings else {}
 
 
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     delegates = [_delegate(options.settings.get("device"))]
     with LITERT.failures():
         interpreter = LITERT.load().Interpreter(str(file), experimental_delegates=delegates)

@@ -6,7 +6,7 @@ It takes seconds a frame, and is for measuring an export's accuracy before it go
 from collections.abc import Sequence
 from pathlib import Path
 
-from backends import calls, onnx_file
+from backends import onnx_file, simple_session
 from backends.contract import Array, Finding, Options
 from backends.library import Library, chatter_to_stderr, how_to_install
 from backends.onnxruntime import CPU, import_runtime, input_spec
@@ -26,13 +26,13 @@ def diagnose() -> list[Finding]:
 
 
 @chatter_to_stderr()
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     runtime, quantisers = import_runtime(), QUANTISERS.load()
     NMS.load()  # importing it registers its operators
     with QUANTISERS.failures():
         metadata = onnx_file.read_metadata(file)
         tuning = quantisers.get_ort_session_options()
-        tuning.intra_op_num_threads = calls.threads(options)
+        tuning.intra_op_num_threads = simple_session.threads(options)
         tuning.enable_mem_reuse = False  # the operators' outputs have no declared shapes
         session = runtime.InferenceSession(str(file), tuning, [CPU])
         spec = input_spec(session, {**metadata, **options.metadata})
@@ -40,4 +40,4 @@ def open(file: Path, options: Options) -> calls.Session:
         def infer(batch: Array) -> Sequence[Array]:
             return list(session.run(None, {spec.name: batch}))
 
-        return calls.Session(spec, [infer], metadata)
+        return simple_session.Session(spec, [infer], metadata)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from backends import calls
+from backends import simple_session
 from backends.contract import Array, Options, Spec
 from backends.library import Library, how_to_install
 from backends.shapes import only_input, picture_spec
@@ -20,14 +20,16 @@ probe, diagnose = LITERT.probe, LITERT.diagnose
 MAX_METADATA_BYTES = 2_000_000
 
 
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     runtime = LITERT.load()
     with LITERT.failures():
-        interpreter = runtime.Interpreter(model_path=str(file), num_threads=calls.threads(options))
+        interpreter = runtime.Interpreter(
+            model_path=str(file), num_threads=simple_session.threads(options)
+        )
         return start(interpreter, file, options)
 
 
-def start(interpreter: Any, file: Path, options: Options) -> calls.Session:
+def start(interpreter: Any, file: Path, options: Options) -> simple_session.Session:
     metadata = read_metadata(file)
     name = only_input([port["name"] for port in interpreter.get_input_details()])
     (port,) = interpreter.get_input_details()
@@ -45,7 +47,7 @@ def start(interpreter: Any, file: Path, options: Options) -> calls.Session:
         interpreter.invoke()
         return [interpreter.get_tensor(output["index"]) for output in outputs]
 
-    session = calls.Session(spec, [infer], metadata)
+    session = simple_session.Session(spec, [infer], metadata)
     session.outputs = list(map(_quantised, session.outputs, outputs))
     return session
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from backends import calls
+from backends import simple_session
 from backends.contract import Array, Options
 from backends.library import Library, chatter_to_stderr, how_to_install
 from backends.shapes import only_input, picture_spec
@@ -16,12 +16,16 @@ probe, diagnose = MNN.probe, chatter_to_stderr()(MNN.diagnose)
 
 
 @chatter_to_stderr()
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     mnn = MNN.load()
     expr = mnn.expr
     with MNN.failures():
         precision = "low" if options.settings.get("fp16") else "normal"
-        tuning = {"backend": "CPU", "precision": precision, "numThread": calls.threads(options)}
+        tuning = {
+            "backend": "CPU",
+            "precision": precision,
+            "numThread": simple_session.threads(options),
+        }
         runtime = mnn.nn.create_runtime_manager((tuning,))
         net = mnn.nn.load_module_from_file(
             str(file), [], [], runtime_manager=runtime, rearrange=True, shape_mutable=False
@@ -40,7 +44,7 @@ def open(file: Path, options: Options) -> calls.Session:
             latest[:] = [expr.convert(output, layout) for output in net.onForward([picture])]
             return [variable.read() for variable in latest]
 
-        return calls.Session(spec, [infer], metadata)
+        return simple_session.Session(spec, [infer], metadata)
 
 
 def _metadata(business_code: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from backends import calls
+from backends import simple_session
 from backends.contract import Array, BackendError, Options
 from backends.library import Library, how_to_install
 from backends.shapes import only_input, picture_spec
@@ -15,12 +15,12 @@ NCNN = Library("NCNN", ("ncnn",), how_to_install("ncnn"))
 probe, diagnose = NCNN.probe, NCNN.diagnose
 
 
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     ncnn = NCNN.load()
     with NCNN.failures():
         dims = _input_dims(file.read_text(errors="replace"))
         net = ncnn.Net()
-        net.opt.num_threads = calls.threads(options)
+        net.opt.num_threads = simple_session.threads(options)
         net.opt.use_vulkan_compute = options.settings.get("vulkan", False)
         half = options.settings.get("fp16", True)  # where the hardware has it
         net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = half
@@ -39,7 +39,9 @@ def open(file: Path, options: Options) -> calls.Session:
                     raise BackendError("NCNN cannot run it; is `imgsz` the size it was made for?")
                 return [np.asarray(matrix)[None] for _, matrix in results]
 
-        return calls.Session(picture_spec(name, dims, "float32", options.metadata), [infer], {})
+        return simple_session.Session(
+            picture_spec(name, dims, "float32", options.metadata), [infer], {}
+        )
 
 
 def _input_dims(param: str) -> list[int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from backends import calls, host, onnx_file, size_inputs
+from backends import host, onnx_file, simple_session, size_inputs
 from backends.contract import Array, BackendError, Finding, Options, Spec
 from backends.shapes import picture_spec, without_batch
 
@@ -33,7 +33,7 @@ def diagnose() -> list[Finding]:
     ]
 
 
-def open(file: Path, options: Options) -> "Session | calls.Session":
+def open(file: Path, options: Options) -> "Session | simple_session.Session":
     metadata = onnx_file.read_metadata(file)
     runtime = import_runtime()
     cores = host.usable_cores()
@@ -135,7 +135,7 @@ def _is_static(session: Any) -> bool:
 
 def _dynamic_session(
     session: Any, input: Spec, slots: int, metadata: dict[str, str]
-) -> calls.Session:
+) -> simple_session.Session:
     """The runtime sizes the outputs at each run, as an NMS in the graph needs."""
     dtypes = {node.name: SIZE_TYPES.get(node.type) for node in session.get_inputs()}
     sizes = size_inputs.values(dtypes, input)
@@ -145,7 +145,7 @@ def _dynamic_session(
         return list(session.run(names, {input.name: batch, **sizes}))
 
     implied = size_inputs.IMPLIED if sizes else {}
-    return calls.Session(input, [infer] * slots, implied | metadata, names)
+    return simple_session.Session(input, [infer] * slots, implied | metadata, names)
 
 
 def _bind(bind: Any, name: str, shape: tuple[int, ...], dtype: str) -> Array:

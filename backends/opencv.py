@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from backends import calls, onnx_file
+from backends import onnx_file, simple_session
 from backends.contract import Array, BackendError, Options
 from backends.library import Library
 from backends.onnx_inputs import read_inputs
@@ -13,7 +13,7 @@ OPENCV = Library("OpenCV", ("cv2",), "run: pip install opencv-python-headless")
 probe, diagnose = OPENCV.probe, OPENCV.diagnose
 
 
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     cv2 = OPENCV.load()
     with OPENCV.failures():
         metadata = onnx_file.read_metadata(file)
@@ -25,10 +25,10 @@ def open(file: Path, options: Options) -> calls.Session:
         spec = picture_spec(name, inputs[0].dims, dtype, {**metadata, **options.metadata})
         net = cv2.dnn.readNetFromONNX(str(file))
         names = net.getUnconnectedOutLayersNames()
-        cv2.setNumThreads(calls.threads(options))
+        cv2.setNumThreads(simple_session.threads(options))
 
         def infer(batch: Array) -> Sequence[Array]:
             net.setInput(batch)
             return list(net.forward(names))
 
-        return calls.Session(spec, [infer], metadata, names)
+        return simple_session.Session(spec, [infer], metadata, names)

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from backends import calls, host, size_inputs
+from backends import host, simple_session, size_inputs
 from backends.contract import Array, Finding, Options
 from backends.library import Library, how_to_install
 from backends.shapes import picture_spec
@@ -24,7 +24,7 @@ def diagnose() -> list[Finding]:
     return findings
 
 
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     _stop_usage_reports()
     openvino = OPENVINO.load()
     with OPENVINO.failures():
@@ -48,7 +48,7 @@ def open(file: Path, options: Options) -> calls.Session:
         others = [sizes.get(name) for name in ports]
         names = [min(port.get_names(), default="") for port in model.outputs]
         infers = [partial(_infer, request, others) for request in requests]
-        return calls.Session(spec, infers, size_inputs.IMPLIED if sizes else {}, names)
+        return simple_session.Session(spec, infers, size_inputs.IMPLIED if sizes else {}, names)
 
 
 def convert(onnx_file: Path, xml_file: Path) -> None:

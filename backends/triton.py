@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from backends import calls
+from backends import simple_session
 from backends.contract import BackendError, Finding, Options
 from backends.shapes import only_input, picture_spec
 
@@ -28,7 +28,7 @@ def diagnose() -> list[Finding]:
     return [Finding("clients", True, f"HTTP; {GRPC.probe() or 'gRPC'}")]
 
 
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     from backends.triton_clients import GrpcClient, HttpClient  # every board probes this module
 
     scheme, address, model = _parse(file)
@@ -49,7 +49,9 @@ def open(file: Path, options: Options) -> calls.Session:
         raise BackendError(f"{address} does not answer as a Triton server does") from None
     dtype = INPUT_TYPES[port["data_type"]]
     spec = picture_spec(name, dims, dtype, {**metadata, **options.metadata})
-    return calls.Session(spec, [partial(c.infer, name, outputs) for c in clients], metadata)
+    return simple_session.Session(
+        spec, [partial(c.infer, name, outputs) for c in clients], metadata
+    )
 
 
 def _parse(file: Path) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from backends import calls
+from backends import simple_session
 from backends.contract import Array, Finding, Options
 from backends.library import Library, chatter_to_stderr
 from backends.shapes import picture_spec
@@ -37,10 +37,10 @@ def diagnose() -> list[Finding]:
         return ULTRALYTICS.diagnose()
 
 
-def open(file: Path, options: Options) -> calls.Session:
+def open(file: Path, options: Options) -> simple_session.Session:
     with _quiet(), ULTRALYTICS.failures(), _recognisable(file) as path:
         runtime, torch = ULTRALYTICS.load(), importlib.import_module("torch")
-        torch.set_num_threads(calls.threads(options))
+        torch.set_num_threads(simple_session.threads(options))
         device = torch.device(options.settings.get("device", "cpu"))
         model = runtime.AutoBackend(str(path), device=device).eval()
         is_checkpoint = file.suffix.lower() == ".pt"
@@ -53,7 +53,7 @@ def open(file: Path, options: Options) -> calls.Session:
             tensors = result if isinstance(result, list | tuple) else [result]
             return [tensor.cpu().numpy() for tensor in tensors]
 
-        return calls.Session(spec, [infer], metadata)
+        return simple_session.Session(spec, [infer], metadata)
 
 
 @contextlib.contextmanager

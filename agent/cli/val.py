@@ -64,7 +64,7 @@ def val(
 ) -> None:
     """Measure a model's box mAP on this board, or what it lost against another."""
     from agent.config.load import load_settings
-    from agent.workbench.accuracy.passes import Subject
+    from agent.workbench.accuracy.predictions import Subject
     from agent.workbench.accuracy.reading import read_dataset
     from agent.workbench.accuracy.report import validate
 

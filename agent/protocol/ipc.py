@@ -89,7 +89,7 @@ class Load(Numbered):
     required: Sequence[Sequence["Requirement"]] = ()  # it must meet all those of any one list
     compare: bool = False  # it must find again what the serving model was sure of
     name: str = DEFAULT_MODEL  # only the model of this name makes way for it
-    turn_seconds: float = 0  # for so long, it works only while other suspects do not
+    isolation_seconds: float = 0  # for so long, it works only while other suspects do not
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from importlib import metadata
 import numpy as np
 import pytest
 
-from backends import calls, litert
+from backends import litert, simple_session
 from backends.contract import VARYING, BackendError, Options, Spec
 from backends.table import import_backend
 
@@ -68,7 +68,7 @@ def test_what_a_runtime_prints_from_c_stays_out_of_the_results():
 def test_only_the_length_of_a_table_may_change():
     shapes = iter([(1, 0, 6), (1, 2, 6), (1, 2, 6, 6)])
     spec = Spec((3, 8, 8), "float32", "chw")
-    session = calls.Session(spec, [lambda batch: [np.ones(next(shapes))]], {})
+    session = simple_session.Session(spec, [lambda batch: [np.ones(next(shapes))]], {})
     assert (session.outputs[0].shape, session.slots[0].run()[0].shape) == ((VARYING, 6), (2, 6))
     with pytest.raises(BackendError, match="changed their shapes"):
         session.slots[0].run()

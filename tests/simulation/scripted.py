@@ -13,7 +13,7 @@ from agent.protocol import ipc, mqtt
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.worker.process import WorkerLostError
 from agent.system import records
-from agent.vision.worker.turns import Turns
+from agent.vision.worker.crash_isolation import CrashIsolation
 
 STEP = 0.05  # seconds, for anything quick
 FRAME_SECONDS = 2
@@ -36,7 +36,7 @@ class Worker:
         self.device, self.serving, self.sources = device, {}, {}
         self.loading = None  # the request that it has begun, if it is to hang there
         self._requests, self._reports = asyncio.Queue(), asyncio.Queue()
-        self._turns, self._cameras = Turns(self.report), {}
+        self._isolation, self._cameras = CrashIsolation(self.report), {}
         self._with_frames, self._comparing, self._has_loaded = set(), {}, False
         self._tasks = [asyncio.create_task(job()) for job in (self._obey, self._take_frames)]
 
@@ -65,7 +65,7 @@ class Worker:
 
     def crash(self, name=None):
         """In the model of that name, or else in none."""
-        with self._turns.take(name):
+        with self._isolation.take(name):
             self.report(WorkerLostError("the worker crashed"))
         self.die()
 
@@ -89,7 +89,7 @@ class Worker:
                     self._comparing[request.previous.name] = request
                 case ipc.Unload(name):
                     self.serving.pop(name, None)
-                    self._turns.leave(name)
+                    self._isolation.leave(name)
                 case ipc.Exercise(name) if name in self.serving:
                     await asyncio.sleep(0.01)
                     self._infer(name)
@@ -110,8 +110,8 @@ class Worker:
         behaviour = model.ways.get(load.candidate.backend, "absent")
         device.loads.append(load)
         self.report(ipc.Loading(load.id))
-        self._turns.enter(name, load.turn_seconds)
-        with self._turns.take(name):
+        self._isolation.enter(name, load.isolation_seconds)
+        with self._isolation.take(name):
             self.loading = load
         await asyncio.sleep(0 if behaviour == "absent" else 4 * STEP)
         self.loading = None
@@ -120,7 +120,7 @@ class Worker:
             return
         if refusal := self._refusal(load, model, behaviour):
             if name not in self.serving:
-                self._turns.leave(name)
+                self._isolation.leave(name)
             self.report(ipc.Refused(*refusal, id=load.id))
             return
         assert not (behaviour == "wrong" and model.is_deployed), "it fails its known answers"

@@ -17,7 +17,7 @@ class Load:
     known_answers: Path | None = None
     required: Sequence[Sequence[Requirement]] = ()
     compare: bool = False
-    turn_seconds: float = 0
+    isolation_seconds: float = 0
 
 
 @dataclass(frozen=True)

@@ -238,9 +238,9 @@ class ServingMachine:
         compare = False
         if trial and trial.ends is None:
             required, compare = trial.required, trial.compare
-        turns = max(self._histories[candidate].suspected_until - now, 0)
+        isolation = max(self._histories[candidate].suspected_until - now, 0)
         answers = release.known_answers
-        return actions.Load(self.loading.id, candidate, answers, required, compare, turns)
+        return actions.Load(self.loading.id, candidate, answers, required, compare, isolation)
 
     def _on_inference(self, serving: Instance, started: float, seconds: float) -> None:
         serving.has_inferred = True
@@ -336,7 +336,7 @@ class ServingMachine:
         for candidate in candidates:
             self._histories[candidate].suspected_until = now + STRIKE_SECONDS
             if trial := self._trial_of(candidate):
-                trial.doubts += 1
+                trial.suspected_crashes += 1
 
     def _fail(self, choice: Choice, kind: Kind, reason: str, now: float) -> None:
         release, candidate = choice

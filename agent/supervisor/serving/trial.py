@@ -24,7 +24,7 @@ class Trial:
     notes: dict[str, None] = field(default_factory=dict)  # for the operator, in order
     uncompared: bool = False  # there were no frames to compare it on yet
     ends: float | None = None  # of its time, once it serves
-    doubts: int = 0  # lost workers that it may have been the cause of
+    suspected_crashes: int = 0  # lost workers that it may have been the cause of
     is_proven: bool = False
     failure: str | None = None
     code: str | None = None  # of the failure
@@ -33,8 +33,8 @@ class Trial:
     _last_finish: float = 0
 
     def begin_serving(self, now: float) -> None:
-        """Its time starts again after the first doubt alone, or another model could stall it."""
-        if self.ends is None or self.doubts == 1:
+        """Only the first crash restarts its time, or another model could stall it for ever."""
+        if self.ends is None or self.suspected_crashes == 1:
             self.ends = now + self.seconds
 
     def fail(self, reason: str, code: str | None = None) -> None:

@@ -71,7 +71,7 @@ class Scanner:
         """None if the frame is skipped, which one with `tiles` never is."""
         if not self._source.tiles:
             return scan.results.get(0)
-        from agent.vision.inference.seams import merge
+        from agent.vision.inference.tile_merging import merge
 
         self._latest |= scan.results
         parts: list[Detections] = [self._latest[number] for number in range(len(scan.windows))]

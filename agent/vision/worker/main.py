@@ -19,10 +19,10 @@ from agent.system.logs import log
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.runner import Pipeline
+from agent.vision.worker.crash_isolation import CrashIsolation
 from agent.vision.worker.heartbeat import Heartbeat
 from agent.vision.worker.model_swap import ModelSwapper
 from agent.vision.worker.reporter import Reporter
-from agent.vision.worker.turns import Turns
 from backends.contract import Accelerator
 from backends.table import BACKENDS, import_backend
 
@@ -57,7 +57,7 @@ class Worker:
         self._setup = setup
         self._heartbeat = Heartbeat(send, setup.hang_timeout)
         track_ids = TrackIds(setup.next_track_id)
-        self._turns = Turns(send)
+        self._isolation = CrashIsolation(send)
         self._swappers: dict[str, ModelSwapper] = {}  # by the model's name
         self._reporter = Reporter(setup.sources, track_ids, send, self._remember)
         self._pipeline = Pipeline(setup.sources, self._reporter, track_ids, resume=setup.resume)
@@ -88,7 +88,7 @@ class Worker:
 
     def _swapper(self, name: str) -> ModelSwapper:
         if name not in self._swappers:
-            parts = self._pipeline, self._heartbeat, self._turns, self._send
+            parts = self._pipeline, self._heartbeat, self._isolation, self._send
             self._swappers[name] = ModelSwapper(name, self._setup, *parts)
         return self._swappers[name]
 
@@ -121,7 +121,7 @@ class Worker:
                     self._swapper(previous.name).start_comparison(request)
                 case ipc.Unload(name):
                     self._swapper(name).unload()
-                    self._turns.leave(name)
+                    self._isolation.leave(name)
                 case ipc.Configure():
                     self._configure(request)
                 case ipc.Exercise(name):

@@ -19,8 +19,8 @@ from agent.vision.inference.model import Guard, Model
 from agent.vision.inference.requirements import check, loosest_thresholds
 from agent.vision.pipeline.runner import Pipeline
 from agent.vision.sources.frames import Frame
+from agent.vision.worker.crash_isolation import CrashIsolation
 from agent.vision.worker.heartbeat import Heartbeat
-from agent.vision.worker.turns import Turns
 from backends.contract import BackendError, NoRoomError, NotBuiltError, Options
 from backends.table import BACKENDS
 
@@ -42,11 +42,11 @@ class ModelSwapper:
         setup: ipc.Setup,
         pipeline: Pipeline,
         heartbeat: Heartbeat,
-        turns: Turns,
+        isolation: CrashIsolation,
         send: Callable[[ipc.Report], None],
     ) -> None:
         self._name, self._setup = name, setup
-        self._pipeline, self._heartbeat, self._turns = pipeline, heartbeat, turns
+        self._pipeline, self._heartbeat, self._isolation = pipeline, heartbeat, isolation
         self._send = send
         self._sources, self._all_sources = self._own(setup.sources), setup.sources
         self.recent: RecentFrames | None = None
@@ -62,10 +62,10 @@ class ModelSwapper:
 
     def swap(self, request: ipc.Load) -> None:
         self._send(ipc.Loading(request.id))
-        self._turns.enter(self._name, request.turn_seconds)
+        self._isolation.enter(self._name, request.isolation_seconds)
         if refusal := self._swap(request):
             if self._model is None:
-                self._turns.leave(self._name)
+                self._isolation.leave(self._name)
             self._send(replace(refusal, id=request.id))
 
     def use(self, sources: Mapping[str, Source]) -> None:
@@ -143,11 +143,11 @@ class ModelSwapper:
 
     @contextlib.contextmanager
     def _guard(self, limit: float, doing: str, request: ipc.Load) -> Iterator[None]:
-        with self._turns.take(self._name), self._heartbeat.within(limit, doing, request):
+        with self._isolation.take(self._name), self._heartbeat.within(limit, doing, request):
             yield
 
     def _close(self, model: Model) -> None:
-        with self._turns.take(self._name):
+        with self._isolation.take(self._name):
             model.close()
 
     def _swap(self, request: ipc.Load) -> ipc.Refused | None:
@@ -221,7 +221,7 @@ class ModelSwapper:
             cache_dir=request.cache_dir,
         )
         guard = self._first_run_guard(request)
-        with self._turns.take(self._name):
+        with self._isolation.take(self._name):
             return loading.load(request.candidate, options, request.pinned, guard)
 
     def _check(self, request: ipc.Load) -> tuple[Model, str | None]:

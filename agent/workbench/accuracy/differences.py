@@ -9,13 +9,13 @@ from agent.errors import AgentError
 from agent.vision.checks.comparison import distance
 from agent.vision.drawing.results import caption, draw
 from agent.vision.sources.inputs.images import read_picture
-from agent.workbench.accuracy.passes import SURE, Pass
+from agent.workbench.accuracy.predictions import SURE, Predictions
 
 MOST = 12
 NOTICEABLE = 0.001  # as when one score moves by 0.03
 
 
-def save_differences(result: Pass, reference: Pass, folder: Path) -> list[Path]:
+def save_differences(result: Predictions, reference: Predictions, folder: Path) -> list[Path]:
     """The reference on the left and the model on the right, numbered from the most different."""
     distances = {
         file: distance(seen.answer, reference.pictures[file].answer)

@@ -14,7 +14,7 @@ from agent.workbench.accuracy.classes import match_classes
 from agent.workbench.accuracy.dataset import Dataset, DatasetError, Labelled
 from agent.workbench.accuracy.differences import save_differences
 from agent.workbench.accuracy.losses import Loss, find_losses
-from agent.workbench.accuracy.passes import SURE, Pass, Seen, Subject, run_pass
+from agent.workbench.accuracy.predictions import SURE, Predictions, Seen, Subject, predict_all
 from agent.workbench.accuracy.scoring import EVALUATOR, Scores, as_labels, score
 
 # Of mAP50-95. Agreement falls faster than accuracy does, as any box that moves is then wrong.
@@ -60,25 +60,25 @@ def validate(
     for each in subjects:
         find_candidates(Path(each.path), each.backend)
 
-    passes = [run_pass(each, list(dataset.pictures), conf, iou) for each in subjects]
-    files = [file for file in dataset.pictures if all(file in each.pictures for each in passes)]
+    runs = [predict_all(each, list(dataset.pictures), conf, iou) for each in subjects]
+    files = [file for file in dataset.pictures if all(file in each.pictures for each in runs)]
     if not files:
         raise DatasetError("none of the pictures can be read")
-    truth = stand_in(passes[-1]) if against and not labelled else dataset
+    truth = stand_in(runs[-1]) if against and not labelled else dataset
     if subject.source and subject.source.crop:
-        truth = _within(subject.source.crop, truth, {f: passes[0].pictures[f] for f in files})
-    result, *others = (measure(each, truth, files, subject.classes) for each in passes)
+        truth = _within(subject.source.crop, truth, {f: runs[0].pictures[f] for f in files})
+    result, *others = (measure(each, truth, files, subject.classes) for each in runs)
     reference = others[0] if others else None
     if tolerance is None:
         tolerance = TOLERANCE if labelled else TOLERANCE_WITHOUT_LABELS
     losses = find_losses(result.scores, reference.scores, tolerance) if reference else []
     skipped = len(dataset.pictures) - len(files)
-    saved = save_differences(passes[0], passes[-1], save) if save else []
+    saved = save_differences(runs[0], runs[-1], save) if save else []
     verdict = tolerance, losses, truth.model_labelled, saved
     return Report(len(files), skipped, labelled, result, reference, *verdict)
 
 
-def stand_in(reference: Pass) -> Dataset:
+def stand_in(reference: Predictions) -> Dataset:
     pictures = {
         file: as_labels(seen.found.select(seen.found.scores >= SURE))
         for file, seen in reference.pictures.items()
@@ -99,7 +99,7 @@ def _within(crop: Sequence[float], dataset: Dataset, seen: Mapping[Path, Seen]) 
 
 
 def measure(
-    done: Pass, dataset: Dataset, files: Sequence[Path], classes: Sequence[str] | None = None
+    done: Predictions, dataset: Dataset, files: Sequence[Path], classes: Sequence[str] | None = None
 ) -> Measured:
     matches = match_classes(done.labels, dataset.names)
     wanted = {theirs for own, theirs in matches.items() if done.labels[own] in (classes or ())}
@@ -122,7 +122,9 @@ def measure(
     return Measured(done.model, score(truth, found, names))
 
 
-def _check_matches(done: Pass, matches: Mapping[int, int], present: Mapping[int, str]) -> None:
+def _check_matches(
+    done: Predictions, matches: Mapping[int, int], present: Mapping[int, str]
+) -> None:
     unknown = [name for class_id, name in present.items() if class_id not in matches.values()]
     if len(unknown) == len(present):
         raise DatasetError(

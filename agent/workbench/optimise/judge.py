@@ -14,7 +14,7 @@ from agent.vision.inference.model import Model
 from agent.vision.sources.frames import Picture
 from agent.vision.sources.inputs.images import read_picture
 from agent.workbench.accuracy.dataset import Dataset, DatasetError
-from agent.workbench.accuracy.passes import SURE, Pass, Subject, run_pass
+from agent.workbench.accuracy.predictions import SURE, Predictions, Subject, predict_all
 from agent.workbench.accuracy.report import measure, stand_in
 from decoders import BOX_TASKS
 from decoders.results import Thresholds
@@ -31,8 +31,8 @@ def load_for_timing(path: Path, backend: str) -> Model:
     return load_best(path, backend, backend_options={backend: ONE_THREAD})
 
 
-def look(path: Path, backend: str, files: Sequence[Path]) -> Pass:
-    return run_pass(Subject(str(path), backend), files, LOWEST_SCORE, IOU, needs_boxes=False)
+def look(path: Path, backend: str, files: Sequence[Path]) -> Predictions:
+    return predict_all(Subject(str(path), backend), files, LOWEST_SCORE, IOU, needs_boxes=False)
 
 
 class Judge:
@@ -76,10 +76,10 @@ class Judge:
         errors = [error for pair in pairs for error in outline_errors(*pair)]
         return max(of_boxes, LOSS_PER_DISAGREEMENT * fmean(errors)) if errors else of_boxes
 
-    def _map(self, done: Pass) -> float:
+    def _map(self, done: Predictions) -> float:
         return measure(done, self._pictures, self._files).scores.overall.map50_95
 
-    def _agreement(self, done: Pass) -> float:
+    def _agreement(self, done: Predictions) -> float:
         """Each object counts alike, or a class that was seen once, by mistake, would decide."""
         overall, _, classes = measure(done, stand_in(self._reference), self._files).scores
         return sum(each.map50_95 * each.objects for each in classes.values()) / overall.objects

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from agent.config.sources import MAX_TILES, Source
-from agent.vision.inference.seams import merge
+from agent.vision.inference.tile_merging import merge
 from agent.vision.inference.tiles import Window, windows
 from agent.vision.pipeline.scanner import Scanner
 from agent.vision.sources.frames import BgrPicture, Frame

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from agent.protocol import ipc
 
 
-class Turns:
+class CrashIsolation:
     def __init__(self, send: Callable[[ipc.Report], None]) -> None:
         self._send = send
         self._until: dict[str, float] = {}  # for each model in the worker: when its turns end

@@ -1,4 +1,4 @@
-"""One pass of a model over a set of pictures."""
+"""What one model predicts for a set of pictures."""
 
 import contextlib
 import queue
@@ -46,15 +46,15 @@ class Seen(NamedTuple):
     answer: Answer  # in brief, for any task
 
 
-class Pass(NamedTuple):
+class Predictions(NamedTuple):
     model: ModelInfo
     labels: Sequence[str]
     pictures: Mapping[Path, Seen]  # without those that cannot be read
 
 
-def run_pass(
+def predict_all(
     subject: Subject, files: Sequence[Path], conf: float, iou: float, needs_boxes: bool = True
-) -> Pass:
+) -> Predictions:
     """The model is closed afterwards, as an accelerator may have room for only one."""
     model = load_best(subject.path, subject.backend, conf, iou, subject.backend_options)
     with contextlib.closing(model):
@@ -97,7 +97,7 @@ def run_pass(
         finally:
             pool.shutdown(cancel_futures=True)
         pictures = {file: result for file, result in zip(files, seen, strict=True) if result}
-        return Pass(model.info, model.labels, pictures)
+        return Predictions(model.info, model.labels, pictures)
 
 
 def _class_ids(model: Model, classes: Sequence[str] | None) -> frozenset[int] | None:
