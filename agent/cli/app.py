@@ -32,6 +32,7 @@ COMMANDS = (
     "install",
     "uninstall",
 )
+GROUPS = ("config", "keys")  # each is the `commands` of the module of that name
 MODEL_COMMANDS = ("inspect", "pull", "pack", "keygen", "optimise")
 SPELLINGS = {"optimize": "optimise"}
 
@@ -60,9 +61,9 @@ def _build_app(words: list[str]) -> typer.Typer:
     every: dict[tuple[str, ...], typer.Typer] = {(name,): app for name in COMMANDS}
     every |= {("model", name): model for name in MODEL_COMMANDS}
     chosen = {path: group for path, group in every.items() if list(path) == words[: len(path)]}
-    if not chosen:
-        app.add_typer(importlib.import_module("agent.cli.config").commands, name="config")
-    if words[:1] == ["config"]:
+    for name in () if chosen else [word for word in words[:1] if word in GROUPS] or GROUPS:
+        app.add_typer(importlib.import_module(f"agent.cli.{name}").commands, name=name)
+    if words[:1] and words[0] in GROUPS:
         return app
     for path, group in (chosen or every).items():
         group.command()(getattr(importlib.import_module(f"agent.cli.{path[-1]}"), path[-1]))

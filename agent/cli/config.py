@@ -1,15 +1,14 @@
 """`edge-agent config get`, `set`, `unset` and `reset`"""
 
 import asyncio
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agent.cli import options
 from agent.cli.help import App
+from agent.cli.shared_flags import with_flags_of
 from agent.errors import AgentError
 
 if TYPE_CHECKING:
@@ -95,25 +94,8 @@ def _send(
         raise AgentError("no device can take it")
 
 
-def _sending(name: str) -> Callable[[Callable[..., "Edit"]], None]:
-    """Make a command of a function that returns an edit, adding the flags of `_send`."""
-
-    def register(make_edit: Callable[..., "Edit"]) -> None:
-        own = inspect.signature(make_edit).parameters
-        _, *shared = inspect.signature(_send).parameters.values()
-
-        def command(**given: Any) -> None:
-            _send(make_edit(*(given.pop(key) for key in own)), **given)
-
-        parameters = [*own.values(), *shared]
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}
-        commands.command(name, help=make_edit.__doc__)(command)
-
-    return register
-
-
-@_sending("set")
+@commands.command("set")
+@with_flags_of(_send)
 def _set(
     settings: Annotated[
         list[str] | None,
@@ -129,7 +111,8 @@ def _set(
     return Edit.setting(settings or [], file)
 
 
-@_sending("unset")
+@commands.command("unset")
+@with_flags_of(_send)
 def _unset(
     keys: Annotated[list[str], typer.Argument(metavar="KEY", help="Such as detect.conf.")],
 ) -> "Edit":
@@ -139,7 +122,8 @@ def _unset(
     return Edit.unsetting(keys)
 
 
-@_sending("reset")
+@commands.command("reset")
+@with_flags_of(_send)
 def _reset() -> "Edit":
     """Drop all settings from afar, which leaves each device's own file."""
     from agent.fleet.orders.settings.edit import Edit

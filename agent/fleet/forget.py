@@ -29,6 +29,7 @@ async def forget(settings: Mqtt, names: Sequence[str]) -> None:
         async with mqtt.connect(settings) as client:  # this finds sources that it once had, too
             filters = [watcher.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]
             filters += [watcher.topics(name)("models", "+", "+") for name in names]
+            filters += [watcher.topics(name)("+", end) for name in names for end in ENDS]
             found = await retained.read(client, filters)
         known = [
             watcher.topics(d.name)(kind) for d in watcher.devices.values() for kind in _kinds(d)

@@ -6,14 +6,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.fleet import parse
-from agent.protocol.messages import MAX_BYTES, ModelState, SettingsState
+from agent.protocol.messages import MAX_BYTES, KeysState, ModelState, SettingsState
 from agent.signing.orders import OrderError, OrderT, claimed_as
 
 Report = Mapping[str, Any]  # an OrderStatus, with the fields that its kind adds
 
 ENDS = ("in_force", "desired", "state")
 # The message on `state`, by a pattern for the topic of each kind of order.
-REPORTS: dict[str, Any] = {r"model|models/[\w-]{1,64}": ModelState, "settings": SettingsState}
+REPORTS: dict[str, Any] = {
+    r"model|models/[\w-]{1,64}": ModelState,
+    "settings": SettingsState,
+    "keys": KeysState,
+}
 
 
 @dataclass

@@ -4,17 +4,16 @@ import contextlib
 import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from agent.errors import ModelError
 from agent.models import bundle
 from agent.models.discovery import combined_digest, contents_digest, sha256
+from agent.signing.orders import Digest
 from agent.system import disk
 
 Digests = dict[str, str]  # the SHA-256 of each file of a model, by its name
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Stored(BaseModel):

@@ -37,18 +37,26 @@ class PublicKey:
     def id(self) -> str:
         return _key_id(self.number)
 
+    @property
+    def text(self) -> str:
+        """The second line of its file."""
+        return base64.b64encode(PUBLIC.pack(ED25519, self.number, self.point)).decode()
+
     @classmethod
     def read(cls, path: Path) -> "PublicKey":
-        content = _read_key(path)
+        return cls.parse(_read_key(path), str(path))
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> "PublicKey":
+        content = _decode(text)
         if len(content) == SECRET.size:
-            raise SettingsError(f"{path} is a secret key; devices get only the .pub file")
+            raise SettingsError(f"{source} is a secret key; devices get only the .pub file")
         if len(content) != PUBLIC.size or not content.startswith(ED25519):
-            raise SettingsError(f"{path} is no public key; `edge-agent model keygen` makes one")
+            raise SettingsError(f"{source} is no public key; `edge-agent model keygen` makes one")
         return cls(*PUBLIC.unpack(content)[1:])
 
     def write(self, path: Path) -> None:
-        content = PUBLIC.pack(ED25519, self.number, self.point)
-        _write_key(path, f"minisign public key {self.id}", content, 0o644)
+        _write_key(path, f"minisign public key {self.id}", _decode(self.text), 0o644)
 
     def has_signed(self, data: bytes, signature: bytes) -> bool:
         from cryptography.exceptions import InvalidSignature
@@ -74,7 +82,7 @@ class SecretKey:
     @classmethod
     def read(cls, path: Path, ask_password: Callable[[], str]) -> "SecretKey":
         """`ask_password` is called only if the key has one."""
-        content = _read_key(path)
+        content = _decode(_read_key(path))
         if len(content) == PUBLIC.size:
             raise SettingsError(f"{path} is a public key; signing takes the .key file")
         if len(content) != SECRET.size or not content.startswith(ED25519):
@@ -178,10 +186,10 @@ def _decode(line: str) -> bytes:
         return b""
 
 
-def _read_key(path: Path) -> bytes:
+def _read_key(path: Path) -> str:
     """The comment above the key may be missing, as when the key was pasted."""
     try:
-        return _decode(read_text(path).strip().rpartition("\n")[2])
+        return read_text(path).strip().rpartition("\n")[2]
     except TextFileError as error:
         raise SettingsError(str(error)) from None
 

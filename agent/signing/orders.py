@@ -1,6 +1,8 @@
 """The signed order on `model/desired`, which tells one device what to run."""
 
 import contextlib
+import functools
+import hashlib
 import json
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -56,6 +58,7 @@ def check_url(text: str) -> str:
 
 
 Title = Annotated[str, AfterValidator(check_title)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Expiry = AwareDatetime | None
 
 
@@ -69,7 +72,7 @@ class BundleRef(_Part):
     name: Title
     version: Title
     size: Annotated[int, Field(ge=0, le=MAX_BUNDLE_BYTES)]  # 0 if unknown, in a `revert`
-    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    sha256: Digest
     url: Annotated[str, AfterValidator(check_url)] | None = Field(default=None, repr=False)
 
 
@@ -106,13 +109,25 @@ class Order(Addressed):
         return self
 
 
-def sign(order: Addressed, key: SecretKey, failure: str = "") -> bytes:
-    """`failure` stands beside the order, since devices refuse an unknown field in it."""
+def sign(order: Addressed, key: SecretKey, failure: str = "", **beside: Any) -> bytes:
+    """`failure` and any further fields stand beside the order, and are not signed."""
     text = order.model_dump_json(by_alias=True, exclude_none=True)
     comment = f"edge-agent order {order.serial} for {order.prefix}/{order.device}"
     signature = minisign.sign(text.encode(), key, comment)
     note = {"failure": failure[:MAX_FAILURE]} if failure else {}
-    return json.dumps({"order": text, "signature": signature, **note}).encode()
+    return json.dumps({"order": text, "signature": signature, **note, **beside}).encode()
+
+
+def with_signature(payload: bytes, signature: str) -> bytes:
+    return json.dumps(_fields(payload) | {"signature": signature}).encode()
+
+
+@functools.lru_cache(maxsize=2)
+def digest(payload: bytes) -> str:
+    """Of the signed text alone, since anyone can change the JSON around it."""
+    return hashlib.sha256(
+        str(_fields(payload).get("order")).encode(errors="surrogatepass")
+    ).hexdigest()
 
 
 def claimed_failure(payload: bytes) -> str | None:
@@ -131,8 +146,6 @@ def verify_as(kind: type[OrderT], payload: bytes, keys: Sequence[PublicKey]) -> 
     """The order, and the id of the key that signed it. Target, expiry and serial are unchecked."""
     text, signature = split(payload, kind)
     try:
-        if not keys:
-            raise OrderError("remote updates are off; set updates.trusted_keys on the device")
         if not signature:
             raise OrderError("the order has no signature; send it with `edge-agent deploy --key`")
         key = minisign.verify(text, signature, keys)

@@ -1,16 +1,12 @@
 """The signed order on `settings/desired`, which holds all of one device's settings from afar."""
 
-import functools
-import hashlib
 from collections.abc import Sequence
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, model_validator
 
 from agent.signing import orders
 from agent.signing.minisign import PublicKey
-
-Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class SettingsOrder(orders.Addressed):
@@ -20,7 +16,7 @@ class SettingsOrder(orders.Addressed):
 
     action: Literal["set_settings", "revert_settings", "reset_settings"]
     overlay: dict[str, Any] = Field(default_factory=dict, repr=False)
-    base: Digest | None = None  # of the order in force, which this one was built on
+    base: orders.Digest | None = None  # of the order in force, which this one was built on
     replaces: int | None = None  # the serial up to which it overrides an order that is under way
     expires: orders.Expiry = None
 
@@ -34,12 +30,6 @@ class SettingsOrder(orders.Addressed):
         """The device checked the other's base, so it is known to have been in force."""
         undone = self.action, self.replaces, self.base, other.action
         return undone == ("revert_settings", other.serial, other.base, "set_settings")
-
-
-@functools.lru_cache(maxsize=2)
-def digest(payload: bytes) -> str:
-    """Of the signed text alone, since anyone can change the JSON around it."""
-    return hashlib.sha256(orders.split(payload, SettingsOrder)[0]).hexdigest()
 
 
 def claimed(payload: bytes) -> SettingsOrder:

@@ -123,11 +123,15 @@ class Daemon:
             releases = ModelReleases(settings, serving, status)
             inbox.add(LocalModel(releases, live, status))
             inbox.add(DeployedModel(releases, live, connection, status))
-        for record in settings.state_dir.glob(f"{NAMED}/*/{FILE}"):
-            if (
-                name := record.parent.name
-            ) not in settings.models:  # its files stay, in case it returns
-                connection.retain(connection.topics(model_levels(name), "state"), b"")
+        # The files of a model that has left the settings stay, in case it returns.
+        held = {record.parent.name for record in settings.state_dir.glob(f"{NAMED}/*/{FILE}")}
+        for name in held - settings.models.keys():
+            connection.retain(connection.topics(model_levels(name), "state"), b"")
+        # Keys that were removed from afar stay removed if `access` is turned off later.
+        if settings.updates.access or any(settings.state_dir.glob("keys*")):
+            from agent.supervisor.orders.kinds.keys import Keys
+
+            inbox.add(Keys(settings, self._verifier, status))
         if settings.updates.settings:
             from agent.supervisor.orders.kinds.settings import RemoteSettings
             from agent.supervisor.settings import listing

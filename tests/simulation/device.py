@@ -21,10 +21,12 @@ from types import SimpleNamespace
 from unittest import mock
 
 from agent.config import overlay as overlays
+from agent.fleet import devices
+from agent.fleet.orders.kinds.keys import KeysRequest
 from agent.models import bundle
 from agent.models.store import Store
 from agent.protocol.topics import chunk_topic, model_levels
-from agent.signing import orders, settings_orders
+from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from agent.signing.settings_orders import SettingsOrder
 from agent.supervisor.orders.kinds.model_releases import ModelRecord
@@ -37,7 +39,7 @@ from tests.simulation import scripted
 from tests.support.virtual_time import in_virtual_time
 
 PROBATION = 10
-KEY = SecretKey.generate()
+KEY, RECOVERY = SecretKey.generate(), SecretKey.generate()
 EPOCH = 1_800_000_000
 VERDICTS = ("active", "rejected", "rolled_back")
 LABELS = ("person", "bus")
@@ -117,10 +119,13 @@ class Device:
         self.unplugged, self.scene_is_empty, self.cameras_changed_at = set(), False, 0
         self.worker, self.task, self.handlers, self.engines, self.loads = None, None, {}, set(), []
         self.models, self.sent, self.serial = {}, {}, 0  # by title; by serial; the last
+        self.key = KEY  # the one that the operator signs with
         self.history = []  # of (topic, state)
         self._forget_promises()
         KEY.public.write(folder / "k.pub")
+        RECOVERY.public.write(folder / "safe.pub")
         updates = {"trusted_keys": ["k.pub"], "settings": True, "probation": PROBATION}
+        updates |= {"access": True, "recovery_keys": ["safe.pub"]}
         self.own = {"device_id": "d", "state_dir": "state", "sources": {"door": camera("door")}}
         self.own |= {"updates": updates | {"stall_timeout": 20}, "telemetry": {"interval": 86_400}}
 
@@ -259,13 +264,41 @@ class Device:
         model = self.models[title] if title else None
         fields = {"model": None if name == "default" else name, "bundle": model and model.ref}
         order = orders.Order(action=action, **fields, **self._address())
-        return self._sign(model_levels(name), order, KEY, post)
+        return self._sign(model_levels(name), order, self.key, post)
 
-    def set(self, overlay, action="set_settings", key=KEY, post=True, **fields):
+    def set(self, overlay, action="set_settings", key=None, post=True, **fields):
         fields = self._address() | {"base": self.state("settings").get("in_force")} | fields
         return self._sign(
-            "settings", SettingsOrder(action=action, overlay=overlay, **fields), key, post
+            "settings",
+            SettingsOrder(action=action, overlay=overlay, **fields),
+            key or self.key,
+            post,
         )
+
+    async def change_keys(self, action, key, signer=None, key_list="trusted", **options):
+        """As the real desk does, from what the broker holds. Returns why it cannot."""
+        seen = devices.Device("d", status={"state": "offline"})
+        held = {t: p for t, p in self.broker.retained.items() if t.startswith("edge/d/") and p}
+        for topic, content in held.items():
+            payload = content if isinstance(content, bytes) else json.dumps(content).encode()
+            seen.take(topic.removeprefix("edge/d/"), payload)
+        signer = signer or self.key
+        request = KeysRequest(action, key.public, key_list, signer, **options)
+        signed = {t: p for t, p in held.items() if isinstance(p, bytes) and "/keys/" not in t}
+        is_signed_again = action == "remove_key" and request.signs_again
+        request._retained_orders = mock.AsyncMock(
+            return_value={"d": signed} if is_signed_again else {}
+        )
+        publish = mock.AsyncMock(
+            side_effect=lambda topic, payload, retain: self.broker.retain(topic, payload)
+        )
+        watcher = SimpleNamespace(settings=SimpleNamespace(prefix="edge"), publish=publish)
+        if skipped := await request.prepare(watcher, [seen]):
+            return skipped["d"]
+        await request.upload(watcher)
+        order = request.order(seen, **self._address())
+        self._sign("keys", order, signer, post=True, **request.beside(seen))
+        return None
 
     def post(self, sent):
         if getattr(sent.order, "action", "") == "install":
@@ -354,7 +387,7 @@ class Device:
 
     def publish(self, topic, content):
         before, self.broker.retained[topic] = self.broker.retained.get(topic), content
-        if topic.endswith("/state") and content and content != before:
+        if topic.endswith("/state") and content and content != before and "/keys/" not in topic:
             self.history.append((topic := topic[len("edge/d/") : -len("/state")], content))
             if content["state"] in VERDICTS:
                 self._check_verdict(topic, content)
@@ -372,11 +405,14 @@ class Device:
             self._accepted.add(new.job.serial)
         assert max(new.serials.values(), default=0) >= max(old.serials.values(), default=0)
         is_kept = new.job and new.job.state == "active" and new.in_force != old.in_force
+        is_kept = is_kept and not (
+            old.job and old.job.finished and old.job.serial == new.job.serial
+        )
         if not is_kept or new.job.inherited or new.in_force != new.job.payload:
             return
         order = self.sent[new.job.serial].order
         if order.action == "set_settings" and old.in_force:
-            base = settings_orders.digest(old.in_force.encode())
+            base = orders.digest(old.in_force.encode())
             assert order.base == base, "it undid a colleague's change"
         if order.action == "install" and new.active != old.active:
             served = time.monotonic() - self._first_served[order.bundle.version]
@@ -445,10 +481,10 @@ class Device:
         self.serial = max(self.serial + 1, int(time.time() * 1000))
         return {"prefix": "edge", "device": "d", "serial": self.serial}
 
-    def _sign(self, topic, order, key, post):
-        is_genuine = key is KEY and (order.prefix, order.device) == ("edge", "d")
+    def _sign(self, topic, order, key, post, **beside):
+        is_genuine = key is self.key and (order.prefix, order.device) == ("edge", "d")
         sent = SimpleNamespace(topic=topic, order=order, is_genuine=is_genuine, at=time.monotonic())
-        sent.payload, self.sent[order.serial] = orders.sign(order, key), sent
+        sent.payload, self.sent[order.serial] = orders.sign(order, key, **beside), sent
         if post:
             self.post(sent)
         return sent

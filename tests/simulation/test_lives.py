@@ -9,6 +9,7 @@ import pytest
 
 from agent.config import overlay as overlays
 from agent.protocol.topics import model_levels
+from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from tests.simulation.device import KINDS, PROBATION, VERDICTS, camera, counting, simulated
 
@@ -60,8 +61,14 @@ class Life:
         overlay = overlays.merged(self.choice([{}, self.device.overlay]), change)
         self.device.set(overlay, **self.choice([{}] * 8 + odd))
 
+    async def replace_the_key(self):
+        device, old, new = self.device, self.device.key, SecretKey.generate()
+        if not device.disk.fault and not await device.change_keys("add_key", new):
+            assert not await device.change_keys("remove_key", old, signer=new)
+            device.key = new
+
     async def replay(self):
-        if sent := list(self.device.sent.values()):
+        if sent := [each for each in self.device.sent.values() if each.topic != "keys"]:
             self.device.post(self.choice(sent[-4:]))
 
     async def swap_local_files(self):
@@ -136,9 +143,10 @@ class Life:
         await self.come_to_rest()
         for topic, ran, runs in zip(TOPICS, before, self._in_force(), strict=True):
             state = device.state(topic)
-            last = device.broker.retained.get(f"edge/d/{topic}/desired")
+            last = orders.digest(device.broker.retained.get(f"edge/d/{topic}/desired", b""))
             does_better = (
-                state["state"] == "active" and device.sent[state["serial"]].payload == last
+                state["state"] == "active"
+                and orders.digest(device.sent[state["serial"]].payload) == last
             )
             assert runs == ran or (does_better and "code" not in state), topic
 
@@ -156,7 +164,12 @@ async def test_whatever_has_happened_it_takes_a_correct_next_order(device, seed)
         life.choice([life.kind(), "cpu", None]), 1, models={"second": second}, model=None
     )
     events = {life.deploy: 6, life.go_back: 3, life.set: 6, life.replay: 1, life.suffer: 5}
-    events |= {life.swap_local_files: 2, life.change_the_world: 4, life.damage_a_file: 1}
+    events |= {
+        life.replace_the_key: 2,
+        life.swap_local_files: 2,
+        life.change_the_world: 4,
+        life.damage_a_file: 1,
+    }
     events |= {life.spoil_the_settings_file: 1, life.come_to_rest: 1, life.replace_board: 1}
     for event in life.random.choices(list(events), list(events.values()), k=25):
         print(event.__name__)

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 
 import pytest
 
-from agent.signing import settings_orders
+from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from tests.simulation.device import PROBATION, camera, counting, simulated
 
@@ -27,7 +27,7 @@ def post(device, payload):
 
 
 def digest(sent):
-    return settings_orders.digest(sent.payload)
+    return orders.digest(sent.payload)
 
 
 def applied(device):

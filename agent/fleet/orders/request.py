@@ -49,6 +49,10 @@ class Request(ABC):
         """Learn what the orders depend on. Returns the devices that get none, and why."""
         return {}
 
+    def beside(self, to: Device) -> dict[str, Any]:
+        """Fields that travel beside the order, unsigned."""
+        return {}
+
     def obstacle(self, device: Device) -> str | None:
         """Why the device must not be sent its order, now that its turn has come."""
         return None

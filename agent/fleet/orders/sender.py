@@ -116,7 +116,9 @@ class OrderSender:
                 begun, _ = verify_as(type(order), held.desired, [self._key.public])
                 if begun.serial == earlier and begun.asks_the_same_as(order):
                     return _PendingOrder(begun, held.desired, earlier)
-        return _PendingOrder(order, sign(order, self._key, failure), earlier)
+        return _PendingOrder(
+            order, sign(order, self._key, failure, **request.beside(device)), earlier
+        )
 
     async def _try_to_publish(self, names: list[str]) -> mqtt.BrokerError | None:
         """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""

@@ -40,3 +40,11 @@ class SettingsState(OrderStatus):
 
     in_force: str | None  # SHA-256 of the text of the order that the device starts with
     fingerprint: str  # equal on devices whose settings differ only in addresses and logins
+
+
+class KeysState(OrderStatus):
+    """On `keys/state`, retained. The lists are `trusted`, `upgrade` and `recovery`."""
+
+    keys: dict[str, list[str]]  # those in force, as in their .pub files
+    own_keys: dict[str, list[str]]  # those of the device's own file, where the chain starts
+    access: bool  # whether they may be changed from afar

@@ -37,6 +37,7 @@ class Inbox:
         verify = partial(self._verifier.check_again, kind)
         lifecycle = Lifecycle(kind, self._queue, self._health, self._changed, verify)
         self._topics.append(topic := OrderTopic(kind, lifecycle, self._verifier, self._connection))
+        self._topics.sort(key=lambda each: not each.kind.changes_keys)
         self._connection.listen(topic.named("desired"), partial(self._receive, topic))
 
     async def run(self) -> None:
@@ -82,10 +83,16 @@ class Inbox:
                 await self._connection.catch_up()
             self._has_news = False
             for topic in self._topics:
-                topic.consider()
+                await self._consider(topic)
             while self._awaited:
                 self._awaited.pop().publish(again=True)
             self._changed.fire()
+
+    async def _consider(self, topic: OrderTopic) -> None:
+        """Keys are judged by the chain in force, and all other orders by the newest keys."""
+        await self._changed.until(lambda: not topic.is_changing_keys)
+        topic.consider()
+        await self._changed.until(lambda: not topic.is_changing_keys)
 
     async def _inherit(self) -> None:
         """A spare board first becomes its predecessor, whose last orders may have failed."""
@@ -101,8 +108,11 @@ class Inbox:
             )
             async with listening:
                 await self._connection.catch_up()
-        for name in filter(found.get, blank):
-            blank[name].inherit(found[name])
+        for topic in self._topics:
+            if payload := found.get(topic.named("in_force")):
+                topic.inherit(payload)
+            if topic.kind.changes_keys:  # the others may have been signed again by a later key
+                await self._consider(topic)
 
         def is_inheriting(lifecycle: Lifecycle) -> bool:
             return lifecycle.is_pending and lifecycle.job is not None and lifecycle.job.inherited

@@ -26,7 +26,7 @@ class OrderFailedError(AgentError):
         self.code = code
 
 
-class Change(ABC):
+class Change:
     """One order on its way in. An AgentError from `fetch` or `apply` rejects it."""
 
     is_waiting = False  # for a download or for another order, so others may go before it
@@ -36,10 +36,9 @@ class Change(ABC):
     note: str | None = None  # for the operator
     code: str | None = None  # of the note, for programs
 
-    async def fetch(self, progress: Progress) -> None:  # noqa: B027
+    async def fetch(self, progress: Progress) -> None:
         """Get all that it needs, while the device runs as before."""
 
-    @abstractmethod
     async def apply(self) -> None:
         """Check it, and then switch to it."""
 
@@ -51,11 +50,10 @@ class Change(ABC):
         """It has passed. These fields go into the record, in one write with the verdict."""
         return {}
 
-    @abstractmethod
     async def settle(self) -> None:
         """Make the device run what the record says, which undoes whatever was not kept."""
 
-    async def clean_up(self) -> None:  # noqa: B027
+    async def clean_up(self) -> None:
         """Delete what the verdict has made needless."""
 
 
@@ -77,6 +75,7 @@ class SignedKind(Kind):
     topic: str
     order_type: ClassVar[type[Addressed]]
     key_list: ClassVar[ListName] = "trusted"
+    changes_keys: ClassVar[bool] = False  # if so, it is carried out before others are verified
 
     def signers(self, keys: KeyLists, payload: bytes) -> Sequence[PublicKey]:
         """The keys that may have signed this order. Raises OrderError."""

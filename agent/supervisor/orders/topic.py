@@ -33,6 +33,10 @@ class OrderTopic:
         self._published: dict[str, Any] | None = None
         self._in_force: str | None = None  # as it was published
 
+    @property
+    def is_changing_keys(self) -> bool:
+        return self.kind.changes_keys and self.lifecycle.is_pending
+
     def named(self, level: str) -> str:
         return self._connection.topics(self.kind.topic, level)
 
@@ -81,8 +85,8 @@ class OrderTopic:
         try:
             order, key = self._verifier.open(self.kind, payload)
         except OrderError:
-            if self._verifier.unreadable:
-                raise _NotYetError(self._verifier.unreadable[0]) from None
+            if reason := self._verifier.why_incomplete:
+                raise _NotYetError(reason) from None
             raise
         spent = self._verifier.spend(self.kind, order.serial, key)
         check_expiry(order)

@@ -1,7 +1,7 @@
 """Which signed orders are to be obeyed: their keys, their addresses, their serials and expiry."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from agent.config.settings import Settings
@@ -15,6 +15,7 @@ from agent.system import clock
 
 DAY = 86_400_000  # in the milliseconds of a serial
 MAX_SPENT = 64
+KEYS_LOST = "the record of its keys is lost, so it waits for their chain or for a recovery key"
 
 
 class OrderVerifier:
@@ -23,13 +24,20 @@ class OrderVerifier:
     def __init__(self, settings: Settings) -> None:
         self.own = KeyLists()  # as the device's file names them
         self.unreadable: list[str] = []  # the reason for each such file
+        # None if changes were made from afar, and are not known.
+        self.keys_in_force: Callable[[], KeyLists | None] = lambda: self.own
         self._updates = settings.updates
         self._address = settings.mqtt.prefix, settings.device_id
         self.read_keys()
 
     @property
     def keys(self) -> KeyLists:
-        return self.own
+        return self.keys_in_force() or KeyLists(recovery=self.own.recovery)
+
+    @property
+    def why_incomplete(self) -> str | None:
+        """Why a key that should be among them may be missing."""
+        return KEYS_LOST if self.keys_in_force() is None else next(iter(self.unreadable), None)
 
     def read_keys(self) -> None:
         self.unreadable = []
@@ -55,15 +63,15 @@ class OrderVerifier:
 
     def check_again(self, kind: SignedKind, job: Job) -> None:
         """Its key may have been dropped while the device was off."""
-        if not self.unreadable:
+        if not self.why_incomplete:
             self.open(kind, job.payload.encode())
 
     def spend(self, kind: SignedKind, serial: int, key: str) -> dict[str, Any]:
         """The changes to the record after which this serial, if it is fresh, no longer is."""
         record = kind.record.value
-        trusted = (
-            record.serials if self.unreadable else [k.id for k in self.keys.named(kind.key_list)]
-        )
+        trusted = [*record.serials] if self.why_incomplete else self.keys.as_ids()[kind.key_list]
+        if kind.changes_keys:  # or a stolen key could hold back the one that is to remove it
+            trusted = [key]
         return spend_serial(
             serial, key, trusted, record, int(time.time() * 1000), clock.is_synced()
         )

@@ -14,7 +14,7 @@ from agent.fleet.devices import Device
 from agent.fleet.watcher import FleetWatcher
 from agent.signing import settings_orders
 from agent.signing.minisign import PublicKey
-from agent.signing.orders import OrderError
+from agent.signing.orders import OrderError, digest
 
 STATE_SECONDS = 2  # for a device to say again which settings it has
 
@@ -31,7 +31,7 @@ class Base:
         held = device.under("settings")
         if (named := held.state["in_force"] if held.state else None) is None:
             return cls()
-        if _digest(held.in_force) != named:
+        if digest(held.in_force) != named:
             raise AgentError("the broker does not hold the order that it has in force; try again")
         try:
             order = settings_orders.claimed(held.in_force)
@@ -63,9 +63,3 @@ async def refresh(
     for device in doubtful:
         await watcher.requests.send(device.name, "settings")
     await watcher.until(lambda: all(map(is_sound, doubtful)), STATE_SECONDS)
-
-
-def _digest(payload: bytes) -> str | None:
-    with contextlib.suppress(OrderError):
-        return settings_orders.digest(payload)
-    return None

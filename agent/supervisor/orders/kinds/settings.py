@@ -13,7 +13,7 @@ from agent.config.requirements import all_requirements, requirements
 from agent.config.settings import Settings
 from agent.errors import AgentError, UnsuitedError
 from agent.protocol.topics import model_levels
-from agent.signing import settings_orders
+from agent.signing import orders, settings_orders
 from agent.signing.orders import OrderError
 from agent.signing.settings_orders import SettingsOrder
 from agent.supervisor.broker.status import Status
@@ -70,7 +70,7 @@ class RemoteSettings(SignedKind):
         # A board with none in force has none to protect, and may be replacing one that had.
         if in_force is None or order.takes_back(settings_orders.claimed(in_force.encode())):
             return
-        if order.base != settings_orders.digest(in_force.encode()):
+        if order.base != orders.digest(in_force.encode()):
             reason = "the order was built on other settings than those in force; run it again"
             raise OrderError(reason, order.serial)
 
@@ -79,7 +79,7 @@ class RemoteSettings(SignedKind):
 
     def state(self) -> dict[str, Any]:
         in_force = self.record.saved.in_force
-        digest = settings_orders.digest(in_force.encode()) if in_force else None
+        digest = orders.digest(in_force.encode()) if in_force else None
         return {"in_force": digest, "fingerprint": self._status.fingerprint}
 
     async def run(self, lifecycle: Lifecycle) -> None:

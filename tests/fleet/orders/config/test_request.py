@@ -9,7 +9,7 @@ from agent.fleet.devices import Device
 from agent.fleet.order_topics import OrderTopics
 from agent.fleet.orders.settings.base import Base
 from agent.fleet.orders.settings.edit import Edit
-from agent.signing import orders, settings_orders
+from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from agent.signing.settings_orders import SettingsOrder
 
@@ -93,7 +93,7 @@ def test_what_was_removed_can_be_added_again(removed, word):
 def claiming(key=KEY, device="a", named=None):
     fields = {"prefix": "edge", "device": device, "serial": 1, "overlay": {"group": "x"}}
     payload = orders.sign(SettingsOrder(action="set_settings", **fields), key)
-    state = {"in_force": named or settings_orders.digest(payload)}
+    state = {"in_force": named or orders.digest(payload)}
     return Device("a", orders={"settings": OrderTopics(in_force=payload, state=state)})
 
 

@@ -1,0 +1,183 @@
+"""Orders that add or remove a key, each at the end of its device's chain."""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from agent.config.broker import Mqtt
+from agent.errors import AgentError
+from agent.fleet import retained
+from agent.fleet.devices import Device
+from agent.fleet.order_topics import ENDS
+from agent.fleet.orders.outcomes import NEVER_HEARD_OF, has_verdict
+from agent.fleet.orders.request import Request
+from agent.fleet.orders.run import choose
+from agent.fleet.watcher import FleetWatcher, follow
+from agent.protocol import mqtt
+from agent.signing import minisign, orders
+from agent.signing.key_lists import KeyLists, ListName
+from agent.signing.keys_orders import Chain, KeysOrder, walk
+from agent.signing.minisign import PublicKey, SecretKey
+from agent.signing.orders import Addressed, OrderError
+
+SIGNATURE_BYTES = 1000  # at most, with the JSON around the order
+FIXED = "its keys cannot be changed from afar; set updates.access in its file"
+
+
+@dataclass
+class KeysRequest(Request):
+    action: Literal["add_key", "remove_key"]
+    key: PublicKey | str  # one that is to be removed may be given by its id
+    key_list: ListName
+    signer: SecretKey
+    only: bool = False
+    signs_again: bool = True  # whatever is in force under the key that is removed
+    _chains: dict[str, Chain] = field(default_factory=dict)
+    _keys: dict[str, PublicKey] = field(default_factory=dict)
+    _signed_again: dict[str, dict[str, bytes]] = field(default_factory=dict)  # by device and topic
+    _is_uploaded: bool = False
+
+    order_type = KeysOrder
+    topic = "keys"
+    noun = "these keys"
+
+    async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
+        skipped, prefix = {}, watcher.settings.prefix
+        held = await self._retained_orders(watcher, devices)
+        for device in devices:
+            try:
+                self._chains[device.name] = chain = latest_chain(device, prefix)
+                self._keys[device.name] = self._key_in(chain)
+                self._sign_again(device.name, held.get(device.name, {}))
+                self._check(device, prefix)
+            except AgentError as error:
+                self._chains.pop(device.name, None)
+                self._signed_again.pop(device.name, None)
+                skipped[device.name] = str(error)
+        return skipped
+
+    async def preview(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, Any]:
+        prefix, ready = watcher.settings.prefix, [d for d in devices if d.name in self._chains]
+        return {device.name: self._check(device, prefix) for device in ready}
+
+    def order(self, to: Device, **fields: Any) -> KeysOrder:
+        signed = self._signed_again.get(to.name, {}).values()
+        return KeysOrder(
+            action=self.action,
+            key_list=self.key_list,
+            key=self._keys[to.name].text,
+            only=True if self.only else None,
+            after=self._chains[to.name].digests[-1],
+            signatures={orders.digest(p): json.loads(p)["signature"] for p in signed} or None,
+            **fields,
+        )
+
+    def beside(self, to: Device) -> dict[str, Any]:
+        return {"earlier": self._chains[to.name].links}
+
+    def is_held(self, device: Device) -> bool:
+        state, key = self.topics_of(device).state, self._keys[device.name].text
+        held = state["keys"].get(self.key_list, []) if state else []
+        if self.action == "remove_key":
+            return key not in held and not self._signed_again.get(device.name)
+        return held == [key] if self.only else key in held
+
+    def is_met(self, device: Device) -> bool:
+        held = self.topics_of(device)
+        standing = held.standing(KeysOrder)
+        is_idle = not standing or has_verdict(held.state, standing, held.desired)
+        return device.reachable and is_idle and self.is_held(device)
+
+    def undoing(self, sent: Mapping[str, Addressed]) -> Request:
+        raise AgentError("a change of keys is never taken back")
+
+    async def upload(self, watcher: FleetWatcher) -> None:
+        """A spare board, or one that is off, must find orders that it can still verify."""
+        for signed in () if self._is_uploaded else self._signed_again.values():
+            for topic, payload in signed.items():
+                await watcher.publish(topic, payload, retain=True)
+        self._is_uploaded = True  # and not repeated, as newer orders may replace them
+
+    def _key_in(self, chain: Chain) -> PublicKey:
+        if isinstance(self.key, PublicKey):
+            return self.key
+        for key in (*chain.keys.named(self.key_list), *chain.keys.recovery):
+            if key.id == self.key:
+                return key
+        raise AgentError(f"its {self.key_list} keys do not include {self.key}")
+
+    def _check(self, device: Device, prefix: str) -> KeyLists:
+        """The keys that it will have. An order that it would refuse must not join its chain."""
+        order = self.order(device, prefix=prefix, device=device.name, serial=0)
+        size = len(json.dumps([order.model_dump_json(), self.beside(device)])) + SIGNATURE_BYTES
+        if size > KeysOrder.MAX_BYTES:
+            raise AgentError("its chain of keys is full; edit the keys in its file to start anew")
+        return self._chains[device.name].changed_by(order, self.signer.public)
+
+    async def _retained_orders(
+        self, watcher: FleetWatcher, devices: Sequence[Device]
+    ) -> dict[str, dict[str, bytes]]:
+        """By device and topic, if any may have to be signed again."""
+        if self.action != "remove_key" or not self.signs_again:
+            return {}
+        names = [device.name for device in devices] if watcher.listed else ["+"]
+        kinds = ["agent"] if self.key_list == "upgrade" else ["model", "models/+", "settings"]
+        filters = [watcher.topics(n)(k, end) for n in names for k in kinds for end in ENDS[:2]]
+        async with mqtt.connect(watcher.settings) as client:
+            found = await retained.read(client, filters)
+        held: dict[str, dict[str, bytes]] = {}
+        for topic, payload in found.items():
+            name = topic.removeprefix(f"{watcher.settings.prefix}/").partition("/")[0]
+            held.setdefault(name, {})[topic] = payload
+        return held
+
+    def _sign_again(self, name: str, held: Mapping[str, bytes]) -> None:
+        """The text stays as it is, so a device that has taken the order knows it again."""
+        signed = self._signed_again[name] = {}
+        for topic, payload in held.items():
+            with contextlib.suppress(AgentError):
+                text, signature = orders.split(payload, KeysOrder)
+                minisign.verify(text, signature, [self._keys[name]])
+                signature = minisign.sign(text, self.signer, "edge-agent order, signed again")
+                signed[topic] = orders.with_signature(payload, signature)
+        if signed and self.signer.public not in self._chains[name].keys.named(self.key_list):
+            raise AgentError(
+                f"only one of its {self.key_list} keys can sign again what is in force under "
+                "that key; sign with one, or add --stolen to sign nothing again"
+            )
+
+
+async def reported_keys(
+    settings: Mqtt, names: Sequence[str] | None, group: str | None
+) -> tuple[dict[str, dict[str, list[str]]], dict[str, str]]:
+    """The ids in each device's lists, and why the other devices report none."""
+    async with follow(settings, names, orders="keys") as watcher:
+        devices = choose(watcher, group)
+    states = {d.name: state for d in devices if (state := d.under("keys").state)}
+    ids = {name: KeyLists.from_text(state["keys"]).as_ids() for name, state in states.items()}
+    return ids, {d.name: _why_fixed(d) for d in devices if d.name not in states}
+
+
+def _why_fixed(device: Device) -> str:
+    return FIXED if device.known else NEVER_HEARD_OF
+
+
+def latest_chain(device: Device, prefix: str) -> Chain:
+    """The chain that the device has, or will have once it takes the order that waits for it."""
+    held = device.under("keys")
+    if not (held.state and held.state["access"]):
+        raise AgentError(_why_fixed(device))
+    own = KeyLists.from_text(held.state["own_keys"])
+    chain = Chain.start(own, prefix, device.name)
+    with contextlib.suppress(OrderError):
+        chain = walk(own, prefix, device.name, held.in_force)
+    with contextlib.suppress(OrderError):
+        waiting = walk(own, prefix, device.name, held.desired)
+        order = orders.claimed_as(KeysOrder, held.desired)
+        if chain.digests[-1] in waiting.digests and not has_verdict(
+            held.state, order, held.desired
+        ):
+            return waiting
+    return chain
