@@ -34,20 +34,21 @@ def report(
     from agent.fleet.devices import named_devices
     from agent.fleet.report import formats, gather
     from agent.fleet.report.periods import Periods
+    from agent.fleet.report.rows import Report
 
     if as_csv and as_json:
         raise SettingsError("give --csv or --json, not both")
     settings = load_settings(config, {"mqtt.url": broker, "timezone": timezone})
     periods = Periods.parse(since, until, every, time_zone(settings.timezone), time.time())
     names = named_devices(device or [], devices)
-    found = asyncio.run(gather.read(settings.mqtt, names, group, periods))
+    found = Report(periods, asyncio.run(gather.read(settings.mqtt, names, group, periods)))
     if as_csv or as_json:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", newline="")
-        (formats.write_csv if as_csv else formats.write_json)(found.rows, sys.stdout)
+        (formats.write_csv if as_csv else formats.write_json)(found, sys.stdout)
     else:
-        sys.stdout.writelines(f"{line}\n" for line in formats.table(found.rows))
-    for note in found.notes:
+        sys.stdout.writelines(f"{line}\n" for line in formats.table(found))
+    for note in found.notes():
         print(f"edge-agent: {note}", file=sys.stderr)
-    if found.unanswered:
+    if not found.is_whole:
         raise typer.Exit(1)

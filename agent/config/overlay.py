@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent.config.fields import Section, Trait, unknown
 from agent.config.settings import Settings
-from agent.config.sources import Source, checks_certificate
+from agent.config.sources import ON, Source, checks_certificate
 from agent.config.urls import Url, is_url, may_hold_secret, reads_two_ways
 from agent.errors import SettingsError
 
@@ -44,6 +44,8 @@ def look_up(tree: Any, path: Sequence[str]) -> Any:
 
 def expanded(settings: Overlay) -> dict[str, Any]:
     """With each `door: URL` written out as `door: {url: URL}`, so that the two forms merge."""
+    if str(settings.get("summaries")).lower() in ON:  # or it would replace the file's `keep_days`
+        settings = {**settings, "summaries": {}}
     if not isinstance(sources := settings.get("sources"), Mapping):
         return dict(settings)
     short = {name: {"url": url} for name, url in sources.items() if isinstance(url, str | int)}

@@ -28,7 +28,7 @@ from agent.config.fields import (
     unknown,
 )
 from agent.config.hours import TimeZoneName
-from agent.config.sources import Detect, Source
+from agent.config.sources import OFF, ON, Detect, Source
 from agent.config.urls import is_url
 from agent.protocol.topics import DEFAULT_MODEL
 from backends.table import BACKENDS
@@ -135,7 +135,7 @@ class Settings(Section):
     backend_options: SelectsModels[dict[str, dict[str, Any] | None]] = Field(default_factory=dict)
     detect: Live[Detect] = Field(default_factory=Detect)
     sources: Live[dict[Name, Source]] = Field(default_factory=dict, max_length=MAX_SOURCES)
-    summaries: Live[Summaries | None] = None
+    summaries: Live[Summaries | Literal[False] | None] = None  # None: on if anything is counted
     telemetry: Live[Telemetry] = Field(default_factory=Telemetry)
     memory: Memory = Field(default_factory=Memory)
     worker: Worker = Field(default_factory=Worker)
@@ -147,6 +147,15 @@ class Settings(Section):
     def model_post_init(self, context: Any) -> None:
         if not self.device_id:
             object.__setattr__(self, "device_id", identity.find(self.state_dir).device_id)
+        if self.summaries is None and any(source.counters() for source in self.sources.values()):
+            object.__setattr__(self, "summaries", Summaries())
+
+    @field_validator("summaries", mode="before")
+    @classmethod
+    def _summaries_on_or_off(cls, given: Any) -> Any:
+        """Validating the section here makes an error name its key, not the union's parts."""
+        text = str(given).lower()
+        return False if text in OFF else Summaries.model_validate({} if text in ON else given)
 
     @field_validator("models")
     @classmethod

@@ -27,7 +27,7 @@ from agent.supervisor.publishing.events import Events
 from agent.supervisor.publishing.outbox_sender import OutboxSender
 from agent.supervisor.serving.models import ServedModels
 from agent.supervisor.settings.live import LiveSettings
-from agent.supervisor.summaries.switch import SummarySwitch
+from agent.supervisor.summaries.loader import SummaryLoader
 from agent.supervisor.worker.watchdog import StartWorker, WorkerWatchdog
 from agent.system import logs
 from agent.system.tasks import first_of
@@ -64,7 +64,7 @@ class Daemon:
         sender = OutboxSender(settings, connection, status)
         events = self._events = Events(settings, connection, status, sender)
         watchdog.listeners += [results, events]
-        summaries = SummarySwitch(connection, status, sender, commands, watchdog)
+        summaries = SummaryLoader(connection, status, sender, commands, watchdog)
         summaries.use(settings)
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
         MonitoringCommands(commands, watchdog, telemetry)

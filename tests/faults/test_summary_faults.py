@@ -1,6 +1,7 @@
 """An outage of the camera during an outage of the link leaves its trace."""
 
 import json
+import shutil
 import signal
 import time
 from datetime import datetime
@@ -67,7 +68,7 @@ def test_every_interval_arrives_once_and_the_report_agrees(daemon, broker, edge_
 
 
 def test_reloads_turn_summaries_on_and_off_and_lose_no_count(daemon, broker, edge_agent, tmp_path):
-    daemon.configure(sources={"door": daemon.source(**RULES)})
+    daemon.configure(sources={"door": daemon.source(**RULES)}, summaries=False)
     daemon.start().status()
     asking = "report", "--broker", broker.url, "--since", "5m", "--every", "1d", "--json"
     assert "summaries are off" in edge_agent(*asking).stdout
@@ -83,7 +84,7 @@ def test_reloads_turn_summaries_on_and_off_and_lose_no_count(daemon, broker, edg
     assert sum(row["out"] or 0 for row in json.loads(edge_agent(*asking).stdout)) == 2
     reload(summaries={"every": EVERY})
     wait_for(lambda: sum(map(crossings, daemon.messages("summaries/door"))) == 2)
-    reload(summaries=None, sources={"door": daemon.source(**RULES)})
+    reload(summaries=False, sources={"door": daemon.source(**RULES)})
     assert "summaries are off" in edge_agent(*asking).stdout
     reload(summaries={"every": EVERY})
     daemon.restart(signal.SIGKILL).status()
@@ -96,6 +97,23 @@ def test_a_history_that_is_lost_is_reported(daemon):
     (daemon.state_dir / "summaries.db").write_bytes(b"junk" * 2000)
     assert not daemon.ask("summaries", since=0, periods=[[60, 1]])["ok"]
     assert "summaries.db was unreadable" in daemon.problem("state_damaged")
+
+
+def test_a_report_says_that_a_replaced_board_has_lost_its_history(daemon, broker, edge_agent):
+    def report():
+        return edge_agent("report", "--broker", broker.url, "--since", "3h", "--json")
+
+    daemon.configure(sources={"door": daemon.source(**RULES)})
+    daemon.start().status()
+    daemon.restart(signal.SIGKILL).status()
+    assert report().returncode == 0
+    daemon.stop()
+    shutil.rmtree(daemon.state_dir)
+    daemon.start().status()
+    wait_for(lambda: "was replaced" in report().stderr)
+    daemon.restart(signal.SIGKILL).status()
+    done = report()
+    assert done.returncode == 1 and "was replaced" in json.loads(done.stdout)[0]["note"]
 
 
 def test_an_acl_without_summaries_keeps_them_and_holds_up_nothing(

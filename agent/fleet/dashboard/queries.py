@@ -8,9 +8,9 @@ from aiohttp import web
 from agent.config.hours import time_zone
 from agent.fleet.logs import LogReader
 from agent.fleet.report import formats
-from agent.fleet.report.gather import Report, gather
+from agent.fleet.report.gather import gather
 from agent.fleet.report.periods import Periods
-from agent.fleet.report.rows import COLUMNS
+from agent.fleet.report.rows import COLUMNS, Report
 from agent.fleet.requests import RequestError, Requests
 
 SPANS = {"hour": "47h", "day": "29d"}  # and the one that is under way
@@ -37,12 +37,12 @@ class Queries:
 
     async def _counts(self, request: web.Request) -> web.Response:
         report = await self._report(request)
-        rows = [dict(zip(COLUMNS, row, strict=True)) for row in report.rows]
-        return web.json_response({"rows": rows, "notes": report.notes})
+        rows = [dict(zip(COLUMNS, row, strict=True)) for row in report]
+        return web.json_response({"rows": rows, "notes": report.notes()})
 
     async def _counts_as_csv(self, request: web.Request) -> web.Response:
         text = io.StringIO(newline="")
-        formats.write_csv((await self._report(request)).rows, text)
+        formats.write_csv(await self._report(request), text)
         headers = {"Content-Disposition": "attachment"}
         return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
 
@@ -56,7 +56,7 @@ class Queries:
         except ValueError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         periods = Periods.parse(SPANS[every], None, every, zone, time.time())
-        report = await gather(self._requests, [device], periods)
-        if report.unanswered:
-            raise web.HTTPBadGateway(text=report.unanswered[device])
-        return report
+        (history,) = await gather(self._requests, [device], periods)
+        if history.unanswered is not None:
+            raise web.HTTPBadGateway(text=history.unanswered)
+        return Report(periods, [history])

@@ -2,7 +2,7 @@
 
 import csv
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from pydantic_core import to_json
@@ -16,7 +16,7 @@ HEADINGS += ["MEAN DWELL", "MAX DWELL"]
 TEXT_COLUMNS = 5
 
 
-def write_csv(rows: Sequence[Row], out: TextIO) -> None:
+def write_csv(rows: Iterable[Row], out: TextIO) -> None:
     """Open `out` as UTF-8 with no newline translation.
 
     Excel needs the byte order mark to take it for UTF-8, and knows no time with an offset.
@@ -30,24 +30,28 @@ def write_csv(rows: Sequence[Row], out: TextIO) -> None:
         writer.writerow([*map(as_text, row[:5]), *times, *row[7:-1], as_text(row.note)])
 
 
-def write_json(rows: Sequence[Row], out: TextIO) -> None:
+def write_json(rows: Iterable[Row], out: TextIO) -> None:
     out.write("[")
     for number, row in enumerate(rows):
         out.write("," * bool(number) + to_json(dict(zip(COLUMNS, row, strict=True))).decode())
     out.write("]\n")
 
 
-def table(rows: Sequence[Row]) -> Iterator[str]:
-    with_seconds = any(row.start and row.start[17:19] != "00" for row in rows)
-    lines = [HEADINGS, *(_cells(row, with_seconds) for row in rows)]
-    widths = [max(map(cell_len, set(column))) for column in zip(*lines, strict=True)]
-    notes = ["NOTE", *(plain(row.note or "", MAX_NOTE) for row in rows)]
-    for line, note in zip(lines, notes, strict=True):
-        left = [
-            c + " " * (w - cell_len(c)) for c, w in zip(line[:TEXT_COLUMNS], widths, strict=False)
-        ]
-        right = map(str.rjust, line[TEXT_COLUMNS:], widths[TEXT_COLUMNS:])
-        yield "  ".join([*left, *right, note]).rstrip()
+def table(rows: Iterable[Row]) -> Iterator[str]:
+    """This goes through `rows` twice, first to measure the columns, so that it holds none."""
+    widths, with_seconds = list(map(len, HEADINGS)), False
+    for row in rows:
+        with_seconds = with_seconds or bool(row.start and row.start[17:19] != "00")
+        widths = list(map(max, widths, map(cell_len, _cells(row, with_seconds))))
+    yield _line(HEADINGS, widths, "NOTE")
+    for row in rows:
+        yield _line(_cells(row, with_seconds), widths, plain(row.note or "", MAX_NOTE))
+
+
+def _line(cells: list[str], widths: list[int], note: str) -> str:
+    left = [c + " " * (w - cell_len(c)) for c, w in zip(cells[:TEXT_COLUMNS], widths, strict=False)]
+    right = map(str.rjust, cells[TEXT_COLUMNS:], widths[TEXT_COLUMNS:])
+    return "  ".join([*left, *right, note]).rstrip()
 
 
 def _as_text(text: str | None) -> str | None:

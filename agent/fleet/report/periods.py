@@ -10,8 +10,8 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from agent.errors import SettingsError
 from agent.protocol.messages import MAX_PERIODS
 
-DAY, WEEK = 86_400, 604_800
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": WEEK}
+HOUR, DAY, WEEK = 3600, 86_400, 604_800
+UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": WEEK}
 WORDS = {"hour": "1h", "day": "1d", "week": "1w"}
 
 
@@ -61,8 +61,23 @@ def _bounds(day: date, step: int, zone: tzinfo | None) -> Iterator[int]:
     days = timedelta(7 if step == WEEK else 1)
     day -= timedelta(day.weekday() if step == WEEK else 0)
     while True:
-        start, day = midnight(day), day + days
-        yield from range(start, midnight(day), step) if step < DAY else [start]
+        start, end = midnight(day), midnight(day + days)
+        if step >= DAY:
+            yield start
+        elif HOUR % step == 0 and (end - start) % step == 0:  # an hour that repeats comes twice
+            yield from range(start, end, step)
+        else:
+            yield from sorted({start, *_by_the_wall_clock(day, step, zone)})
+        day += days
+
+
+def _by_the_wall_clock(day: date, step: int, zone: tzinfo | None) -> Iterator[int]:
+    """Yield each multiple of `step` after midnight, except those that the clocks skip."""
+    midnight = datetime.combine(day, time(), zone)
+    for seconds in range(step, DAY, step):
+        wall = midnight + timedelta(seconds=seconds)
+        if datetime.fromtimestamp(moment := int(wall.timestamp()), zone).time() == wall.time():
+            yield moment
 
 
 def _duration(text: str) -> int | None:

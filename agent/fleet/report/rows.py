@@ -1,14 +1,21 @@
-"""A device's history as rows: one for each period, rule and label, the gaps included."""
+"""Devices' histories as rows: one for each period, rule and label, the gaps included."""
 
+import bisect
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from agent.fleet.report.history import DeviceHistory
 from agent.fleet.report.periods import Periods
 from agent.protocol.messages import PeriodSummary
 
 ZONE_FIGURES = ("visits", "mean_dwell", "max_dwell", "mean_count", "max_count")
 NOBODY = {"visits": 0, "mean_count": 0, "max_count": 0}
+LOSSES = {
+    "replaced": "the history was lost when the board or its card was replaced",
+    "damaged": "the history was lost to damage on the card",
+    "card_full": "the history was deleted, as the card is nearly full",
+}
 
 Rule = tuple[str | None, str | None]  # `line` or `zone`, and its name
 
@@ -37,27 +44,60 @@ class Row(NamedTuple):
 COLUMNS = [name.removeprefix("crossed_") for name in Row._fields]
 
 
-class RowMaker:
-    def __init__(self, periods: Periods) -> None:
+class Report:
+    """Iterating makes the rows one by one, since there can be millions. It can be repeated."""
+
+    def __init__(self, periods: Periods, histories: Sequence[DeviceHistory]) -> None:
+        self._periods, self._histories = periods, histories
         self._times = list(pairwise(periods.local_times()))
         self._seconds = [min(end, periods.now) - start for start, end in pairwise(periods.bounds)]
 
-    def rows(self, device: str, summaries: Sequence[PeriodSummary]) -> Iterator[Row]:
-        sources: dict[str | None, dict[int | None, PeriodSummary]] = {}
-        for summary in summaries:
-            sources.setdefault(summary["source"], {})[summary.get("period")] = summary
-        for source, by_period in sorted(sources.items()) or [(None, {})]:
-            for rule, labels in _labels(list(by_period.values())).items():
+    def __iter__(self) -> Iterator[Row]:
+        for history in self._histories:
+            if history.unanswered is None:
+                yield from self._rows(history)
+            else:
+                start, end = self._times[0][0], self._times[-1][1]
+                note = f"no answer: {history.unanswered}"
+                yield Row(history.device, start=start, end=end, note=note)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every device answered, and still has all that it recorded in this time."""
+        return all(each.unanswered is None and not self._loss(each)[0] for each in self._histories)
+
+    def notes(self) -> list[str]:
+        """Say what the rows leave out."""
+        notes = []
+        for history in self._histories:
+            if history.undated:
+                notes.append(f"{history.device}: {history.undated:,} summaries have no true date")
+            affected, why = self._loss(history)
+            if affected:
+                until = self._times[affected - 1][1]
+                notes.append(f"{history.device}: counts before {until} are incomplete; {why}")
+        if silent := sum(each.unanswered is not None for each in self._histories):
+            notes.append(f"{silent:,} of {len(self._histories):,} devices gave no answer")
+        return notes
+
+    def _loss(self, history: DeviceHistory) -> tuple[int, str]:
+        """Return how many of the first periods have lost summaries, and why."""
+        if not history.lost:
+            return 0, ""
+        affected = bisect.bisect(self._periods.bounds[:-1], history.lost.get("until", 0))
+        return affected, LOSSES.get(history.lost["cause"], "the history was lost")
+
+    def _rows(self, history: DeviceHistory) -> Iterator[Row]:
+        affected, why = self._loss(history)
+        for source, summaries in history.sources():
+            by_period = {summary.get("period"): summary for summary in summaries}
+            for rule, labels in _labels(summaries).items():
                 for label in sorted(labels) or [None]:
                     for number, times in enumerate(self._times):
-                        figures = _figures(
-                            by_period.get(number), self._seconds[number], rule, label
-                        )
-                        yield Row(device, source, *rule, label, *times, *figures)
-
-    def unanswered(self, device: str, reason: str) -> Row:
-        start, end = self._times[0][0], self._times[-1][1]
-        return Row(device, start=start, end=end, note=f"no answer: {reason}")
+                        loss = why if number < affected else None
+                        summary, seconds = by_period.get(number), self._seconds[number]
+                        figures = _figures(summary, seconds, rule, label, loss)
+                        yield Row(history.device, source, *rule, label, *times, *figures)
 
 
 def _labels(summaries: Sequence[PeriodSummary]) -> dict[Rule, set[Any]]:
@@ -71,12 +111,14 @@ def _labels(summaries: Sequence[PeriodSummary]) -> dict[Rule, set[Any]]:
     return rules or {(None, None): set()}
 
 
-def _figures(summary: Any, seconds: float, rule: Rule, label: str | None) -> tuple[Any, ...]:
-    """A row from `observed_share` on."""
+def _figures(
+    summary: Any, seconds: float, rule: Rule, label: str | None, loss: str | None
+) -> tuple[Any, ...]:
+    """Return a row's columns from `observed_share` on."""
     kind, name = rule
     unknown = [None] * 7
     if summary is None or (kind and name not in summary[f"{kind}s"]):
-        return 0, *unknown, "gap: nothing was recorded"
+        return 0, *unknown, f"gap: {loss or 'nothing was recorded'}"
     observed = summary.get("observed_by", {}).get(f"{kind}s.{name}", summary.get("observed", 0))
     figures, counted = unknown, False
     if kind == "line":
@@ -87,7 +129,11 @@ def _figures(summary: Any, seconds: float, rule: Rule, label: str | None) -> tup
         figures, counted = [None, None, *map(found.get, ZONE_FIGURES)], bool(found.get("visits"))
     if not (observed or counted):
         why = "the rule was not active" if summary.get("observed") else "nothing was observed"
-        return 0, *unknown, f"gap: {why}"
+        return 0, *unknown, f"gap: {loss or why}"
     notes = ["the clock was not set"] * (summary.get("clock_synced") is False)
+    if f"{kind}s.{name}" in summary.get("hours_ignored", ()):
+        notes.append("`active` hours were ignored while the clock was not set")
+    if loss:
+        notes.append(f"in part, {loss}")
     notes += ["an interval runs into the next period"] * summary.get("overruns", False)
     return round(min(observed / seconds, 1), 3), *figures, "; ".join(notes) or None

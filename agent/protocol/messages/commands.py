@@ -63,6 +63,13 @@ class SampleItem(TypedDict, total=False):
     jpeg: str  # the next piece of the picture, in base64
 
 
+class HistoryLoss(TypedDict):
+    """The device has lost summaries that `keep_days` would have kept."""
+
+    cause: Literal["replaced", "damaged", "card_full"]
+    until: int  # when its oldest summary starts, in seconds since 1970
+
+
 class Reply(TypedDict):
     """On `reply/<id>`. The answer to `ping` has the fields of telemetry beside these."""
 
@@ -74,6 +81,7 @@ class Reply(TypedDict):
     items: NotRequired[list[Any]]  # one page of a long answer
     next: NotRequired[int | str]  # if there are more pages
     undated: NotRequired[int]  # of `summaries`: how many have no true date
+    lost: NotRequired[HistoryLoss]  # of `summaries`
     cursor: NotRequired[str]  # of `logs`: send it as `after` to get the lines that come later
     revision: NotRequired[str]  # of `config`: pages of different revisions do not fit together
     seconds: NotRequired[float]  # of `watch`

@@ -91,6 +91,7 @@ class Figures(TypedDict):
     source: str
     observed: float  # seconds for which camera and model both worked
     observed_by: NotRequired[dict[str, float]]  # `zones.pit` or `lines.exit`, where that is less
+    hours_ignored: NotRequired[list[str]]  # rules that ran at all hours, as the clock was not set
     lines: dict[str, dict[Literal["in", "out"], Counted]]
     zones: dict[str, dict[str, ZoneFigures]]  # by zone, then by label
 

@@ -28,6 +28,8 @@ class DuplicateIdWatch:
             return
         if retained and isinstance(sources := heard.get("sources"), dict):  # of our last run
             self._status.forget_sources(n for n in sources if re.fullmatch(r"[\w-]{1,64}", n))
+        if retained and boot not in self._connection.boots:
+            self._status.is_replacement = self._status.has_blank_state
         if state == "offline" and not retained:
             self._status.publish(again=True)
         # Our last run's status is left on the broker, but only a twin writes one after ours.

@@ -31,6 +31,11 @@ class Status:
         self.sources = dict.fromkeys(settings.sources, SourceState("down"))
         self.idle_rules: set[tuple[str, str]] = set()  # each one's source and key
         self.on_source_gone: list[Callable[[str], None]] = []  # to clear its retained topics
+        self.on_probation = False  # an order is being tried, so nothing may be removed for good
+        self.on_probation_end: list[Callable[[], None]] = []
+        self.has_blank_state = not any(settings.state_dir.glob("*.db"))
+        self.is_replacement = False  # the device has run before, but not with this state directory
+        self._gone: set[str] = set()  # sources whose retained topics are yet to be cleared
         self._backends: Sequence[str] | None = None
         self._problems: dict[str, messages.Problem] = {}
         self._warnings: dict[str, list[messages.Problem]] = {}
@@ -63,8 +68,18 @@ class Status:
         for name in set(earlier) - self.sources.keys():
             self._problems.pop(f"source {name}", None)
             self._warnings.pop(f"certificate {name}", None)
-            for listener in self.on_source_gone:
-                listener(name)
+            self._gone.add(name)
+        while self._gone and not self.on_probation:
+            if (name := self._gone.pop()) not in self.sources:
+                for listener in self.on_source_gone:
+                    listener(name)
+
+    def end_probation(self) -> None:
+        """Do what had to wait. The order has been kept, or the old state is back."""
+        self.on_probation = False
+        self.forget_sources(())
+        for listener in self.on_probation_end:
+            listener()
 
     @property
     def model(self) -> messages.Model | None:

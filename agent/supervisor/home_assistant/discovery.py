@@ -78,6 +78,8 @@ class HomeAssistant:
             self._platforms |= {k: str(v["platform"]) for k, v in components.items() if len(v) > 1}
 
     def _announce(self) -> None:
+        if self._status.on_probation:
+            return  # Home Assistant forgets the name and the area of an entity that is removed
         seen = sum(map(len, self._on_until.values()))
         limit = min(messages.MAX_RETAINED_BYTES, self._connection.sender.payload_limit(self._topic))
         shown = self._serving.shown

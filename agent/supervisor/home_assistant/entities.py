@@ -88,7 +88,9 @@ def of_source(topics: Topics, name: str, source: Source) -> Entities:
     for line, crossed in source.lines.items():
         needs = source.classifiers_of(crossed)
         for way in ("in", "out"):
-            total = f"value_json.lines.get('{line}', {{}}).get('{way}', {{}}).values() | sum"
+            # A missing line is unknown. After a zero, Home Assistant would count its total again.
+            total = f"value_json.lines['{line}']['{way}'].values() | sum"
+            total += f" if '{line}' in value_json.lines else None"
             counted = entity(f"{line} {way}", counts, total, *needs)
             entities[_id(name, "line", line, way)] = counted | {"state_class": "total_increasing"}
     return entities

@@ -25,7 +25,7 @@ class Inbox:
     ) -> None:
         self._verifier, self._health = verifier, health
         self._connection, self._status, self._changed = connection, status, status.changed
-        self._queue = Queue(status.changed)
+        self._queue = Queue(status)
         self._topics: list[OrderTopic] = []
         self._has_news = self._has_retained = False
         self._awaited: set[OrderTopic] = set()  # a sender waits for their state, even the same one

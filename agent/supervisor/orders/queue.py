@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from agent.system.tasks import Signal
+from agent.supervisor.broker.status import Status
 
 if TYPE_CHECKING:
     from agent.supervisor.orders.lifecycle import Lifecycle
 
 
 class Queue:
-    def __init__(self, changed: Signal) -> None:
+    def __init__(self, status: Status) -> None:
         self.members: list[Lifecycle] = []  # each has one order at most
         self.current: Lifecycle | None = None  # the one whose turn it is
-        self._changed = changed
+        self._status, self._changed = status, status.changed
 
     def is_next(self, member: "Lifecycle") -> bool:
         """An order that has to wait for something lets later ones pass."""
@@ -22,11 +22,13 @@ class Queue:
 
     def begin_turn(self, member: "Lifecycle") -> None:
         self.current = member
+        self._status.on_probation = True
         self._changed.fire()
 
     def end_turn(self, member: "Lifecycle") -> None:
         if self.current is member:
             self.current = None
+            self._status.end_probation()
         self._changed.fire()
 
     def reconsider_after(self, serial: int) -> None:

@@ -15,6 +15,7 @@ class Figures:
     observed: float = 0
     sums: dict[str, float] = field(default_factory=dict)
     peaks: dict[str, float] = field(default_factory=dict)
+    hours_ignored: set[str] = field(default_factory=set)  # rules that ran with no clock to go by
 
     def add(self, key: str, amount: float = 1) -> None:
         self.sums[key] = self.sums.get(key, 0) + amount
@@ -35,10 +36,17 @@ class Figures:
 
     def merge(self, other: "Figures") -> None:
         self.observed += other.observed
+        self.hours_ignored |= other.hours_ignored
         for key, amount in other.sums.items():
             self.add(key, amount)
         for key, value in other.peaks.items():
             self.reach(key, value)
+
+    def compact(self) -> "Figures":
+        """A copy to store, rounded and without zeros. A rule's own zero says that it was there."""
+        sums = {key: round(n, 3) for key, n in self.sums.items() if n or "/" not in key}
+        peaks = {key: round(n, 3) for key, n in self.peaks.items() if n}
+        return Figures(round(self.observed, 3), sums, peaks, self.hours_ignored)
 
     def discount(self, seconds: float) -> None:
         """Take back time that turns out not to have been observed."""
@@ -49,11 +57,13 @@ class Figures:
                 self.sums[key] *= share
 
     def fields(self, length: float) -> dict[str, Any]:
-        """As they are published, for a stretch of that many seconds."""
+        """Return the figures as they are published, for a stretch of `length` seconds."""
         observed = round(min(self.observed, length), 1)
         fields: dict[str, Any] = {"observed": observed, "lines": {}, "zones": {}}
         lines, zones = fields["lines"], fields["zones"]
-        for key, amount in self.sums.items():
+        if self.hours_ignored:
+            fields["hours_ignored"] = sorted(self.hours_ignored)
+        for key, amount in (dict.fromkeys(self.peaks, 0.0) | self.sums).items():
             if "/" not in key:
                 kind, _, name = key.partition(".")
                 fields[kind].setdefault(name, {"in": {}, "out": {}} if kind == "lines" else {})
@@ -73,8 +83,8 @@ class Figures:
         return {
             "visits": int(sums.get(f"visits/{what}", 0)),
             "timed_visits": int(timed),
-            "mean_dwell": round(sums[f"dwell/{what}"] / timed, 2) if timed else None,
-            "max_dwell": round(self.peaks[f"dwell/{what}"], 2) if timed else None,
+            "mean_dwell": round(sums.get(f"dwell/{what}", 0) / timed, 2) if timed else None,
+            "max_dwell": round(self.peaks.get(f"dwell/{what}", 0), 2) if timed else None,
             "mean_count": round(sums.get(f"count/{what}", 0) / seconds, 3) if seconds else None,
             "max_count": int(self.peaks.get(f"count/{what}", 0)),
         }

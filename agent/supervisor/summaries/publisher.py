@@ -5,13 +5,14 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from agent.config.settings import Settings, Summaries
+from agent.config.settings import Summaries
+from agent.config.sources import Source
 from agent.protocol import ipc, messages
 from agent.supervisor.broker.commands import page
 from agent.supervisor.broker.connection import BrokerConnection, Fields
@@ -26,6 +27,8 @@ from agent.system import clock
 TICK_SECONDS = 1
 WRITE_SECONDS = 60  # a kill forgets at most so many observed seconds, and never a count
 MAX_UNFILED = 200  # intervals, while the history takes none
+DAY = 86_400
+NO_ROOM = "the card is nearly full, so the history holds about {:.0f} days; keep_days is {:g}"
 
 T = TypeVar("T")
 
@@ -55,11 +58,10 @@ class SummaryPublisher:
         self._recorder = Recorder(settings.every, _now(), self._boot, self._send)
         sender.keep("summaries", self._saved, self._take_over)
 
-    def use(self, settings: Settings) -> None:
+    def use(self, settings: Summaries | None, sources: Mapping[str, Source]) -> None:
         """If they are turned off, the open interval is still sent, with what it has so far."""
-        self._settings = settings.summaries or self._settings
-        sources = settings.effective_sources() if settings.summaries else {}
-        self._advance().configure(self._settings.every, sources)
+        self._settings = settings or self._settings
+        self._advance().configure(self._settings.every, sources if settings else {})
 
     async def run(self) -> None:
         while True:
@@ -68,7 +70,8 @@ class SummaryPublisher:
             interval, now = self._advance().book(), time.monotonic()
             if interval.sources and now - self._saved_at >= WRITE_SECONDS:
                 self._sender.save_states()
-            if self._unfiled and now - self._filed_at >= WRITE_SECONDS:
+            has_news = self._unfiled or self._status.is_replacement
+            if has_news and now - self._filed_at >= WRITE_SECONDS:
                 self._filed_at = now
                 await self._file()
             await asyncio.sleep(TICK_SECONDS - time.time() % TICK_SECONDS)
@@ -94,8 +97,8 @@ class SummaryPublisher:
         more = [*self._unfiled, current]
 
         def read() -> Fields:
-            with self._history.read(*query.span(), more, dating) as (entries, undated):
-                return page(query.answer(entries)) | {"undated": undated}
+            with self._history.read(*query.span(), more, dating) as (entries, extent):
+                return page(query.answer(entries)) | extent
 
         return await self._on_disk(read)
 
@@ -129,9 +132,12 @@ class SummaryPublisher:
     async def _file(self) -> None:
         now, batch = _now(), self._unfiled
         dating = Dating(self._boot, now.offset, self._settings.every) if now.is_set else None
+        days = self._settings.keep_days
         try:
-            keep = self._settings.keep_days * 86_400
-            await self._on_disk(lambda: self._history.add(batch, keep, dating))
+            if self._status.is_replacement:
+                await self._on_disk(self._history.note_replacement)
+                self._status.is_replacement = False
+            room = await self._on_disk(lambda: self._history.add(batch, days * DAY, dating))
         except DamagedHistoryError:
             pass  # the next write starts a new file
         except HistoryError as error:
@@ -140,6 +146,8 @@ class SummaryPublisher:
             filed = {interval.id for interval in batch}
             self._unfiled = [interval for interval in self._unfiled if interval.id not in filed]
             self._status.clear("history")
+            texts = [] if room is None else [NO_ROOM.format(room / DAY, days)]
+            self._status.warn("history", "history_shortened", texts)
 
     def _saved(self) -> bytes:
         self._saved_at = time.monotonic()

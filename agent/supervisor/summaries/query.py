@@ -38,7 +38,7 @@ class Query(BaseModel):
         return list(itertools.accumulate(lengths, initial=self.since))
 
     def span(self) -> tuple[int, int]:
-        """What is left to be read."""
+        """Return the start and the end of the time that the earlier pages have not covered."""
         bounds = self.bounds()
         return bounds[min(int(self.after[:5] or 0), len(bounds) - 1)], bounds[-1]
 

@@ -40,6 +40,7 @@ class Interval:
 class _Rule(NamedTuple):
     hours: Hours | None
     classifiers: frozenset[str]
+    needs_clock: bool  # it has hours, or an ignored area of its source has
 
 
 @dataclass
@@ -75,10 +76,12 @@ class Recorder:
         self._every = every
         self._views = {name: self._views.get(name, _View()) for name in sources}
         for name, source in sources.items():
+            ignores_by_hours = any(area.active for area in source.ignore.values())
             self._views[name].rules = {
                 key: _Rule(
                     Hours(rule.active, source.timezone) if rule.active else None,
                     frozenset(source.classifiers_of(rule)),
+                    bool(rule.active) or ignores_by_hours,
                 )
                 for key, rule in source.counters().items()
             }
@@ -161,10 +164,12 @@ class Recorder:
         figures, seconds, view.unbooked = self._figures(source), view.unbooked, 0
         figures.observed += seconds
         middle = self._now.wall - seconds / 2
-        for key, (hours, classifiers) in view.rules.items():
+        for key, (hours, classifiers, needs_clock) in view.rules.items():
             is_active = not (hours and self._now.is_set) or middle in hours
             can_count = classifiers <= self.serving and (source, key) not in self.idle
             figures.add(key, seconds * (is_active and can_count))
+            if seconds and needs_clock and not self._now.is_set:
+                figures.hours_ignored.add(key)
         for zone, labels in view.zones.items():
             for label, count in labels.items():
                 figures.add(f"count/{zone}/{label}", seconds * count)

@@ -195,6 +195,6 @@ def test_counts_come_as_bars_and_as_csv_and_the_log_is_a_click_away(pages, serve
 def test_a_device_with_no_summaries_says_how_to_get_them(page, serve, daemon):
     daemon.start().status()
     page.goto(f"{serve()[1]}#/device/d1")
-    expect(page.locator("#history-note")).to_contain_text("set summaries.every")
+    expect(page.locator("#history-note")).to_contain_text("draw a zone or a line")
     page.click("#log summary")
     expect(page.locator("#log-note")).to_contain_text("updates.logs")

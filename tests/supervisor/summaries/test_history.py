@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -23,8 +24,13 @@ def interval(start, offset=None, sources=("cam",)):
 
 
 def starts(history, dating=NO_DATING):
-    with history.read(NOON - DAY, 2**40, [], dating) as (entries, undated):
-        return [(entry.start - NOON, entry.unsure) for entry in entries], undated
+    with history.read(NOON - DAY, 2**40, [], dating) as (entries, extent):
+        return [(entry.start - NOON, entry.unsure) for entry in entries], extent["undated"]
+
+
+def lost(history):
+    with history.read(NOON, 2**40, [], NO_DATING) as (_, extent):
+        return extent.get("lost")
 
 
 @pytest.fixture
@@ -54,16 +60,50 @@ def test_a_clock_that_proves_right_clears_the_doubt(history):
     assert starts(history) == ([(0, False)], 0)
 
 
-def test_it_forgets_by_running_time_and_size_but_not_by_the_clock(history, monkeypatch):
+def test_it_forgets_by_running_time_but_not_by_the_clock(history):
     history.add([interval(NOON)], DAY, None)
     history.add([interval(NOON + 900 * DAY)], DAY, None)
     assert len(starts(history)[0]) == 2
     history.add([interval(NOON + 900)], 1e-9, None)
     assert starts(history)[0] == [(900, False)]
-    monkeypatch.setattr(module, "MAX_BYTES", 50_000)
-    history.add([interval(NOON + 900 * n) for n in range(2, 1000)], DAY, None)
+
+
+def test_only_a_full_card_cuts_it_short_and_that_is_said(history, monkeypatch, tmp_path):
+    card = SimpleNamespace(free=10**10)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: card)
+    monkeypatch.setattr(module, "ASSURED_BYTES", 50_000)
+    monkeypatch.setattr(module, "SPARE_BYTES", 30_000)
+
+    def add(numbers):
+        return history.add([interval(NOON + 900 * n) for n in numbers], DAY, None)
+
+    assert add(range(1000)) is None and add([1000]) is None
+    assert len(starts(history)[0]) == 1001 and not lost(history)
+    card.free, size = 10**6, (tmp_path / "summaries.db").stat().st_size
+    for first in range(1001, 2001, 50):
+        assert add(range(first, first + 50)) is not None
     kept = starts(history)[0]
-    assert 50 < len(kept) < 500 and kept[-1][0] == 900 * 999
+    assert 500 < len(kept) < 1001 and kept[-1][0] == 900 * 2000
+    assert lost(history) == {"cause": "card_full", "until": NOON + kept[0][0]}
+    assert (tmp_path / "summaries.db").stat().st_size == size
+
+
+def test_quiet_rules_take_little_room_and_read_back_the_same(history, tmp_path):
+    sums = {f"lines.door{n}": 899.123456789 for n in range(64)} | {"lines.off": 0, "zones.pit": 9}
+    sums |= {"count/pit/dog": 0, "timed/pit/cat": 1, "dwell/pit/cat": 0}
+    figures = Figures(899.123456789, sums, {"count/pit/dog": 1, "dwell/pit/cat": 0}, {"zones.pit"})
+    history.add([Interval(str(n), NOON, NOON + 900, {"c": figures}) for n in range(500)], DAY, None)
+    assert (tmp_path / "summaries.db").stat().st_size < 500 * 450
+    with history.read(NOON, NOON + DAY, [], NO_DATING) as (entries, _):
+        assert next(entries).figures.fields(900) == figures.fields(900)
+
+
+def test_a_loss_is_remembered_until_it_would_have_expired(history):
+    history.note_replacement()
+    history.add([interval(NOON)], DAY, None)
+    assert lost(history) == {"cause": "replaced", "until": NOON}
+    history.add([interval(NOON + 900)], 1e-9, None)
+    assert not lost(history)
 
 
 def test_a_damaged_file_is_set_aside(history, tmp_path):
@@ -72,12 +112,17 @@ def test_a_damaged_file_is_set_aside(history, tmp_path):
         history.add([interval(NOON)], DAY, None)
     history.add([interval(NOON)], DAY, None)
     assert starts(history)[0] and (tmp_path / "summaries.damaged").exists()
+    assert lost(history) == {"cause": "damaged", "until": NOON}
 
 
-def test_format_1_opens_whole(history, tmp_path):
-    shutil.copy(Path(__file__).parents[2] / "fixtures/summaries-1.db", tmp_path / "summaries.db")
-    with history.read(NOON, NOON + DAY, [], NO_DATING) as (entries, _):
-        assert [entry.figures for entry in entries] == [interval(NOON).sources["cam"]] * 2
+@pytest.mark.parametrize("number", range(1, module.FORMAT + 1))
+def test_every_format_opens_whole_and_takes_more(history, tmp_path, number):
+    fixture = Path(__file__).parents[2] / f"fixtures/summaries-{number}.db"
+    shutil.copy(fixture, tmp_path / "summaries.db")
+    for count in (2, 3):
+        with history.read(NOON, NOON + DAY, [], NO_DATING) as (entries, _):
+            assert [entry.figures for entry in entries] == [interval(NOON).sources["cam"]] * count
+        history.add([interval(NOON + 9000)], DAY, None)
 
 
 def test_pages_hold_every_period_of_every_source_once(history):

@@ -186,3 +186,11 @@ def test_an_idle_rule_is_not_observed():
     board.run(40)
     (summary,) = board.summaries()
     assert summary["observed_by"] == {"zones.hall": pytest.approx(20, abs=1)}
+
+
+def test_hours_that_were_ignored_stay_noted_once_the_clock_proves_right():
+    board = Board(is_set=False, zones={"hall": RULES["zones"]["hall"] | {"active": "20:00-21:00"}})
+    board.run(20)
+    board.now = board.now._replace(is_set=True)
+    board.run(100)
+    assert [one.get("hours_ignored") for one in board.summaries()] == [["zones.hall"], None]
