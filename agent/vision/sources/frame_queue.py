@@ -13,6 +13,7 @@ class Offer:
     index: int
     time: float
     raw: RawFrame
+    repeated: bool = False
     dropped: int = 0
     ticket: int = 0  # its place among the offers claimed from this source
 

@@ -58,3 +58,4 @@ class Frame:
     dropped: int = 0  # frames lost since the last one taken, because the model was busy
     file: str | None = None  # the path of a still picture
     sequence: int = 0  # how many frames were taken from this source before this one
+    repeated: bool = False  # The camera repeats one picture, so it may have frozen.

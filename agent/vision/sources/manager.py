@@ -1,6 +1,7 @@
 """Where reader threads leave frames and model threads take them."""
 
 import threading
+import time
 from collections.abc import Callable, Container, Mapping
 from functools import partial
 from types import MappingProxyType
@@ -13,6 +14,7 @@ from agent.vision.sources.raw_frame import Position
 from agent.vision.sources.reader import Reader
 
 RELEASE_SECONDS = 2  # for a stopped reader to let go of a camera that takes only one
+TEARDOWN_SECONDS = 0.5  # for all RTSP sessions to end; the supervisor gives a worker one second
 
 
 class SourceManager:
@@ -79,9 +81,16 @@ class SourceManager:
         self._queue.wake()
 
     def close(self) -> None:
-        """Returns at once; each reader lets go of its source when its current read is over."""
-        for reader in list(self._readers.values()):
+        """Each reader lets go of its source when its current read is over.
+
+        RTSP readers are briefly waited for, since a camera keeps a session that was not ended.
+        """
+        readers, deadline = list(self._readers.values()), time.monotonic() + TEARDOWN_SECONDS
+        for reader in readers:
             reader.stop()
+        for source in (reader.source for reader in readers):
+            if source.scheme in ("rtsp", "rtsps") and (thread := self._threads.get(source.url)):
+                thread.join(max(0, deadline - time.monotonic()))
 
     @property
     def finished(self) -> bool:

@@ -45,9 +45,14 @@ class PictureHealth:
         self._repeats = 0
         self._last_lit = self._last_changed = self._unreadable_since = math.inf
 
+    @property
+    def repeating(self) -> bool:
+        """Whether a key frame has come twice, and nothing has changed since."""
+        return self._repeats > 0
+
     def check(self, raw: RawFrame) -> SourceState | None:
         """None until a picture has been readable. Raises SourceError if none is for too long."""
-        now = raw.arrived
+        now = raw.captured
         if now < self._next_check[raw.key]:
             return self._state
         try:

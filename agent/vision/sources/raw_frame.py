@@ -33,7 +33,7 @@ class RawFrame:
     borrowed: bool = False  # the camera takes its buffer back when asked for the next frame
     skipped: int = 0  # frames before this one that were left out on purpose
     lost: int = 0  # and those that there was no time to decode
-    arrived: float = field(default_factory=monotonic)
+    captured: float = field(default_factory=monotonic)
 
     def decode(self) -> Picture:
         """Decode, once. Raises SourceError."""
@@ -46,6 +46,11 @@ class Damage(NamedTuple):
     """Something was unreadable, and the source carries on."""
 
     message: str
+    no_picture: bool = False  # Nothing can be decoded for now, so this does not bring a source up.
+
+
+class LoginError(SourceError):
+    """The camera refused the login. Many lock the account after a few such tries."""
 
 
 class Position(NamedTuple):

@@ -5,10 +5,10 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from agent.config.sources import Source
-from agent.config.urls import hide_passwords
+from agent.config.urls import Url, hide_passwords, may_hold_secret
 from agent.errors import SourceError
 from agent.protocol.ipc import SourceState
 from agent.vision.sources.frame_queue import Offer, Place
@@ -16,9 +16,11 @@ from agent.vision.sources.frames import Frame
 from agent.vision.sources.open import open_source
 from agent.vision.sources.picture_health import PictureHealth
 from agent.vision.sources.pixels.orientation import orient
-from agent.vision.sources.raw_frame import Damage, Position, RawFrame
+from agent.vision.sources.raw_frame import Damage, LoginError, Position, RawFrame
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 4.0  # seconds
+# Cameras lock an account after five to seven wrong logins in half an hour.
+LOGIN_RETRIES = (10.0, 60.0, 360.0, 1800.0)  # seconds; the last one repeats
 DAMAGE_SHOWN = 10.0  # seconds for which damage stays in the state
 STEADY = 10.0  # a connection that lasted this long starts the back-off afresh
 
@@ -59,23 +61,31 @@ class Reader:
         self._reporting = threading.RLock()
         self._damaged_until = -math.inf
         self._clock_offset: float | None = None  # from a file's time to the monotonic clock
+        self._health = PictureHealth(source.timeout)
+        self._outage_at = -math.inf  # Until then, a camera that fails has only had a hiccup.
+        self._refused_logins = 0  # in a row
 
     def run(self) -> None:
         delay = FIRST_RETRY
         try:
             while not self.place.closed.is_set():
-                began = time.monotonic()
+                began, login = time.monotonic(), self._login()
                 failure = self._read()
                 if failure is None or not self._retry:
                     self.place.wait_until_taken()
-                    self._report(failure or SourceState("ended", None, ""))
+                    self._report(_down(failure) if failure else SourceState("ended", None, ""))
                     return
-                self.place.withdraw()  # it would be stale by the time it was taken
-                self._report(failure)
-                if time.monotonic() - began > STEADY:
-                    delay = FIRST_RETRY
-                self.place.closed.wait(delay * random.uniform(0.75, 1))
-                delay = min(delay * 2, LONGEST_RETRY)
+                if login and isinstance(failure, LoginError):
+                    self._go_down(failure)
+                    self._wait_after_refusal(login)
+                elif time.monotonic() < self._outage_at:
+                    self.place.closed.wait(FIRST_RETRY / 2)
+                else:
+                    self._go_down(failure)
+                    if time.monotonic() - began > STEADY:
+                        delay = FIRST_RETRY
+                    self.place.closed.wait(delay * random.uniform(0.75, 1))
+                    delay = min(delay * 2, LONGEST_RETRY)
         finally:
             self.place.close()
 
@@ -92,13 +102,13 @@ class Reader:
             picture = orient(raw.decode(), self.source.rotate, self.source.flip)
         except SourceError as error:
             with self._reporting:
-                if self._state and self._state.state == "up":
+                if self._is_up:
                     self._report_damage(str(error))
         finally:
             sequence = self.place.settle(offer, decoded=picture is not None)
         if picture is None:
             return None
-        captured = time.time() - (time.monotonic() - raw.arrived)
+        captured = time.time() - (time.monotonic() - raw.captured)
         return Frame(
             self._name,
             offer.index,
@@ -108,32 +118,62 @@ class Reader:
             offer.dropped,
             raw.file,
             sequence,
+            offer.repeated,
         )
 
-    def _read(self) -> SourceState | None:
+    @property
+    def _is_up(self) -> bool:
+        return self._state is not None and self._state.state == "up"
+
+    def _go_down(self, failure: SourceError) -> None:
+        self.place.withdraw()  # The frame would be stale by the time it was taken.
+        self._report(_down(failure))
+        self._health = PictureHealth(self.source.timeout)
+        self._outage_at = self._damaged_until = -math.inf
+
+    def _login(self) -> Url | None:
+        """The address with its present password, or None if it has no password."""
+        with suppress(ValueError):
+            if self.source.password_file or may_hold_secret(self.source.url):
+                return self.source.address()
+        return None
+
+    def _wait_after_refusal(self, refused: Url) -> None:
+        """Wait longer after each refusal, but only until `password_file` changes."""
+        until = time.monotonic() + LOGIN_RETRIES[min(self._refused_logins, len(LOGIN_RETRIES) - 1)]
+        self._refused_logins += 1
+        while time.monotonic() < until and not self.place.closed.wait(FIRST_RETRY):
+            if self._login() not in (refused, None):
+                self._refused_logins = 0
+                return
+
+    def _read(self) -> SourceError | None:
         """Read through one connection. Returns the failure that ended it, if one did."""
-        self._clock_offset, self._damaged_until = None, -math.inf
-        health = PictureHealth(self.source.timeout)
+        self._clock_offset = None
         try:
             with closing(open_source(self.source, self._last)) as raw_frames:
                 for raw in raw_frames:
+                    self._refused_logins = 0
                     if isinstance(raw, Damage):
-                        self._report_damage(raw.message)
+                        if self._is_up or not raw.no_picture:
+                            self._report_damage(raw.message)
                     elif raw.time is None:
-                        self._offer_from_camera(raw, health)
+                        self._offer_from_camera(raw)
                     else:
                         self._offer_from_file(raw, raw.time)
                     if self.place.closed.is_set():
                         break
         except SourceError as error:
-            return SourceState("down", "source_down", hide_passwords(str(error)))
+            return error.with_traceback(None)  # The traceback would keep the decoder's memory.
         except Exception as error:  # its text may quote the URL, and so a password
-            return SourceState("down", "source_down", f"reading failed: {type(error).__name__}")
+            return SourceError(f"reading failed: {type(error).__name__}")
         return None
 
-    def _offer_from_camera(self, raw: RawFrame, health: PictureHealth) -> None:
-        offer = self._number(raw, raw.arrived)
-        if state := health.check(raw):
+    def _offer_from_camera(self, raw: RawFrame) -> None:
+        offer = self._number(raw, raw.captured)
+        if state := self._health.check(raw):
+            next_due = time.monotonic() + 1 / (self.source.max_fps or math.inf)
+            self._outage_at, offer.repeated = next_due + self.source.timeout, self._health.repeating
             self._report_up(state)
             if self._limit.admits(offer.time, jitter=0.25):
                 if raw.borrowed:
@@ -154,7 +194,7 @@ class Reader:
                 return
             self.place.wait_until_taken()
         self._report_up(SourceState("up", None, ""))
-        raw.arrived = time.monotonic()
+        raw.captured = time.monotonic()
         self.place.offer(offer)
         if self.source.pace and self._clock_offset is None:
             self.place.wait_until_taken()
@@ -181,3 +221,7 @@ class Reader:
             if state != self._state and not self.place.closed.is_set():
                 self._state = state
                 self._on_state(state)
+
+
+def _down(failure: SourceError) -> SourceState:
+    return SourceState("down", "source_down", hide_passwords(str(failure)))

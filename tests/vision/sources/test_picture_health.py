@@ -20,7 +20,7 @@ def verdicts(tmp_path, pictures, **options):
         write_video(tmp_path / "a.mp4", pictures, RATE, preset="veryfast", **options)
     ) as film:
         raw_frames = [
-            RawFrame(as_picture(f), key=f.key_frame, arrived=f.time) for f in film.decode(video=0)
+            RawFrame(as_picture(f), key=f.key_frame, captured=f.time) for f in film.decode(video=0)
         ]
     return [detector.check(raw).problem for raw in raw_frames][::RATE]
 
@@ -52,7 +52,7 @@ def test_a_dark_night_is_not_black():
     detector, random = picture_health.PictureHealth(timeout=5), np.random.default_rng(0)
     for second in range(40):
         night = BgrPicture(random.integers(3, 16, (96, 192, 3), np.uint8))
-        assert detector.check(RawFrame(night, arrived=second)).problem is None
+        assert detector.check(RawFrame(night, captured=second)).problem is None
 
 
 def test_a_camera_with_a_bad_picture_is_up_with_a_problem(watch, web, monkeypatch):

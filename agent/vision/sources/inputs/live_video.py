@@ -12,15 +12,22 @@ import av
 
 from agent.config.sources import Source
 from agent.errors import SourceError
+from agent.vision.sources.inputs.playout import Playout, Timing
 from agent.vision.sources.pixels.ffmpeg import Decoder, Feed, Packet, Video, explained
 from agent.vision.sources.raw_frame import Damage, RawFrame, RawFrames
 
-MAX_LAG = 0.5  # seconds for which a packet may wait to be decoded
-MAX_PACKETS = 256
+MAX_LAG = 0.5  # seconds for which a packet that is due may wait to be decoded
+MAX_PACKETS = 512
+CLOSE_SECONDS = 1.0  # to wait for the connection to be closed
+NO_PICTURE_AFTER = 2.0  # seconds of video that gives no picture, before that is a problem
 LONGEST_KEY_INTERVAL = 60.0  # seconds; "smart" codecs send key frames this rarely
 MAX_STEP = 2.0  # seconds between two packets' times; more is a jump in the camera's clock
 NO_PROBING = {"probesize": "32", "fpsprobesize": "0"}  # the decoder learns the rest, and sooner
 _BRIEF_PROBING = {"analyzeduration": "500000", "fpsprobesize": "0"}
+_NO_PICTURE = (
+    "gives no picture until its next key frame, as frames were lost; "
+    "check the link and the board's load, and have the camera send a key frame every second or two"
+)
 _ADVICE: dict[type[Exception], str] = {av.FFmpegError: "what it sends is not a video stream"}
 
 
@@ -50,11 +57,13 @@ def read_live(
     decoder, backlog = Decoder(video.stream, source, what), Backlog()
     packets = video.container.demux(video.stream)
     arguments = _paced(packets) if burst else packets, resources.pop_all()
-    threading.Thread(target=backlog.fill, args=arguments, daemon=True).start()
+    filling = threading.Thread(target=backlog.fill, args=arguments, daemon=True)
+    filling.start()
     try:
         yield from _decode(backlog, decoder, source, source.timeout + 2 * burst)
     finally:
         backlog.abandon()
+        filling.join(CLOSE_SECONDS)  # A camera may refuse a new session until this one has ended.
     cause = "the stream ended" if backlog.ended else silence(source)
     raise SourceError(f"cannot read {what}: {cause}")
 
@@ -62,8 +71,8 @@ def read_live(
 def _paced(packets: Iterator[Packet]) -> Iterator[Packet]:
     due, previous = time.monotonic(), None
     for packet in packets:
-        if packet.dts is not None and packet.time_base:
-            stamp, now = float(packet.dts * packet.time_base), time.monotonic()
+        if (stamp := _stamp(packet)) is not None:
+            now = time.monotonic()
             step = 0 if previous is None else stamp - previous
             due = max(due + (step if 0 < step <= MAX_STEP else 0), now - MAX_LAG)
             previous = stamp
@@ -71,12 +80,16 @@ def _paced(packets: Iterator[Packet]) -> Iterator[Packet]:
         yield packet
 
 
+def _stamp(packet: Packet) -> float | None:
+    return None if packet.dts is None else float(packet.dts * (packet.time_base or 0))
+
+
 def _decode(backlog: "Backlog", decoder: Decoder, source: Source, timeout: float) -> RawFrames:
     skipped = lost = 0
     started = in_step = False  # in step: no packet was missed since a key frame
     last_picture = time.monotonic()
     while arrival := backlog.next(timeout):
-        packet, arrived, missed = arrival
+        packet, captured, missed = arrival
         in_step = packet.is_keyframe or (in_step and not missed)
         lost += missed
         raw_frames: list[RawFrame | Damage] = []
@@ -95,16 +108,18 @@ def _decode(backlog: "Backlog", decoder: Decoder, source: Source, timeout: float
             lost += started
         for raw in raw_frames:
             if isinstance(raw, RawFrame):
-                raw.arrived, raw.skipped, raw.lost = arrived, skipped * started, lost
-                skipped, lost, started, last_picture = 0, 0, True, arrived
+                raw.captured, raw.skipped, raw.lost = captured, skipped * started, lost
+                skipped, lost, started, last_picture = 0, 0, True, captured
             yield raw
-        if arrived - last_picture > max(timeout, LONGEST_KEY_INTERVAL):
+        if captured - last_picture > max(timeout, LONGEST_KEY_INTERVAL):
             raise SourceError(f"{decoder.what} sends video, but no frame that can be decoded")
+        if captured - last_picture > NO_PICTURE_AFTER and not source.keyframes_only:
+            yield Damage(f"{decoder.what} {_NO_PICTURE}", no_picture=True)
 
 
 class Arrival(NamedTuple):
     packet: Packet
-    time: float
+    captured: float
     missed: int  # packets thrown away just before this one
 
 
@@ -116,7 +131,8 @@ class Backlog:
     """
 
     def __init__(self) -> None:
-        self._packets: deque[tuple[Packet, float]] = deque()
+        self._packets: deque[tuple[Packet, Timing]] = deque()
+        self._playout = Playout()
         self._missed = 0
         self._changed = threading.Condition()
         self._over = False
@@ -138,13 +154,14 @@ class Backlog:
             resources.close()
 
     def next(self, timeout: float) -> Arrival | None:
-        """None after `timeout`, or at the end."""
+        """Wait until a packet is due. Returns None after `timeout` without one, or at the end."""
         with self._changed:
             self._changed.wait_for(lambda: self._packets or self._over, timeout)
             if not self._packets:
                 return None
-            missed, self._missed = self._missed, 0
-            return Arrival(*self._packets.popleft(), missed)
+            (packet, timing), missed, self._missed = self._packets.popleft(), self._missed, 0
+        time.sleep(max(0, timing.due - time.monotonic()))
+        return Arrival(packet, timing.captured, missed)
 
     def abandon(self) -> None:
         with self._changed:
@@ -153,8 +170,8 @@ class Backlog:
 
     def _add(self, packet: Packet, now: float) -> None:
         with self._changed:
-            self._packets.append((packet, now))
-            if now - self._packets[0][1] > MAX_LAG or len(self._packets) > MAX_PACKETS:
+            self._packets.append((packet, self._playout.schedule(now, _stamp(packet))))
+            if now - self._packets[0][1].due > MAX_LAG or len(self._packets) > MAX_PACKETS:
                 self._discard()
                 while self._packets and not self._packets[0][0].is_keyframe:
                     self._discard()

@@ -1,7 +1,9 @@
 """RTSP and RTMP, the protocols that FFmpeg speaks for us."""
 
+import re
+import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import av
@@ -12,9 +14,10 @@ from agent.errors import SourceError
 from agent.vision.sources.inputs import tls
 from agent.vision.sources.inputs.live_video import NO_PROBING, read_live, silence
 from agent.vision.sources.pixels.ffmpeg import Video, explained, open_video
-from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH, RawFrames
+from agent.vision.sources.raw_frame import CHECK_PATH, LoginError, RawFrames
 
-RTSPS_PORT = 322
+PORTS = {"rtsp": 554, "rtsps": 322}
+MAX_HEADER_LINES = 64
 UDP_BUFFER_BYTES = 2 << 20  # a key frame comes in one burst
 NO_STREAM = "its answer is not a video stream; check the port and the path"
 BAD_REDIRECT = "its answer cannot be followed; if it redirects, use the address that it names"
@@ -25,10 +28,18 @@ def read_rtsp(source: Source, address: Url) -> RawFrames:
     if source.transport:
         advice[av.InvalidDataError] = f"{NO_STREAM}, and that it offers {source.transport.upper()}"
     with ExitStack() as resources:
-        if source.scheme == "rtsps" and source.verifies_certificate:
-            address = _verified(source, address, resources)
-        with explained(what, advice):
-            video = _open_rtsp(source, address, what)
+        checked = source.scheme == "rtsps" and source.verifies_certificate
+        target = _verified(source, address, resources) if checked else address
+        try:
+            with explained(what, advice):
+                video = _open_rtsp(source, target, what)
+        except LoginError:
+            if address.username and (algorithm := _unsupported_digest(source, address)):
+                raise SourceError(
+                    f"cannot read {what}: it asks for a Digest login with {algorithm}, which "
+                    "RTSP cannot give here; set the camera's RTSP digest algorithm to MD5"
+                ) from None
+            raise
         yield from read_live(source, what, video, resources)
 
 
@@ -71,7 +82,7 @@ def _open_rtsp(source: Source, address: Url, what: str) -> Video:
 
 def _verified(source: Source, address: Url, resources: ExitStack) -> Url:
     try:
-        link = tls.Trust(source).connect(address.host, address.port or RTSPS_PORT)
+        link = tls.Trust(source).connect(address.host, address.port or PORTS["rtsps"])
     except ssl.SSLError as error:
         raise SourceError(f"cannot read {address}: {tls.explain(error)}") from None
     except OSError as error:
@@ -80,10 +91,31 @@ def _verified(source: Source, address: Url, resources: ExitStack) -> Url:
     return replace(address, scheme="rtsp", host="127.0.0.1", port=port)
 
 
+def _unsupported_digest(source: Source, address: Url) -> str | None:
+    """Ask, with no password, which login the camera wants.
+
+    FFmpeg answers only the last Digest challenge, and only if that is for MD5.
+    """
+    port, algorithm = address.port or PORTS[address.scheme], None
+    request = f"DESCRIBE {address.without_login()} RTSP/1.0\r\nCSeq: 1\r\n\r\n"
+    with suppress(OSError):
+        if address.scheme == "rtsps":
+            link: socket.socket = tls.Trust(source).connect(address.host, port)
+        else:
+            link = socket.create_connection((address.host, port), source.timeout)
+        with link, link.makefile("rb") as answer:
+            link.sendall(request.encode())
+            for _ in range(MAX_HEADER_LINES):
+                if not (line := answer.readline(4096).strip().upper()):
+                    break
+                if re.match(rb"WWW-AUTHENTICATE: *DIGEST", line):
+                    named = re.search(rb'ALGORITHM="?(SHA[-0-9]{0,8})', line)
+                    algorithm = named[1].decode().rstrip("-") if named else None
+    return algorithm
+
+
 def _advice(source: Source) -> dict[type[Exception], str]:
     return {
-        av.error.HTTPUnauthorizedError: CHECK_LOGIN,
-        av.error.HTTPForbiddenError: CHECK_LOGIN,
         av.error.HTTPNotFoundError: CHECK_PATH,
         av.InvalidDataError: NO_STREAM,
         av.ExitError: silence(source),

@@ -24,6 +24,7 @@ _FOURCCS = {
     "gray16le": "Y16",
 }
 _PACKED = {"YUYV": cv2.COLOR_YUV2BGR_YUYV, "UYVY": cv2.COLOR_YUV2BGR_UYVY}
+_DEEP_BAYER = ("RG1", "BG1", "GB1", "BA1", "GR1", "BYR2", "pRA", "pBA", "pGA", "pgA")  # 10 bits up
 RAW_UP_TO = 640 * 480  # pixels. OpenCV prefers YUYV, but USB 2 carries no more at 30 a second.
 DEEP_GREY = "Y16 "  # of thermal cameras; OpenCV would keep only the top bits
 _ADVICE: dict[type[OSError], str] = {
@@ -71,6 +72,11 @@ def _configure(camera: cv2.VideoCapture, source: Source) -> Callable[[Array], Ra
         raise SourceError(
             f"{source.url} has no format `{source.format}`; "
             f"`v4l2-ctl -d {source.url} --list-formats-ext` lists those that it has"
+        )
+    if fourcc.startswith(_DEEP_BAYER):
+        raise SourceError(
+            f"{source.url} gives a sensor's raw Bayer data, as a Jetson's CSI camera does; serve "
+            "it as RTSP from GStreamer's `nvarguscamerasrc`, or on a Raspberry Pi use `picamera:0`"
         )
     if fourcc in ("MJPG", "JPEG"):
         from agent.vision.sources.pixels.jpeg import JpegDecoder

@@ -13,6 +13,7 @@ from av.video.stream import VideoStream
 from agent.config.sources import Source
 from agent.config.urls import Url
 from agent.errors import SourceError
+from agent.vision.sources.inputs.time_stamps import without_strays
 from agent.vision.sources.pixels.ffmpeg import Decoder, Feed, Packet, explained, open_video
 from agent.vision.sources.raw_frame import Damage, Position, RawFrame, RawFrames
 
@@ -131,16 +132,24 @@ class VideoFile:
                 self.skipped += packet is not None
 
     def _packets(self) -> Iterator[Packet]:
-        """Each has a time, even in a bare stream that stores none."""
+        """The packets, with `length` following them even in a bare stream that has no times."""
+        packets = self._demux()
+        if self._timed:
+            packets = without_strays(packets, max(1, round(self.step / self._tick)))
+        for count, packet in enumerate(packets):
+            time = self._seconds(packet.dts if packet.pts is None else packet.pts)
+            shown = (packet.duration or 0) * self._tick or self.step
+            self.length = max(
+                self.length, (count + 1) * self.step if time is None else time + shown
+            )
+            yield packet
+
+    def _demux(self) -> Iterator[Packet]:
         try:
-            for count, packet in enumerate(p for p in self._container.demux(self.stream) if p.size):
-                self._cut_off = packet.is_corrupt
-                time = self._seconds(packet.dts if packet.pts is None else packet.pts)
-                shown = (packet.duration or 0) * self._tick or self.step
-                self.length = max(
-                    self.length, (count + 1) * self.step if time is None else time + shown
-                )
-                yield packet
+            for packet in self._container.demux(self.stream):
+                if packet.size:
+                    self._cut_off = packet.is_corrupt
+                    yield packet
         except av.InvalidDataError:
             self._cut_off = True
 

@@ -17,7 +17,7 @@ from agent.errors import SourceError
 from agent.system.logs import log
 from agent.vision.sources.frames import Picture
 from agent.vision.sources.pixels.yuv import as_picture
-from agent.vision.sources.raw_frame import MAX_PIXELS, Damage, check_size
+from agent.vision.sources.raw_frame import CHECK_LOGIN, MAX_PIXELS, Damage, LoginError, check_size
 
 if TYPE_CHECKING:
     Packet = av.Packet[VideoStream]
@@ -44,6 +44,8 @@ def explained(what: str, advice: Mapping[type[Exception], str]) -> Iterator[None
         yield
     except av.FFmpegError as error:
         known = (text for kind, text in advice.items() if isinstance(error, kind))
+        if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
+            raise LoginError(f"cannot read {what}: {CHECK_LOGIN}") from None
         raise SourceError(f"cannot read {what}: {next(known, error.strerror)}") from None
 
 
@@ -90,7 +92,8 @@ class Feed:
     def __init__(
         self, read: Callable[[int], bytes], seek: Callable[[int, int], int] | None = None
     ) -> None:
-        self._read, self._failure = read, ""
+        self._read = read
+        self._failure: SourceError | None = None
         if seek:  # PyAV looks for these
             self.seek, self.tell = seek, partial(seek, 0, os.SEEK_CUR)
 
@@ -113,7 +116,7 @@ class Feed:
         try:
             return b"" if self._failure else self._read(size)
         except SourceError as error:
-            self._failure = str(error)
+            self._failure = error
             return b""
 
     @contextmanager
@@ -125,7 +128,7 @@ class Feed:
             if not self._failure:
                 raise
         if self._failure:
-            raise SourceError(self._failure)
+            raise self._failure
 
 
 class Decoder:
