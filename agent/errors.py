@@ -23,3 +23,11 @@ class UnsuitedError(ModelError):
 
 class SourceError(AgentError):
     """A camera, stream or file gives no frames. The text holds no password."""
+
+
+def system_error(error: BaseException) -> OSError | None:
+    """The error of the operating system or of TLS that lies behind a library's own, if any."""
+    cause = error.__cause__ or error.__context__
+    if isinstance(error, OSError) and error.errno:
+        return error
+    return system_error(cause) if cause else None

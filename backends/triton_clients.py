@@ -1,8 +1,8 @@
 """The two ways to talk to Triton. A client serves one thread at a time."""
 
-import http.client
 import json
 import math
+import ssl
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -48,16 +48,23 @@ class HttpClient:
     """NVIDIA's own is built on gevent, whose sockets work only in the thread that made them."""
 
     def __init__(self, scheme: str, address: str, model: str, timeout: float) -> None:
-        connect = http.client.HTTPSConnection if scheme == "https" else http.client.HTTPConnection
+        import httpx
+
         try:
-            self._connection = connect(address, timeout=timeout)
-        except http.client.InvalidURL as error:
+            self._server = httpx.Client(
+                base_url=f"{scheme}://{address}/v2/models/{model}",
+                verify=scheme == "https" and ssl.create_default_context(),
+                headers={"Accept-Encoding": "identity"},
+                timeout=timeout,
+                trust_env=False,
+            )
+        except httpx.InvalidURL as error:
             raise BackendError(f"{address} is not a host and port") from error
-        self._address, self._path = address, f"/v2/models/{model}"
-        weakref.finalize(self, self._connection.close)
+        self._address = address
+        weakref.finalize(self, self._server.close)
 
     def config(self) -> Any:
-        return self._ask("GET", "config", [], {})[0]
+        return self._ask("GET", "config", b"", {})[0]
 
     def infer(self, input: str, outputs: Sequence[str], batch: Array) -> list[Array]:
         tensor = {
@@ -67,8 +74,8 @@ class HttpClient:
             "parameters": {"binary_data_size": batch.nbytes},
         }
         header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}})
-        lengths = {HEADER_LENGTH: len(header), "Content-Length": len(header) + batch.nbytes}
-        reply, data = self._ask("POST", "infer", [header.encode(), batch.data.cast("B")], lengths)
+        body = b"".join([header.encode(), batch.data.cast("B")])
+        reply, data = self._ask("POST", "infer", body, {HEADER_LENGTH: str(len(header))})
         arrays, offset = {}, 0
         try:
             for output in reply["outputs"]:
@@ -80,22 +87,28 @@ class HttpClient:
         except (LookupError, TypeError, ValueError, OverflowError):
             raise BackendError(f"{self._address} sent outputs that cannot be read") from None
 
-    def _ask(self, method: str, action: str, body: Any, headers: Any) -> tuple[Any, bytes]:
+    def _ask(
+        self, method: str, action: str, body: bytes, headers: dict[str, str], again: bool = True
+    ) -> tuple[Any, bytes]:
         """Return the reply's JSON, and the binary data that follows it."""
-        was_open = self._connection.sock is not None
+        import httpx
+
         try:
-            self._connection.request(method, f"{self._path}/{action}", body or None, headers)
-            response = self._connection.getresponse()
-            split = int(response.getheader(HEADER_LENGTH, MAX_REPLY_BYTES))
-            reply = json.loads(response.read(min(split, MAX_REPLY_BYTES)))
-            data = response.read(MAX_REPLY_BYTES)  # read apart, so that its numbers are aligned
-        except (OSError, http.client.HTTPException, ValueError) as error:
-            self._connection.close()
-            if was_open and isinstance(error, ConnectionError):  # servers drop idle connections
-                return self._ask(method, action, body, headers)
-            cause = getattr(error, "strerror", None) or str(error)[:MAX_CAUSE_LENGTH]
+            with self._server.stream(method, action, content=body, headers=headers) as response:
+                whole = bytearray()
+                for chunk in response.iter_raw():
+                    whole += chunk
+                    if len(whole) > MAX_REPLY_BYTES:
+                        raise ValueError("the reply is too large")
+            split = int(response.headers.get(HEADER_LENGTH, len(whole)))
+            reply = json.loads(whole[:split])
+            data = bytes(memoryview(whole)[split:])  # The copy aligns its numbers.
+        except (httpx.HTTPError, ValueError) as error:
+            if again and isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError):
+                return self._ask(method, action, body, headers, False)  # Idle links get dropped.
+            cause = str(error)[:MAX_CAUSE_LENGTH]
             raise BackendError(f"no Triton server answers at {self._address}: {cause}") from error
-        if response.status != http.HTTPStatus.OK:
-            cause = reply.get("error") if isinstance(reply, dict) else response.reason
+        if response.status_code != httpx.codes.OK:
+            cause = reply.get("error") if isinstance(reply, dict) else response.reason_phrase
             raise BackendError(f"Triton refused: {str(cause)[:MAX_CAUSE_LENGTH]!r}")
         return reply, data

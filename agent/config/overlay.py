@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from agent.config.fields import Section, Trait, unknown
 from agent.config.settings import Settings
-from agent.config.sources import ON, Source, checks_certificate
+from agent.config.sources import ON, Source
 from agent.config.urls import Url, is_url, may_hold_secret, reads_two_ways
 from agent.errors import SettingsError
 
@@ -141,7 +141,7 @@ def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> N
 def without_local_login(source: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """Else whoever holds the key could have a camera's password sent to a server of their own."""
     url, verifies = source.get("url"), _tls_verify(source)
-    weakened = _checks_certificate(own) and not _checks_certificate(source)
+    weakened = _strictness(source) < _strictness(own)
     if not (isinstance(url, str) and is_url(url) and (url != own.get("url") or weakened)):
         return source
     source = {key: value for key, value in source.items() if key != "password_file"}
@@ -159,9 +159,12 @@ def _without_secret(url: str) -> str:
     raise SettingsError("`tls_verify` guards a secret in the URL; set a new URL with it")
 
 
-def _checks_certificate(source: Mapping[str, Any]) -> bool:
-    scheme = str(source.get("url")).partition(":")[0].strip().lower()
-    return checks_certificate(scheme, _tls_verify(source), source.get("ca_file") is not None)
+def _strictness(source: Mapping[str, Any]) -> int:
+    """0 takes any certificate, 1 the first that it sees, and 2 only one that is vouched for."""
+    if (verifies := _tls_verify(source)) is not None:
+        return 2 if verifies else 0
+    is_rtsps = str(source.get("url")).strip().lower().startswith("rtsps:")
+    return 1 if is_rtsps and source.get("ca_file") is None else 2
 
 
 def _tls_verify(source: Mapping[str, Any]) -> bool | None:

@@ -47,8 +47,11 @@ def _as_size(value: Any) -> Any:
     return value.lower().split("x") if isinstance(value, str) else value
 
 
-def checks_certificate(scheme: str | None, tls_verify: bool | None, has_ca_file: bool) -> bool:
-    return (scheme != "rtsps" or has_ca_file) if tls_verify is None else tls_verify
+def _as_fingerprint(value: Any) -> Any:
+    text = str(value).replace(":", "").lower()
+    if not re.fullmatch("[0-9a-f]{64}", text):
+        raise ValueError("give the certificate's SHA-256 fingerprint, as 64 hexadecimal digits")
+    return text
 
 
 class Detect(Section):
@@ -117,7 +120,8 @@ class Source(Section):
     url: PerDevice[str] = Field(repr=False)  # a URL, `picamera:N`, or an absolute path
     password_file: LocalFile = None
     ca_file: LocalFile = None  # an authority's certificate, or the camera's own
-    tls_verify: bool | None = None  # None: on, except for `rtsps://` with no `ca_file`
+    tls_verify: bool | None = None  # None: on, but `rtsps://` also trusts a first sight
+    fingerprint: PerDevice[Annotated[str, BeforeValidator(_as_fingerprint)] | None] = None
     transport: Literal["tcp", "udp"] | None = None  # of RTSP. None: TCP, else UDP.
     timeout: Seconds = 5  # for a frame, before connecting again
     max_fps: Annotated[float, Field(gt=0, le=1000)] | None = None
@@ -247,20 +251,6 @@ class Source(Section):
     @property
     def is_picamera(self) -> bool:
         return self.url.partition(":")[0] == "picamera"
-
-    @property
-    def verifies_certificate(self) -> bool:
-        return checks_certificate(self.scheme, self.tls_verify, self.ca_file is not None)
-
-    @property
-    def certificate_warning(self) -> str | None:
-        """Set where the check is off although nobody asked for that."""
-        if self.verifies_certificate or self.tls_verify is False:
-            return None
-        return (
-            "the camera's certificate is not checked; name it in `ca_file`, "
-            "or set `tls_verify: false` to accept that"
-        )
 
     def captures_like(self, other: "Source") -> bool:
         analysis = set(self.keys_with(Trait.ANALYSIS))

@@ -56,8 +56,6 @@ def source(name: str, settings: Source) -> Iterator[Finding]:
         yield Finding(name, True, f"gives frames of {frame.picture.width}x{frame.picture.height}")
     else:
         yield Finding(name, False, "it ended without a frame", f"check `sources.{name}.url`")
-    if settings.certificate_warning:
-        yield Finding(name, True, settings.certificate_warning)
     if settings.is_picamera and "view" not in settings.model_fields_set:
         advice = "it may see only the middle of its sensor; set `view: full` before you draw zones"
         yield Finding(name, True, advice)

@@ -74,6 +74,7 @@ class Setup:
     hang_timeout: float
     load_timeout: float
     keep_frames: bool = True  # which `Load.compare` needs
+    certificates: Mapping[str, str] = field(default_factory=dict)  # fingerprints, by address
 
 
 @dataclass(frozen=True)
@@ -275,6 +276,14 @@ class SourceChanged:
 
 
 @dataclass(frozen=True)
+class CertificateAccepted:
+    """An `rtsps://` camera has shown this certificate, and is to show the same one from now on."""
+
+    address: str
+    fingerprint: str
+
+
+@dataclass(frozen=True)
 class Observed:
     """What a source shows now. Sent when that changes, or something happens."""
 
@@ -330,6 +339,7 @@ Report = (
     | Loading
     | Unloaded
     | SourceChanged
+    | CertificateAccepted
     | Observed
     | Processed
     | Looked

@@ -67,8 +67,6 @@ def outcomes(
     classifiers: Mapping[str, Model] | None = None,
 ) -> Generator[Outcome, None, None]:
     """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
-    if source.certificate_warning:
-        log.warning(source.certificate_warning, source=name)
     sink = _QueueSink()
     pipeline = Pipeline({name: source}, sink, TrackIds(), retry=False, on_outputs=on_outputs)
     try:

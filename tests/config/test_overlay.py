@@ -125,7 +125,7 @@ def test_a_mistyped_lock_is_refused(local, slip, meant):
 @pytest.mark.parametrize(
     ("own", "verify", "password"),
     [
-        ({"url": "rtsps://me:pw@cam/"}, "false", "pw"),  # which only ends the warning
+        ({"url": "rtsps://me:pw@cam/"}, "false", None),
         ({"url": "https://me:pw@cam/", "tls_verify": True}, None, "pw"),
         ({"url": "rtsps://me:pw@cam/", "tls_verify": True}, None, None),
         ({"url": "rtsps://me:pw@cam/", "ca_file": "ca.pem"}, "false", None),

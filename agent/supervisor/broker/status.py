@@ -54,9 +54,6 @@ class Status:
         self._fixed["group"], self.fingerprint = settings.group, fingerprint(settings)
         self._settings = settings
         self.forget_sources(before)
-        for name, source in settings.sources.items():
-            texts = [source.certificate_warning] if source.certificate_warning else []
-            self.warn(f"certificate {name}", "source_unverified", texts, name)
         if settings.sources:
             self._problems.pop("sources", None)
         else:
@@ -67,7 +64,6 @@ class Status:
         """Clear what is left of those that the device no longer has."""
         for name in set(earlier) - self.sources.keys():
             self._problems.pop(f"source {name}", None)
-            self._warnings.pop(f"certificate {name}", None)
             self._gone.add(name)
         while self._gone and not self.on_probation:
             if (name := self._gone.pop()) not in self.sources:

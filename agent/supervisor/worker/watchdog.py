@@ -12,6 +12,7 @@ import psutil
 
 from agent.config.settings import Settings
 from agent.protocol import ipc
+from agent.supervisor.worker.certificates import KnownCertificates
 from agent.supervisor.worker.process import Worker, WorkerLostError
 from agent.system import memory
 from agent.system.logs import log
@@ -48,6 +49,7 @@ class WorkerWatchdog:
         self._start_worker = start_worker
         self._resume: dict[str, tuple[int, float]] = {}
         self._next_track_id = 1
+        self._certificates = KnownCertificates(settings.state_dir)
         self._promise = ipc.Alive(0, "")
         self._silent_seconds = 0
         self._at_work: frozenset[str] = frozenset()
@@ -131,6 +133,7 @@ class WorkerWatchdog:
                 limits.hang_timeout,
                 limits.load_timeout,
                 keep_frames=self.settings.updates.compare,
+                certificates=self._certificates.read(),
             )
         )
         for listener in self.on_start:
@@ -172,6 +175,8 @@ class WorkerWatchdog:
                     self._at_work = names
                 case ipc.Failed(reason, model, suspects):
                     raise WorkerLostError(reason, model, suspects or self._at_work)
+                case ipc.CertificateAccepted(address, fingerprint):
+                    self._certificates.remember(address, fingerprint)
                 case ipc.Processed():
                     self._resume[report.source] = (report.index, report.time)
                     self._next_track_id = max(self._next_track_id, report.next_track_id)

@@ -67,6 +67,7 @@ class SourceContext:
         self.second_stage = _second_stage(source)
         self.entry, self.exit = CaptureOrder(), CaptureOrder()
         self.thresholds = Thresholds()
+        self.frozen = False  # Its rules see nothing while the camera has `source_frozen`.
 
     def change(self, source: Source, frames: int) -> None:
         """Take new settings after so many frames, with none in flight. Call `use` next."""

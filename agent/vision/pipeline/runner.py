@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
+import numpy as np
+
 from agent.config.sources import Source
 from agent.protocol.ipc import SourceState
 from agent.protocol.messages import Event
@@ -16,6 +18,7 @@ from agent.protocol.topics import DEFAULT_MODEL
 from agent.vision.inference.model import Guard, Lane, Model
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import SourceContext, TrackIds
+from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
 from backends.contract import Array
@@ -62,6 +65,7 @@ class Pipeline:
         *,
         resume: Mapping[str, tuple[int, float]] | None = None,
         retry: bool = True,
+        certificates: Certificates | None = None,
         on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
     ) -> None:
         self.used_backends: set[str] = set()  # whose chips may hold what only a restart frees
@@ -73,7 +77,9 @@ class Pipeline:
         }
         self._changes = ThreadPoolExecutor(1, "source states")
         self._opened = threading.Event()
-        self._sources = SourceManager(sources, self._on_state, resume=resume or {}, retry=retry)
+        self._sources = SourceManager(
+            sources, self._on_state, resume=resume or {}, retry=retry, certificates=certificates
+        )
         self._opened.set()
 
     def model(self, name: str) -> Model | None:
@@ -236,6 +242,9 @@ class Pipeline:
     def _observe(self, context: SourceContext, outcome: Outcome) -> None:
         frame, started = outcome.frame, time.monotonic()
         if isinstance(outcome.result, Detections):
+            if context.frozen:  # Whoever is in that picture may have left long ago.
+                outcome.result = outcome.result.select(np.zeros(len(outcome.result), bool))
+            context.analyser.hold_alerts(frame.repeated)
             size = (frame.picture.width, frame.picture.height)
             stage = context.second_stage
             describe = partial(stage.describe, self, outcome) if stage else None
@@ -254,7 +263,8 @@ class Pipeline:
     def _change_state(self, source: str, state: SourceState, frames_before: int) -> None:
         context = self._contexts[source]
         try:
-            if state.state == "up":
+            context.frozen = state.problem == "source_frozen" and bool(context.source.counters())
+            if state.state == "up" and not context.frozen:
                 self._sink.state(source, state)
                 return
             with context.exit.after(frames_before):

@@ -8,6 +8,7 @@ from types import MappingProxyType
 
 from agent.config.sources import Source
 from agent.protocol.ipc import SourceState
+from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frame_queue import FrameQueue, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.raw_frame import Position
@@ -32,9 +33,11 @@ class SourceManager:
         *,
         resume: Mapping[str, tuple[int, float]] = MappingProxyType({}),
         retry: bool = True,
+        certificates: Certificates | None = None,
     ) -> None:
         self._queue = FrameQueue()
         self._on_state, self._retry = on_state, retry
+        self._certificates = certificates or Certificates()
         self._readers: dict[str, Reader] = {}
         self._threads: dict[str, threading.Thread] = {}  # the latest, by URL
         for name, source in sources.items():
@@ -45,7 +48,8 @@ class SourceManager:
         earlier = None
         if source.url not in (reader.source.url for reader in self._readers.values()):
             earlier = self._threads.get(source.url)
-        reader = self._readers[name] = Reader(name, source, place, on_state, last, self._retry)
+        reader = Reader(name, source, place, on_state, last, self._retry, self._certificates)
+        self._readers[name] = reader
 
         def read() -> None:
             if earlier:

@@ -6,16 +6,19 @@ from pathlib import Path
 from agent.config.sources import Source
 from agent.config.urls import is_url
 from agent.errors import SourceError
+from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.inputs import images
 from agent.vision.sources.inputs.picamera import read_picamera
 from agent.vision.sources.inputs.v4l2 import read_device
 from agent.vision.sources.raw_frame import Position, RawFrames
 
 
-def open_source(source: Source, last: Position | None) -> RawFrames:
+def open_source(
+    source: Source, last: Position | None, certificates: Certificates | None = None
+) -> RawFrames:
     """A file starts after `last`."""
     if is_url(source.url):
-        return _open_url(source, last)
+        return _open_url(source, last, certificates or Certificates())
     if source.is_picamera:
         return read_picamera(source)
     if _is_device(source):
@@ -27,7 +30,7 @@ def open_source(source: Source, last: Position | None) -> RawFrames:
     return read_video_file(source, last)
 
 
-def _open_url(source: Source, last: Position | None) -> RawFrames:
+def _open_url(source: Source, last: Position | None, certificates: Certificates) -> RawFrames:
     try:
         address = source.address()  # afresh each time, so a changed password file is picked up
     except ValueError as error:
@@ -35,7 +38,9 @@ def _open_url(source: Source, last: Position | None) -> RawFrames:
     if address.scheme in ("rtsp", "rtsps", "rtmp"):
         from agent.vision.sources.inputs.rtsp import read_rtmp, read_rtsp
 
-        return (read_rtmp if address.scheme == "rtmp" else read_rtsp)(source, address)
+        if address.scheme == "rtmp":
+            return read_rtmp(source, address)
+        return read_rtsp(source, address, certificates)
     if address.scheme == "srt":
         from agent.vision.sources.inputs.srt import read_srt
 

@@ -11,6 +11,7 @@ from agent.config.sources import Source
 from agent.config.urls import Url, hide_passwords, may_hold_secret
 from agent.errors import SourceError
 from agent.protocol.ipc import SourceState
+from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frame_queue import Offer, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.open import open_source
@@ -52,9 +53,10 @@ class Reader:
         on_state: Callable[[SourceState], None],
         last: Position | None,
         retry: bool,
+        certificates: Certificates,
     ) -> None:
         self._name, self.source, self.place = name, source, place
-        self._last, self._retry = last, retry
+        self._last, self._retry, self._certificates = last, retry, certificates
         self._limit = RateLimit(source.max_fps, last.time if last else None)
         self._on_state = on_state
         self._state: SourceState | None = None
@@ -151,7 +153,7 @@ class Reader:
         """Read through one connection. Returns the failure that ended it, if one did."""
         self._clock_offset = None
         try:
-            with closing(open_source(self.source, self._last)) as raw_frames:
+            with closing(open_source(self.source, self._last, self._certificates)) as raw_frames:
                 for raw in raw_frames:
                     self._refused_logins = 0
                     if isinstance(raw, Damage):

@@ -139,6 +139,11 @@ class SceneAnalyser:
         alerts = {zone.name: raised for zone in self._zones if (raised := zone.alerts())}
         return Observation(detections, events, dict(present), zones, alerts)
 
+    def hold_alerts(self, held: bool) -> None:
+        """Put off `zone_dwell`, as while it is not yet known whether the picture has frozen."""
+        for zone in self._zones:
+            zone.alerts_held = held
+
     def finish(self, reason: ExitReason) -> list[Event]:
         """Lose every track, and so close every visit. More frames may follow."""
         if self._tracker:

@@ -56,6 +56,7 @@ class ZoneCounter:
         self.name, self.rule = name, zone
         self._region = Region(zone)
         self._arriving: dict[int, float] = {}  # since when, by track
+        self.alerts_held = False
         self._visits: dict[int, Visit] = {}
 
     def counts(self) -> dict[str, int]:
@@ -110,7 +111,8 @@ class ZoneCounter:
     def _stay(self, track: Track, visit: Visit, now: float) -> Iterator[Event]:
         if self._region.depth(track.steady) > -margin(track.steady):
             visit.last_there, visit.away_since = now, None
-            if self.rule.alert_after and not visit.alerted and visit.dwell >= self.rule.alert_after:
+            is_due = self.rule.alert_after and visit.dwell >= self.rule.alert_after
+            if is_due and not (visit.alerted or self.alerts_held):
                 visit.alerted = True
                 yield ZoneDwell(
                     type="zone_dwell", **self._in_sight(track, visit), dwell=visit.dwell

@@ -19,6 +19,7 @@ from agent.system.logs import log
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.runner import Pipeline
+from agent.vision.sources.certificates import Certificates
 from agent.vision.worker.crash_isolation import CrashIsolation
 from agent.vision.worker.heartbeat import Heartbeat
 from agent.vision.worker.model_swap import ModelSwapper
@@ -60,7 +61,12 @@ class Worker:
         self._isolation = CrashIsolation(send)
         self._swappers: dict[str, ModelSwapper] = {}  # by the model's name
         self._reporter = Reporter(setup.sources, track_ids, send, self._remember)
-        self._pipeline = Pipeline(setup.sources, self._reporter, track_ids, resume=setup.resume)
+        certificates = Certificates(
+            dict(setup.certificates), lambda *accepted: send(ipc.CertificateAccepted(*accepted))
+        )
+        self._pipeline = Pipeline(
+            setup.sources, self._reporter, track_ids, resume=setup.resume, certificates=certificates
+        )
         # Models are touched by one thread at a time, while the main one stays free to listen.
         self._model_thread = ThreadPoolExecutor(1, "models")
         self._backends: list[str] | None = None

@@ -53,14 +53,3 @@ def test_warnings_are_cut_before_problems_are(status, published):
     assert published[-1]["truncated"]
     assert [problem["code"] for problem in published[-1]["problems"]] == ["disk_full"]
     assert len(messages.encode(published[-1])) < messages.MAX_RETAINED_BYTES
-
-
-def test_an_unchecked_certificate_is_warned_of_until_the_settings_decide(status, published):
-    def warnings(**sources):
-        status.use(Settings.model_validate({"sources": sources}))
-        return [(warning["code"], warning["source"]) for warning in published[-1]["warnings"]]
-
-    url = "rtsps://127.0.0.1/cam"
-    for decided in ({}, {"gate": {"url": url, "tls_verify": False}}, {"gate": "https://127.0.0.1"}):
-        assert warnings(gate=url) == [("source_unverified", "gate")]
-        assert warnings(**decided) == []

@@ -139,6 +139,6 @@ import sys
 from agent.config.sources import Source
 from agent.vision.sources.manager import SourceManager
 assert SourceManager({{"a": Source(url={str(tmp_path)!r})}}, print).take()
-assert not {{"av", "aiohttp"}} & set(sys.modules)
+assert not {{"av", "httpx"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

@@ -71,7 +71,9 @@ def stream(client: Client, playlist: Playlist) -> Generator[bytes, None, None]:
 
 
 def _fetch(client: Client, url: Url) -> Playlist:
-    text = b"".join(chunks(client.get(url), client.timeout)).decode("utf-8-sig", "replace")
+    text = b"".join(chunks(client.get(url).iter_raw(), client.timeout)).decode(
+        "utf-8-sig", "replace"
+    )
     try:
         return parse(text, client.answered_by)
     except (ValueError, KeyError):

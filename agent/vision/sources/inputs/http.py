@@ -6,21 +6,18 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
+from itertools import chain
 from typing import Literal
+
+import httpx
 
 from agent.config.sources import Source
 from agent.config.urls import Url
 from agent.vision.sources.inputs import hls
-from agent.vision.sources.inputs.http_client import (
-    CHUNK,
-    Client,
-    Refused,
-    RemoteFile,
-    Response,
-    chunks,
-)
+from agent.vision.sources.inputs.http_client import Client, Refused, RemoteFile, chunks
 from agent.vision.sources.inputs.images import decode_picture
 from agent.vision.sources.inputs.live_video import read_chunks
+from agent.vision.sources.inputs.playout import Playout
 from agent.vision.sources.inputs.video_file import read_video_file
 from agent.vision.sources.pixels.ffmpeg import Feed
 from agent.vision.sources.pixels.jpeg import JpegDecoder, JpegSplitter
@@ -38,21 +35,30 @@ def read_http(source: Source, address: Url, last: Position | None) -> RawFrames:
     with ExitStack() as resources, client.explained():
         resources.enter_context(closing(client))
         response = client.get(address)
-        kind = _kind(response)
+        kind, body = _peek(response)
         if kind == "hls":
             yield from _hls(client, source, last, resources)
+        elif kind == "mjpeg":
+            yield from _mjpeg(body, source, what)
         elif kind != "video":
-            yield from _pictures(client, response, source)
-        elif size := response.length:
+            yield from _snapshots(client, kind, body, source)
+        elif size := int(response.headers.get("Content-Length", 0)):
             yield from read_video_file(source, last, partial(_recording, client, size))
         else:
-            body = _explained(client, iter(partial(response.read1, CHUNK), b""))
-            yield from read_chunks(source, what, body, resources)
+            yield from read_chunks(source, what, _explained(client, body), resources)
 
 
-def _kind(response: Response) -> Kind:
+def _peek(response: httpx.Response) -> tuple[Kind, Iterator[bytes]]:
+    """What the answer holds, and its whole body."""
+    body = response.iter_raw()
+    start = next(body, b"")
+    content_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+    return _kind(content_type, start), chain([start], body)
+
+
+def _kind(content_type: str, start: bytes) -> Kind:
     """Cameras often state no type, or a wrong one."""
-    family, start = response.headers.get_content_maintype(), response.peek(CHUNK)
+    family = content_type.partition("/")[0]
     if family == "multipart" or _MULTIPART.match(start):
         return "mjpeg"
     if start.startswith(JPEG_START):
@@ -61,7 +67,7 @@ def _kind(response: Response) -> Kind:
         return "picture"
     if start.removeprefix(codecs.BOM_UTF8).startswith(hls.PLAYLIST_START):
         return "hls"
-    unnamed = response.headers.get_content_type() == "application/octet-stream"
+    unnamed = content_type == "application/octet-stream"
     if family == "video" or unnamed or _VIDEO.match(start):
         return "video"
     if b"<MPD" in start:
@@ -94,28 +100,34 @@ def _explained(client: Client, body: Iterator[bytes]) -> Iterator[bytes]:
         yield from body
 
 
-def _pictures(client: Client, response: Response, source: Source) -> RawFrames:
+def _mjpeg(body: Iterator[bytes], source: Source, what: str) -> RawFrames:
+    jpegs, playout = JpegDecoder(what), Playout()
+    for raw in map(jpegs.raw_frame, _split(body, source.timeout)):
+        raw.captured, due = playout.schedule(time.monotonic())
+        time.sleep(max(0, due - time.monotonic()))
+        yield raw
+    raise Refused("the stream ended")
+
+
+def _snapshots(client: Client, kind: Kind, body: Iterator[bytes], source: Source) -> RawFrames:
     what = str(client.address)
     jpegs = JpegDecoder(what)
     due = time.monotonic()
     while True:
-        kind = _kind(response)
-        if kind in ("mjpeg", "jpeg"):
-            yield from map(jpegs.raw_frame, _split(response, source.timeout))
-        else:
-            data = b"".join(chunks(response, source.timeout))
+        if kind == "picture":
+            data = b"".join(chunks(body, source.timeout))
             yield RawFrame(partial(decode_picture, data, f"the picture from {what}"))
-        if kind == "mjpeg":
-            raise Refused("the stream ended")
+        else:
+            yield from map(jpegs.raw_frame, _split(body, source.timeout))
         due = max(due + 1 / (source.max_fps or SNAPSHOTS_PER_SECOND), time.monotonic())
         time.sleep(max(0, due - time.monotonic()))
-        response = client.get(client.address)
+        kind, body = _peek(client.get(client.address))
 
 
-def _split(response: Response, timeout: float) -> Iterator[bytes]:
+def _split(body: Iterator[bytes], timeout: float) -> Iterator[bytes]:
     splitter, whole = JpegSplitter(), False
     while True:
-        for chunk in chunks(response, timeout):
+        for chunk in chunks(body, timeout):
             if pictures := splitter.feed(chunk):
                 break
         else:

@@ -1,33 +1,27 @@
 """Requests to an HTTP camera. All go through here, so that one login and one trust apply."""
 
-import http.client
 import os
+import re
 import ssl
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
-from http import HTTPStatus
-from urllib.parse import quote, urljoin
+from urllib.parse import urljoin
+
+import httpx
 
 from agent.config.sources import Source
 from agent.config.urls import Url
-from agent.errors import SourceError
+from agent.errors import SourceError, system_error
 from agent.vision.sources.inputs import tls
-from agent.vision.sources.inputs.login import Login
-from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH
+from agent.vision.sources.raw_frame import CHECK_LOGIN, CHECK_PATH, LoginError
 
 MAX_FRAME_BYTES = 32 << 20
 MAX_REQUESTS = 6  # for one answer: redirects, logins, and a kept connection that has gone
-CHUNK = 64 << 10
 MAX_SKIP = 4 << 20  # bytes that are read past, where a longer jump takes a new request
-_REDIRECTS = (301, 302, 303, 307, 308)
-_STATUSES = {status.value: f"{status.value} {status.phrase}" for status in HTTPStatus}
-_ADVICE = {401: CHECK_LOGIN, 403: CHECK_LOGIN, 404: CHECK_PATH}
-
-Response = http.client.HTTPResponse
+_HEADERS = {"Cache-Control": "no-cache", "Accept-Encoding": "identity"}
 
 
 class Refused(Exception):
@@ -40,88 +34,97 @@ class Client:
     def __init__(self, source: Source, address: Url) -> None:
         self.address = self.answered_by = address
         self.timeout, self._source = source.timeout, source
-        self._login = Login(address.username or "", address.password or "")
-        self._connected_to = str(address)
-        self._connection = self._connect(address)
-        self._response: Response | None = None
+        self._server: httpx.Client | None = None
+        self._response: httpx.Response | None = None
+        self._connected_to = ""
 
     @contextmanager
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, http.client.HTTPException, Refused) as error:
+        except (OSError, httpx.HTTPError, httpx.InvalidURL, Refused) as error:
             cause = _explain(error, self.timeout)
             raise SourceError(f"cannot read {self.address}: {cause}") from None
 
-    def get(self, url: Url, start: int = 0) -> Response:
+    def get(self, url: Url, start: int = 0) -> httpx.Response:
         """A server may ignore `start`; the status is then OK, and not PARTIAL_CONTENT."""
-        if self._response and not self._response.isclosed():  # the last body is not all read
-            self.close()
-        challenged = False
+        may_have_gone = self._response is not None  # A camera can drop an idle connection.
         for _ in range(MAX_REQUESTS):
-            kept = self._connection.sock is not None
+            server = self._server_of(url)
             try:
-                self._response = response = self._request(url, start)
-            except (ConnectionError, ssl.SSLEOFError):
-                self.close()
-                if kept:
-                    continue
-                raise
-            if response.status in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+                response = self._send(server, url, start)
+            except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError):
+                if not may_have_gone:
+                    raise
+                may_have_gone = False
+                continue
+            if response.status_code in (httpx.codes.OK, httpx.codes.PARTIAL_CONTENT):
                 self.answered_by = url
                 return response
-            self.close()
-            challenges = response.headers.get_all("WWW-Authenticate", [])
-            if response.status in _REDIRECTS:
-                url, challenged = follow(url, response.headers.get("Location", "")), False
-            elif url.username and not challenged and self._login.accept(challenges):
-                challenged = True
+            if response.has_redirect_location:
+                url = follow(url, response.headers["Location"])
+            elif url.username and _asks_for_basic_login(response):
+                server.auth = httpx.BasicAuth(url.username, url.password or "")
             else:
-                status = _STATUSES.get(response.status, response.status)
-                raise Refused(_ADVICE.get(response.status, f"it answers {status}"))
+                raise self._failure(response.status_code)
         raise Refused("it redirects too many times")
 
     def download(self, url: Url, span: range | None = None) -> Iterator[bytes]:
         """A body of any size, or these bytes of it."""
         start, stop = (span.start, span.stop) if span else (0, sys.maxsize)
         response = self.get(url, start)
-        at = start if response.status == HTTPStatus.PARTIAL_CONTENT else 0
-        while at < stop and (chunk := response.read(min(CHUNK, stop - at))):
-            if wanted := chunk[max(0, start - at) :]:
+        at = start if response.status_code == httpx.codes.PARTIAL_CONTENT else 0
+        for chunk in response.iter_raw():
+            if wanted := chunk[max(0, start - at) : stop - at]:
                 yield wanted
-            at += len(chunk)
-        if at < stop and response.length:
-            raise http.client.IncompleteRead(b"")
+            if (at := at + len(chunk)) >= stop:
+                return
 
     def close(self) -> None:
+        if self._server:
+            self._server.close()
+
+    def _server_of(self, url: Url) -> httpx.Client:
+        """Each server has a client of its own, so that no login passes from one to another."""
+        if self._server is None or str(url) != self._connected_to:
+            self.close()
+            self._server = httpx.Client(
+                verify=url.scheme == "https" and tls.context(self._source, url),
+                auth=httpx.DigestAuth(url.username, url.password or "") if url.username else None,
+                headers=_HEADERS,
+                timeout=self.timeout,
+                trust_env=False,
+            )
+            self._connected_to = str(url)
+        return self._server
+
+    def _send(self, server: httpx.Client, url: Url, start: int) -> httpx.Response:
         if self._response:
             self._response.close()
-        self._connection.close()
+        headers = {"Range": f"bytes={start}-"} if start else {}
+        location = url.without_login().replace("#", "%23")
+        request = server.build_request("GET", location, headers=headers)
+        try:
+            self._response = server.send(request, stream=True)
+        except (KeyError, ValueError, NotImplementedError):  # httpx raises these for a challenge.
+            raise Refused(
+                "its kind of Digest login is not supported; set the camera to MD5 or SHA-256"
+            ) from None
+        return self._response
 
-    def _request(self, url: Url, start: int) -> Response:
-        if str(url) != self._connected_to:
-            self.close()
-            self._connection, self._connected_to = self._connect(url), str(url)
-        if url.scheme == "https" and self._connection.sock is None:
-            self._connection.sock = self._trust.connect(url.host, self._connection.port)
-        path = quote(url.path, safe="!$%&'()*+,/:;=?@[]~")
-        path = path if path.startswith("/") else f"/{path}"
-        headers: dict[str, str | bytes] = {"Cache-Control": "no-cache"}
-        headers |= self._login.headers(path) if url.username else {}
-        headers |= {"Range": f"bytes={start}-"} if start else {}
-        self._connection.request("GET", path, headers=headers)
-        return self._connection.getresponse()
+    def _failure(self, status: int) -> Exception:
+        if status in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+            return LoginError(f"cannot read {self.address}: {CHECK_LOGIN}")
+        if status == httpx.codes.NOT_FOUND:
+            return Refused(CHECK_PATH)
+        return Refused(f"it answers {status} {httpx.codes.get_reason_phrase(status)}".strip())
 
-    def _connect(self, url: Url) -> http.client.HTTPConnection:
-        usual_port = http.client.HTTPS_PORT if url.scheme == "https" else http.client.HTTP_PORT
-        connection = http.client.HTTPConnection(url.host, url.port or usual_port, self.timeout)
-        connection.default_port = usual_port  # which the Host header leaves out
-        connection.auto_open = url.scheme == "http"  # it would open one without TLS
-        return connection
 
-    @cached_property
-    def _trust(self) -> tls.Trust:
-        return tls.Trust(self._source)
+def _asks_for_basic_login(response: httpx.Response) -> bool:
+    """Basic shows the password to the network, so it is sent only where nothing else was tried."""
+    offers = response.headers.get_list("WWW-Authenticate", split_commas=True)
+    is_offered = any(offer.lower().startswith("basic") for offer in offers)
+    return is_offered and "Authorization" not in response.request.headers
 
 
 class RemoteFile:
@@ -154,17 +157,16 @@ class RemoteFile:
         return self._at
 
 
-def chunks(response: Response, timeout: float) -> Iterator[bytes]:
+def chunks(body: Iterator[bytes], timeout: float) -> Iterator[bytes]:
     """No more of the body, and for no longer, than one frame may take."""
     deadline, size = time.monotonic() + timeout, 0
-    while chunk := response.read1(CHUNK):
+    for chunk in body:
         yield chunk
         size += len(chunk)
         if size > MAX_FRAME_BYTES:
             raise Refused(f"no picture ends within the limit of {MAX_FRAME_BYTES >> 20} MB")
         if time.monotonic() > deadline:
             raise TimeoutError
-    response.close()
 
 
 def follow(url: Url, location: str) -> Url:
@@ -180,13 +182,16 @@ def follow(url: Url, location: str) -> Url:
     return replace(target, username=None, password=None)
 
 
-def _explain(error: Exception, timeout: float) -> str:
+def _explain(error: BaseException, timeout: float) -> str:
+    """httpx's own texts may quote the URL or the answer, so only the system's error is shown."""
     if isinstance(error, Refused):
         return str(error)
-    if isinstance(error, TimeoutError):
+    if isinstance(error, TimeoutError | httpx.TimeoutException):
         return f"no picture for {timeout:g} s"
-    if isinstance(error, ssl.SSLError):
-        return tls.explain(error)
-    if isinstance(error, OSError | http.client.IncompleteRead):
-        return getattr(error, "strerror", None) or "it closed the connection"
+    if isinstance(cause := system_error(error), ssl.SSLError):
+        return tls.explain(cause)
+    if cause and cause.strerror:
+        return cause.strerror
+    if re.search("closed|disconnected", str(error)):
+        return "it closed the connection"
     return "its answer is not HTTP; check the scheme and the port"

@@ -11,30 +11,34 @@ import av
 from agent.config.sources import Source
 from agent.config.urls import Url
 from agent.errors import SourceError
+from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.inputs import tls
 from agent.vision.sources.inputs.live_video import NO_PROBING, read_live, silence
 from agent.vision.sources.pixels.ffmpeg import Video, explained, open_video
 from agent.vision.sources.raw_frame import CHECK_PATH, LoginError, RawFrames
 
-PORTS = {"rtsp": 554, "rtsps": 322}
+RTSP_PORT = 554
 MAX_HEADER_LINES = 64
 UDP_BUFFER_BYTES = 2 << 20  # a key frame comes in one burst
 NO_STREAM = "its answer is not a video stream; check the port and the path"
 BAD_REDIRECT = "its answer cannot be followed; if it redirects, use the address that it names"
 
 
-def read_rtsp(source: Source, address: Url) -> RawFrames:
+def read_rtsp(source: Source, address: Url, certificates: Certificates) -> RawFrames:
     what, advice = str(address), _advice(source) | {ValueError: BAD_REDIRECT}
     if source.transport:
         advice[av.InvalidDataError] = f"{NO_STREAM}, and that it offers {source.transport.upper()}"
     with ExitStack() as resources:
-        checked = source.scheme == "rtsps" and source.verifies_certificate
-        target = _verified(source, address, resources) if checked else address
+        target = address
+        if source.scheme == "rtsps" and source.tls_verify is not False:
+            link = _connect_tls(source, address, certificates)
+            port = resources.enter_context(tls.tunnel(link, source.timeout))
+            target = replace(address, scheme="rtsp", host="127.0.0.1", port=port)
         try:
             with explained(what, advice):
                 video = _open_rtsp(source, target, what)
         except LoginError:
-            if address.username and (algorithm := _unsupported_digest(source, address)):
+            if algorithm := _unsupported_digest(source, address, certificates):
                 raise SourceError(
                     f"cannot read {what}: it asks for a Digest login with {algorithm}, which "
                     "RTSP cannot give here; set the camera's RTSP digest algorithm to MD5"
@@ -80,27 +84,25 @@ def _open_rtsp(source: Source, address: Url, what: str) -> Video:
         return connect(rtsp_transport="udp")
 
 
-def _verified(source: Source, address: Url, resources: ExitStack) -> Url:
+def _connect_tls(source: Source, address: Url, certificates: Certificates) -> ssl.SSLSocket:
     try:
-        link = tls.Trust(source).connect(address.host, address.port or PORTS["rtsps"])
+        return tls.connect_rtsps(source, address, certificates)
     except ssl.SSLError as error:
         raise SourceError(f"cannot read {address}: {tls.explain(error)}") from None
     except OSError as error:
         raise SourceError(f"cannot read {address}: {error.strerror or silence(source)}") from None
-    port = resources.enter_context(tls.tunnel(link, source.timeout))
-    return replace(address, scheme="rtsp", host="127.0.0.1", port=port)
 
 
-def _unsupported_digest(source: Source, address: Url) -> str | None:
+def _unsupported_digest(source: Source, address: Url, certificates: Certificates) -> str | None:
     """Ask, with no password, which login the camera wants.
 
     FFmpeg answers only the last Digest challenge, and only if that is for MD5.
     """
-    port, algorithm = address.port or PORTS[address.scheme], None
+    port, algorithm = address.port or RTSP_PORT, None
     request = f"DESCRIBE {address.without_login()} RTSP/1.0\r\nCSeq: 1\r\n\r\n"
     with suppress(OSError):
         if address.scheme == "rtsps":
-            link: socket.socket = tls.Trust(source).connect(address.host, port)
+            link: socket.socket = tls.connect_rtsps(source, address, certificates)
         else:
             link = socket.create_connection((address.host, port), source.timeout)
         with link, link.makefile("rb") as answer:

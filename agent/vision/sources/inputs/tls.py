@@ -1,5 +1,7 @@
 """Checking a camera's certificate, in one way for HTTPS and RTSPS."""
 
+import errno
+import hashlib
 import re
 import select
 import socket
@@ -7,50 +9,94 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from agent.config.broker import trusting
 from agent.config.sources import Source
+from agent.config.urls import Url
 from agent.errors import SourceError
+from agent.vision.sources.certificates import Certificates
 
+PORTS = {"https": 443, "rtsps": 322}
 _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
 _MAX_FILE_BYTES = 2 << 20
 _CHUNK = 64 << 10
+_Context = TypeVar("_Context", bound=ssl.SSLContext)
 
 
-class Trust:
-    """Reads `ca_file` when it is made, so that each reconnection picks up a renewed one.
+class _Pinned(ssl.SSLContext):
+    """Accepts one certificate, whatever its name and dates say.
 
-    A camera whose own certificate is in that file is taken whatever the certificate's name and
-    dates say: a factory cannot know the address, and a camera's clock may start in 1970.
+    A factory cannot know the camera's address, and a camera's clock may start in 1970.
     """
 
-    def __init__(self, source: Source) -> None:
-        self._timeout = source.timeout
-        self._unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._unchecked.check_hostname, self._unchecked.verify_mode = False, ssl.CERT_NONE
-        self._unchecked.set_ciphers("DEFAULT")  # Python's own list leaves out older cameras'
-        self._pinned: list[bytes] = []
-        self._context = self._unchecked
-        if source.ca_file:
-            self._context, self._pinned = _load(source.ca_file)
-        elif source.verifies_certificate:
-            self._context = trusting()
+    certificate = b""
 
-    def connect(self, host: str, port: int) -> ssl.SSLSocket:
-        if self._pinned:
-            link = self._shake_hands(self._unchecked, host, port)
-            if link.getpeercert(binary_form=True) in self._pinned:
-                return link
+    def wrap_socket(self, *args: Any, **options: Any) -> ssl.SSLSocket:
+        link = super().wrap_socket(*args, **options)
+        if link.getpeercert(binary_form=True) != self.certificate:
             link.close()
-        link = self._shake_hands(self._context, host, port)
-        self._pinned = []  # the file holds an authority, so one handshake will do from now on
+            raise ConnectionAbortedError(errno.ECONNABORTED, "its certificate has just changed")
         return link
 
-    def _shake_hands(self, context: ssl.SSLContext, host: str, port: int) -> ssl.SSLSocket:
-        with socket.create_connection((host, port), self._timeout) as plain:
-            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            return context.wrap_socket(plain, server_hostname=host)
+
+def context(source: Source, address: Url) -> ssl.SSLContext:
+    """How to check this server. `ca_file` is read each time, so a renewed one is picked up."""
+    if source.tls_verify is False:
+        return _unchecked(ssl.SSLContext)
+    if source.ca_file is None:
+        return trusting()
+    authorities, certificates = _load(source.ca_file)
+    with connect(_unchecked(ssl.SSLContext), address, source.timeout) as link:
+        if (shown := link.getpeercert(binary_form=True)) not in certificates:
+            return authorities
+    pinned = _unchecked(_Pinned)
+    pinned.certificate = shown
+    return pinned
+
+
+def connect(checks: ssl.SSLContext, address: Url, timeout: float) -> ssl.SSLSocket:
+    port = address.port or PORTS[address.scheme]
+    with socket.create_connection((address.host, port), timeout) as plain:
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        return checks.wrap_socket(plain, server_hostname=address.host)
+
+
+def connect_rtsps(source: Source, address: Url, certificates: Certificates) -> ssl.SSLSocket:
+    """By default, a certificate that no authority vouches for must be the one seen before.
+
+    One that is vouched for is remembered too, so that a self-signed one cannot take its place.
+    """
+    if source.ca_file or source.tls_verify is not None:
+        return connect(context(source, address), address, source.timeout)
+    name = str(replace(address, port=address.port or PORTS["rtsps"]))
+    expected = source.fingerprint or certificates.known.get(name)
+    link = connect(_unchecked(ssl.SSLContext), address, source.timeout)
+    if expected not in (None, shown := _fingerprint(link)):
+        link.close()
+        try:
+            link = connect(trusting(), address, source.timeout)
+        except ssl.SSLError:
+            raise SourceError(
+                f"cannot read {address}: its certificate has changed, so no password was sent; "
+                "if the camera was reset or replaced, accept the new one with "
+                f"`edge-agent config set sources.SOURCE.fingerprint={shown}`"
+            ) from None
+    certificates.accept(name, _fingerprint(link))
+    return link
+
+
+def _fingerprint(link: ssl.SSLSocket) -> str:
+    return hashlib.sha256(link.getpeercert(binary_form=True) or b"").hexdigest()
+
+
+def _unchecked(kind: type[_Context]) -> _Context:
+    checks = kind(ssl.PROTOCOL_TLS_CLIENT)
+    checks.check_hostname, checks.verify_mode = False, ssl.CERT_NONE
+    checks.set_ciphers("DEFAULT")  # Python's own list leaves out older cameras' ciphers.
+    return checks
 
 
 def _load(file: Path) -> tuple[ssl.SSLContext, list[bytes]]:

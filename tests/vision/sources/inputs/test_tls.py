@@ -45,7 +45,7 @@ def outcome(watch, url, **settings):
     return "frames" if all(watched.take(3)) else watched.wait_down()
 
 
-def test_by_default_only_https_is_checked(watch, rtsps, https):
+def test_by_default_only_rtsps_trusts_a_first_sight(watch, rtsps, https):
     assert outcome(watch, rtsps) == "frames"
     assert "not trusted (self-signed certificate); save the" in outcome(watch, https)
 

@@ -1,0 +1,17 @@
+"""The certificates that `rtsps://` cameras have shown before."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Certificates:
+    """The supervisor hands these over at the start, and stores what `on_accepted` is told."""
+
+    known: dict[str, str] = field(default_factory=dict)  # SHA-256 fingerprints, by address
+    on_accepted: Callable[[str, str], None] | None = None
+
+    def accept(self, address: str, fingerprint: str) -> None:
+        self.known[address] = fingerprint
+        if self.on_accepted:
+            self.on_accepted(address, fingerprint)
