@@ -109,6 +109,6 @@ class HttpClient:
             cause = str(error)[:MAX_CAUSE_LENGTH]
             raise BackendError(f"no Triton server answers at {self._address}: {cause}") from error
         if response.status_code != httpx.codes.OK:
-            cause = reply.get("error") if isinstance(reply, dict) else response.reason_phrase
-            raise BackendError(f"Triton refused: {str(cause)[:MAX_CAUSE_LENGTH]!r}")
+            said = reply.get("error") if isinstance(reply, dict) else response.reason_phrase
+            raise BackendError(f"Triton refused: {str(said)[:MAX_CAUSE_LENGTH]!r}")
         return reply, data

@@ -3,10 +3,10 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import av
 
@@ -55,7 +55,9 @@ def read_live(
     """
     resources.enter_context(video.container)
     decoder, backlog = Decoder(video.stream, source, what), Backlog()
-    packets = video.container.demux(video.stream)
+    packets = cast("Generator[Packet, None, None]", video.container.demux(video.stream))
+    # Until it is closed, a read that timed out also stops FFmpeg from sending RTSP's TEARDOWN.
+    resources.enter_context(closing(packets))
     arguments = _paced(packets) if burst else packets, resources.pop_all()
     filling = threading.Thread(target=backlog.fill, args=arguments, daemon=True)
     filling.start()

@@ -21,6 +21,7 @@ RTSP_PORT = 554
 MAX_HEADER_LINES = 64
 UDP_BUFFER_BYTES = 2 << 20  # a key frame comes in one burst
 NO_STREAM = "its answer is not a video stream; check the port and the path"
+NO_SESSION = "it refused the stream; it may allow no more viewers, or not this transport"
 BAD_REDIRECT = "its answer cannot be followed; if it redirects, use the address that it names"
 
 
@@ -119,6 +120,7 @@ def _unsupported_digest(source: Source, address: Url, certificates: Certificates
 def _advice(source: Source) -> dict[type[Exception], str]:
     return {
         av.error.HTTPNotFoundError: CHECK_PATH,
+        av.error.HTTPOtherClientError: NO_SESSION,
         av.InvalidDataError: NO_STREAM,
         av.ExitError: silence(source),
         TimeoutError: silence(source),
