@@ -1,4 +1,4 @@
-"""Log lines go to standard error: as text, or as JSON where `logs.as_json` says so."""
+"""Sets up structlog, which writes log lines to standard error as text or as JSON."""
 
 import contextlib
 import os
@@ -6,22 +6,19 @@ import select
 import sys
 import time
 from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from typing import Any, TextIO, cast
 
-from agent.system import logs
+from agent.system.imports import hidden
 
-# structlog loads rich if it can, for tracebacks that we do not use: 5 MB in each process.
-_hiding_rich = sys.modules.setdefault("rich", None) is None  # type: ignore[arg-type]
-import structlog  # noqa: E402
-from structlog.typing import EventDict, WrappedLogger  # noqa: E402
-
-if _hiding_rich:
-    del sys.modules["rich"]
+with hidden("rich"):  # structlog would spend 5 MB on it, for tracebacks that we do not use.
+    import structlog
+    from structlog.typing import EventDict, WrappedLogger
 
 QUIET_SECONDS = 600
 MAX_REMEMBERED = 256
 STDERR = 2
-WAIT_SECONDS = 0.2  # for a reader that is behind, once
+WAIT_SECONDS = 0.2  # This is how long a slow reader may hold up the first line that it misses.
 
 
 class SummariseRepeats:
@@ -68,34 +65,38 @@ class Output:
         """Nothing is held back."""
 
 
-def _drop_the_minor(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
-    if level in logs.LEVELS[: logs.LEVELS.index(logs.threshold)]:
-        raise structlog.DropEvent
-    return event
+def make_logger(
+    is_wanted: Callable[[str], bool],
+    is_json: Callable[[], bool],
+    on_line: Callable[[Mapping[str, Any]], None],
+) -> Any:
+    """The functions are called for each line, so that a reload can change their answers."""
+    output = Output()
+    as_json = structlog.processors.JSONRenderer(ensure_ascii=False)
+    as_text = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+    )
 
+    def drop_unwanted(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
+        if not is_wanted(level):
+            raise structlog.DropEvent
+        return event
 
-def _render(logger: WrappedLogger, level: str, event: EventDict) -> Any:
-    for listener in logs.listeners:
-        listener(event)
-    return (_json if logs.as_json else _text)(logger, level, event)
+    def render(logger: WrappedLogger, level: str, event: EventDict) -> Any:
+        on_line(event)
+        return (as_json if is_json() else as_text)(logger, level, event)
 
-
-_output = Output()
-_json = structlog.processors.JSONRenderer(ensure_ascii=False)
-_text = structlog.dev.ConsoleRenderer(
-    colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
-)
-structlog.configure(
-    processors=[
-        _drop_the_minor,
-        SummariseRepeats(),
-        _output.note_losses,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
-        _render,
-    ],
-    wrapper_class=structlog.make_filtering_bound_logger(0),
-    logger_factory=lambda: structlog.WriteLogger(cast("TextIO", _output)),
-)
-logger = structlog.get_logger()
+    structlog.configure(
+        processors=[
+            drop_unwanted,
+            SummariseRepeats(),
+            output.note_losses,
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            render,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(0),
+        logger_factory=lambda: structlog.WriteLogger(cast("TextIO", output)),
+    )
+    return structlog.get_logger()
