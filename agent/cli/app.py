@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from agent import __version__
-from agent.cli.help import App
 from agent.errors import AgentError
 from agent.system import logs
 from backends.contract import BackendError
@@ -54,9 +53,14 @@ def main() -> None:
 
 def _build_app(words: list[str]) -> typer.Typer:
     """Import only the command that was asked for, as each import costs time and memory."""
-    app = App(add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_root)
-    model = App(help="Inspect, fetch, optimise and sign models.")
+    model = typer.Typer(help="Inspect, fetch, optimise and sign models.", no_args_is_help=True)
     app.add_typer(model, name="model")
     every: dict[tuple[str, ...], typer.Typer] = {(name,): app for name in COMMANDS}
     every |= {("model", name): model for name in MODEL_COMMANDS}
@@ -66,7 +70,8 @@ def _build_app(words: list[str]) -> typer.Typer:
     if words[:1] and words[0] in GROUPS:
         return app
     for path, group in (chosen or every).items():
-        group.command()(getattr(importlib.import_module(f"agent.cli.{path[-1]}"), path[-1]))
+        command = getattr(importlib.import_module(f"agent.cli.{path[-1]}"), path[-1])
+        group.command(short_help=command.__doc__.partition("\n")[0])(command)
     return app
 
 

@@ -30,9 +30,11 @@ ADVICE = {
 def bench(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model directory or file.")],
     source: Annotated[
-        str | None, typer.Argument(metavar="[SOURCE]", help="Default: a generated video.")
+        str | None, typer.Argument(metavar="SOURCE", help="Default: a generated video.")
     ] = None,
-    seconds: Annotated[float, typer.Option(min=0.1, max=86_400, help="How long to run.")] = 10,
+    seconds: Annotated[
+        float, typer.Option(metavar="N", min=0.1, max=86_400, help="How long to run.")
+    ] = 10,
     backend: options.Backend = None,
     config: options.Config = None,
     as_json: options.Json = False,

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agent.cli import options
-from agent.cli.help import App
 from agent.cli.shared_flags import with_flags_of
 from agent.errors import AgentError
 
 if TYPE_CHECKING:
     from agent.fleet.orders.settings.edit import Edit
 
-commands = App(help="Read and change devices' settings from afar.")
+commands = typer.Typer(help="Read and change devices' settings from afar.", no_args_is_help=True)
 
 
 @commands.command()

@@ -22,7 +22,9 @@ def dashboard(
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, with a token.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8080,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65_535, help="0 takes a free one.")
+    ] = 8080,
     token_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Holds the token. Else one is made where needed."),

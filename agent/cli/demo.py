@@ -20,7 +20,9 @@ def demo(
     seconds: Annotated[
         float | None,
         typer.Option(
-            min=0, help=f"Default: until Ctrl-C; {STREET_SECONDS} off a terminal, on the street."
+            metavar="N",
+            min=0,
+            help=f"Default: until Ctrl-C; {STREET_SECONDS} off a terminal, on the street.",
         ),
     ] = None,
     source: Annotated[

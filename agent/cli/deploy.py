@@ -25,7 +25,9 @@ def deploy(
     key: options.Key = None,
     broker: options.Broker = None,
     config: options.Config = None,
-    url: Annotated[str | None, typer.Option("--url", help="Devices fetch it from here.")] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Devices fetch it from here.")
+    ] = None,
     timeout: options.Timeout = 900,
     expires: options.Expires = None,
     min_fps: Annotated[float | None, options.option("N", "Roll back if it runs slower.")] = None,

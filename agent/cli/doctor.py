@@ -24,7 +24,13 @@ def doctor(
     ] = None,
     pictures: Annotated[
         list[Path] | None,
-        typer.Option("--picture", exists=True, dir_okay=False, help="A picture for --self-test."),
+        typer.Option(
+            "--picture",
+            exists=True,
+            dir_okay=False,
+            metavar="FILE",
+            help="A picture for --self-test.",
+        ),
     ] = None,
     timeout: Annotated[
         float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="The limit on each check.")

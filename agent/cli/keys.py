@@ -10,11 +10,12 @@ from typing import Annotated, Any, Literal
 import typer
 
 from agent.cli import options
-from agent.cli.help import App
 from agent.cli.shared_flags import with_flags_of
 from agent.errors import AgentError
 
-commands = App(help="Add, remove and list the keys that devices obey.")
+commands = typer.Typer(
+    help="Add, remove and list the keys that devices obey.", no_args_is_help=True
+)
 
 
 def _send(

@@ -28,7 +28,7 @@ NoCheck = Annotated[
     bool, typer.Option("--no-check", help="Go on with what looks broken from this machine.")
 ]
 # An option takes one value, so the rest of `--canary a.jpg b.jpg` arrive as arguments.
-MorePictures = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
+MorePictures = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="PICTURE")]
 
 
 def pack(

@@ -22,10 +22,14 @@ def predict(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model directory or file.")],
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="SOURCE...", help="Pictures, folders, videos, cameras or URLs."),
+        typer.Argument(metavar="SOURCE", help="Pictures, folders, videos, cameras or URLs."),
     ] = None,
-    conf: Annotated[float | None, typer.Option(help="The lowest score. Default: 0.25.")] = None,
-    iou: Annotated[float | None, typer.Option(help="The overlap for NMS. Default: 0.7.")] = None,
+    conf: Annotated[
+        float | None, typer.Option(metavar="0..1", help="The lowest score. Default: 0.25.")
+    ] = None,
+    iou: Annotated[
+        float | None, typer.Option(metavar="0..1", help="The overlap for NMS. Default: 0.7.")
+    ] = None,
     backend: options.Backend = None,
     config: options.Config = None,
     save: Annotated[

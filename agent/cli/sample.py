@@ -21,7 +21,8 @@ def sample(
         str | None, typer.Option(metavar="NAME", help="Which camera, if it has several.")
     ] = None,
     count: Annotated[
-        int, typer.Option(min=1, max=MAX_COUNT, help="How many pictures to end up with.")
+        int,
+        typer.Option(metavar="N", min=1, max=MAX_COUNT, help="How many pictures to end up with."),
     ] = 100,
     over: Annotated[
         str, typer.Option(metavar="SPAN", help="Spread them over this long: 90s, 10m, 2h, 1d.")

@@ -52,11 +52,15 @@ def val(
     ] = None,
     conf: Annotated[float, _share("The lowest score kept.")] = 0.001,
     iou: Annotated[float, _share("The overlap at which NMS drops a box.")] = 0.7,
-    split: Annotated[str, typer.Option(help="Which pictures of a data.yaml.")] = "val",
+    split: Annotated[
+        str, typer.Option(metavar="NAME", help="Which pictures of a data.yaml.")
+    ] = "val",
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where a COCO file's pictures are.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Use only this many pictures.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Use only this many pictures.")
+    ] = None,
     save: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Draw where the two differ most.")
     ] = None,
