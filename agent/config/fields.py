@@ -99,8 +99,7 @@ def read_secret(file: Path) -> str:
         raise ValueError(f"password_file: {error}") from None
 
 
-def as_list(value: Any) -> Any:
-    """Let one item stand for a list of one."""
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -119,4 +118,6 @@ Analysis = Annotated[T, Trait.ANALYSIS]
 PerDevice = Annotated[T, Trait.PER_DEVICE]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
-Labels = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1, max_length=1000)]
+# One text may stand for a list of one.
+ONE_OR_MORE = BeforeValidator(_as_list, json_schema_input_type=list[str] | str)
+Labels = Annotated[list[str], ONE_OR_MORE, Field(min_length=1, max_length=1000)]

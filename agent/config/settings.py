@@ -16,6 +16,7 @@ from agent.config import defaults, identity
 from agent.config.broker import Mqtt
 from agent.config.catalog import CATALOG
 from agent.config.fields import (
+    ONE_OR_MORE,
     Live,
     Located,
     Name,
@@ -23,7 +24,6 @@ from agent.config.fields import (
     Seconds,
     Section,
     SelectsModels,
-    as_list,
     locate,
     unknown,
 )
@@ -51,7 +51,7 @@ class Worker(Section):
     load_timeout: Seconds = 120
 
 
-KeyFiles = Annotated[list[Located], BeforeValidator(as_list), Field(max_length=32)]
+KeyFiles = Annotated[list[Located], ONE_OR_MORE, Field(max_length=32)]
 
 
 class Updates(Section):
@@ -63,7 +63,7 @@ class Updates(Section):
     compare: bool = True  # a new model must find again what the serving one was sure of
     stall_timeout: Seconds = 120  # for a download, counted while the broker is connected
     settings: bool = False  # whether the trusted keys may change the live keys too
-    locked: Annotated[list[str], BeforeValidator(as_list), Field(max_length=64)] = Field(
+    locked: Annotated[list[str], ONE_OR_MORE, Field(max_length=64)] = Field(
         default_factory=lambda: ["snapshots"]
     )
     logs: bool = False  # whether `cmd/logs` is answered, as it also is with `settings`

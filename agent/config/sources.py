@@ -54,6 +54,12 @@ def _as_fingerprint(value: Any) -> Any:
     return text
 
 
+Grid = tuple[int, int]  # The columns come first, and then the rows.
+Size = Annotated[
+    tuple[Side, Side], BeforeValidator(_as_size, json_schema_input_type=tuple[Side, Side] | str)
+]
+
+
 class Detect(Section):
     conf: Fraction | None = None  # None: the model's own `conf`, else 0.25
     iou: Fraction = 0.7
@@ -127,7 +133,7 @@ class Source(Section):
     max_fps: Annotated[float, Field(gt=0, le=1000)] | None = None
     rotate: Annotated[Literal[0, 90, 180, 270], BeforeValidator(_as_int)] = 0  # clockwise
     flip: Literal["horizontal", "vertical", "both"] | None = None  # after rotating
-    size: Annotated[tuple[Side, Side], BeforeValidator(_as_size)] | None = None  # width, height
+    size: Size | None = None
     format: str | None = None
     view: Literal["auto", "full"] = "auto"  # of a Pi camera's sensor
     controls: dict[Name, Control | list[Control]] = Field(default_factory=dict, max_length=64)
@@ -145,7 +151,7 @@ class Source(Section):
     timezone: Analysis[TimeZoneName | None] = None  # for `active`; None: the device's
     motion: Analysis[Motion | None] = None
     crop: Analysis[Box | None] = None
-    tiles: Analysis[Literal["auto"] | tuple[int, int] | None] = None  # columns, rows
+    tiles: Analysis[Literal["auto"] | Grid | None] = None
     classify: Analysis[dict[Name, Classify]] = Field(
         default_factory=dict, max_length=MAX_ATTRIBUTES
     )
@@ -158,7 +164,13 @@ class Source(Section):
     def _url_alone(cls, given: Any) -> Any:
         return {"url": given} if isinstance(given, str | int) else given
 
-    @field_validator("url", mode="before")
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, describe: Any) -> dict[str, Any]:
+        described = describe(schema)
+        describe.resolve_ref_schema(described)["type"] = ["object", "string", "integer"]
+        return dict(described)
+
+    @field_validator("url", mode="before", json_schema_input_type=str | int)
     @classmethod
     def _normalise_url(cls, given: Any) -> Any:
         if not isinstance(given, str | int):
@@ -182,7 +194,7 @@ class Source(Section):
             raise ValueError("must be a camera number, a path, or a URL such as rtsp://host/path")
         return str(locate(given))
 
-    @field_validator("motion", mode="before")
+    @field_validator("motion", mode="before", json_schema_input_type=Motion | bool | None)
     @classmethod
     def _motion_switch(cls, given: Any) -> Any:
         text = str(given).lower()
@@ -195,7 +207,7 @@ class Source(Section):
             raise ValueError("give left, top, right and bottom, such as [0.2, 0, 1, 0.8]")
         return crop
 
-    @field_validator("tiles", mode="before")
+    @field_validator("tiles", mode="before", json_schema_input_type=Grid | str | bool | None)
     @classmethod
     def _read_tiles(cls, given: Any) -> Any:
         text = "x".join(map(str, given)) if isinstance(given, list | tuple) else str(given).lower()

@@ -1,41 +1,29 @@
-"""Reading what devices send, which may come from a later release, or be junk."""
+"""Reads what devices send, which may come from a later release, or be junk."""
 
 import contextlib
 import functools
 import json
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
-from pydantic import TypeAdapter
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from pydantic import AfterValidator, Field, OnErrorOmit, StrictBool, TypeAdapter, ValidationError
+from typing_extensions import TypedDict, get_type_hints, is_typeddict
 
 from agent.protocol import messages
 
 T = TypeVar("T")
 
-LARGEST_NUMBER = 2**53  # what JavaScript holds exactly
-NUMBER = core_schema.float_schema(
-    strict=True, allow_inf_nan=False, ge=-LARGEST_NUMBER, le=LARGEST_NUMBER
-)
-# By pydantic's name for a type: what is taken for it, and what stands in when it is missing.
-SCALARS = {
-    "float": NUMBER,
-    "int": core_schema.chain_schema([NUMBER, core_schema.int_schema()]),
-    "bool": core_schema.bool_schema(strict=True),
-    "literal": core_schema.str_schema(),
-}
-EMPTY: dict[str, Any] = {
-    "nullable": None,
-    "str": "",
-    "list": [],
-    "dict": {},
-    "typed-dict": {},
-    "definition-ref": {},
-}
+LARGEST_NUMBER = 2**53  # JavaScript holds no larger one exactly.
+Number = Annotated[
+    float, Field(strict=True, allow_inf_nan=False, ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)
+]
+WholeNumber = Annotated[Number, Field(multiple_of=1), AfterValidator(int)]
+SCALARS: dict[Any, Any] = {float: Number, int: WholeNumber, bool: StrictBool}
 
 
 def read(shape: type[T], payload: bytes) -> T | None:
-    """The parts of a JSON object that fit the shape of a message; None if it is no object.
+    """Return the parts of a JSON object that fit a message's shape, or None if it is no object.
 
     Whatever is unknown or of the wrong type is left out, so one odd field hides no other. A
     required field that is absent is given empty, but a number is never made up: use `get`. Where
@@ -54,7 +42,7 @@ def read(shape: type[T], payload: bytes) -> T | None:
 
 
 def seconds_of(ts: str | None) -> float:
-    """Since 1970. 0 if it is no time."""
+    """Return the seconds since 1970, or 0 if the text is not a time."""
     try:
         return datetime.fromisoformat((ts or "").replace("Z", "+00:00")).timestamp()
     except (ValueError, OverflowError):
@@ -62,32 +50,42 @@ def seconds_of(ts: str | None) -> float:
 
 
 @functools.cache
-def _validator(shape: Any) -> SchemaValidator:
-    return SchemaValidator(_lenient(TypeAdapter(shape).core_schema))
+def _validator(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(_lenient(shape))
 
 
-def _lenient(schema: Any) -> Any:
-    """Pydantic's schema, changed to drop each part that does not fit rather than the whole."""
-    if isinstance(schema, list):
-        return [_lenient(part) for part in schema]
-    if schema["type"] in SCALARS:
-        return SCALARS[schema["type"]]
-    inner = ("definitions", "schema", "items_schema", "keys_schema", "values_schema")
-    schema = schema | {key: _lenient(schema[key]) for key in inner if key in schema}
-    if key := {"list": "items_schema", "dict": "values_schema"}.get(schema["type"]):
-        schema[key] = core_schema.with_default_schema(schema[key], on_error="omit")
-    elif schema["type"] == "typed-dict":
-        schema["fields"] = {name: _field(field) for name, field in schema["fields"].items()}
-    return schema
+def _lenient(hint: Any) -> Any:
+    """Return a type like this one, which drops each part that does not fit and keeps the rest."""
+    origin: Any = get_origin(hint)
+    parts = get_args(hint)
+    if is_typeddict(hint):
+        fields = {name: _omittable(each) for name, each in get_type_hints(hint).items()}
+        record = cast(Any, TypedDict)(hint.__name__, fields, total=False)
+        return Annotated[record, AfterValidator(functools.partial(_filled_in, hint))]
+    if origin is Literal:
+        return str
+    if origin in (list, dict):
+        return origin[(*map(_lenient, parts[:-1]), _omittable(parts[-1]))]
+    if origin in (tuple, Union, UnionType):
+        return (tuple if origin is tuple else cast(Any, Union))[tuple(map(_lenient, parts))]
+    return SCALARS.get(hint, hint)
 
 
-def _field(field: core_schema.TypedDictField) -> core_schema.TypedDictField:
-    schema = _lenient(field["schema"])
-    if field["required"] and schema["type"] in EMPTY:
-        # Validating the empty record fills in its own required fields.
-        schema = core_schema.with_default_schema(
-            schema, default=EMPTY[schema["type"]], validate_default=True, on_error="default"
-        )
-    else:
-        schema = core_schema.with_default_schema(schema, on_error="omit")
-    return core_schema.typed_dict_field(schema, required=False)
+def _omittable(hint: Any) -> Any:
+    return cast(Any, OnErrorOmit)[_lenient(hint)]
+
+
+def _filled_in(shape: Any, record: dict[str, Any]) -> dict[str, Any]:
+    """Give an empty value to each required field that is absent, where its type has one."""
+    for name in shape.__required_keys__ - record.keys():
+        hint = shape.__annotations__[name]
+        kind = get_origin(hint) or hint
+        if NoneType in get_args(hint) and kind in (Union, UnionType):
+            record[name] = None
+        elif is_typeddict(hint):
+            record[name] = _filled_in(hint, {})
+        elif kind in (str, Literal):
+            record[name] = ""
+        elif kind in (list, dict):
+            record[name] = kind()
+    return record

@@ -4,8 +4,7 @@ import types
 from typing import Annotated, Any, Union, get_args
 
 from pydantic import Field, TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import NotRequired, TypedDict
 
 from agent.config.settings import Settings
@@ -13,16 +12,6 @@ from agent.protocol import messages
 from agent.signing.keys_orders import KeysOrder
 from agent.signing.orders import Order
 from agent.signing.settings_orders import SettingsOrder
-
-# What the settings also take in place of a value, by the validator that expands it.
-SHORT_FORMS = {
-    "as_list": ["string"],
-    "_as_size": ["string"],
-    "_normalise_url": ["integer"],
-    "_url_alone": ["string", "integer"],
-    "_read_tiles": ["string", "boolean"],
-    "_motion_switch": ["boolean"],
-}
 
 
 class Desired(TypedDict):
@@ -64,16 +53,7 @@ SHAPES: dict[str, Any] = {
 
 class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
-        return False  # it would only repeat the key
-
-    def function_before_schema(
-        self, schema: core_schema.BeforeValidatorFunctionSchema
-    ) -> JsonSchemaValue:
-        full = super().function_before_schema(schema)
-        short = SHORT_FORMS.get(schema["function"]["function"].__name__)
-        if short and "type" in full:
-            return full | {"type": [full["type"], *short]}
-        return {"anyOf": [full, {"type": short}]} if short else full
+        return False  # A title would only repeat the key.
 
 
 def json_schema(name: str) -> dict[str, Any]:
