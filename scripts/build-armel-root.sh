@@ -10,7 +10,7 @@ set -eu
 
 # PyPI has no soft-float wheels, so everything that is compiled comes from Debian.
 PACKAGES="ca-certificates python3-venv python3-pip python3-aiohttp python3-av python3-cryptography
-    python3-charset-normalizer python3-numpy python3-opencv python3-paho-mqtt python3-prometheus-client python3-psutil
+    python3-bs4 python3-numpy python3-opencv python3-paho-mqtt python3-prometheus-client python3-psutil
     python3-pydantic python3-pydantic-settings python3-rich python3-structlog python3-typer
     python3-typing-extensions python3-yaml"
 VENV=/opt/edge-agent

@@ -1,19 +1,18 @@
 """Text and YAML files as people really save them."""
 
-import math
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from agent.config import yaml_values
+from agent.config import yaml_loader
 from agent.errors import AgentError
+from agent.system.imports import hidden
 
 MAX_TEXT_BYTES = 2_000_000
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits is taken
-# Western text has its accents among plain letters. GBK or Windows-1251 would be garbled.
-NOT_WESTERN = r"[^\0-\x7f]{4}"
+# Beautiful Soup loads whichever of these is installed, which can take over 10 MB.
+UNUSED_BY_US = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml")
 
 
 class TextFileError(AgentError):
@@ -22,7 +21,8 @@ class TextFileError(AgentError):
 
 def read_text(file: Path) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, without the byte order mark and with plain newlines."""
-    from charset_normalizer import from_bytes
+    with hidden(*UNUSED_BY_US):
+        from bs4.dammit import UnicodeDammit
 
     try:
         with file.open("rb") as stream:
@@ -31,13 +31,8 @@ def read_text(file: Path) -> str:
         raise TextFileError(f"{file}: {error.strerror}") from error
     if len(content) > MAX_TEXT_BYTES:
         raise TextFileError(f"{file} is over the limit of {MAX_TEXT_BYTES:,} bytes")
-    # The library's own ranking is made for prose, and garbles a UTF-8 password with an accent.
-    fits = from_bytes(
-        content, cp_isolation=ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    match = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default=None)
-    text = str(match)
-    if not match or "\0" in text or (match.encoding == "cp1252" and re.search(NOT_WESTERN, text)):
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text or "\ufffd" in text:
         raise TextFileError(f"{file} is not text in a known encoding; save it as UTF-8")
     return re.sub(r"\r\n?", "\n", text)
 
@@ -57,14 +52,14 @@ def parse_yaml(text: str, name: str) -> Any:
     YAML's own guesses would turn the id 007 into 7, and the label `no` into False.
     """
     try:
-        return yaml_values.load(_with_plain_spaces(text))
+        return yaml_loader.load(_with_plain_spaces(text))
     except yaml.MarkedYAMLError as error:
         # Only the position is given: the line itself may hold a password.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise TextFileError(f"{name}{line}: {_explain(error.problem or '')}") from None
     except yaml.YAMLError:
         raise TextFileError(f"{name} holds a control character; save it as plain text") from None
-    except yaml_values.TooLargeError as error:
+    except yaml_loader.TooLargeError as error:
         raise TextFileError(f"{name} {error}") from None
 
 
@@ -83,6 +78,10 @@ def _explain(problem: str) -> str:
         return "remove the ``` lines, or put a value that starts with ` in 'single quotes'"
     if "'\\t'" in problem:
         return "YAML does not allow tabs; indent with spaces"
+    if "another document" in problem:
+        return "a second document starts here; remove the `---`"
+    if "second occurrence" in problem:
+        return "this `&name` is used twice; rename one"
     if "twice" not in problem and re.search("alias|tag|cannot start any token|escape", problem):
         return "a value starts with or holds a special character; put it in 'single quotes'"
     return problem

@@ -57,6 +57,11 @@ def test_a_password_with_accents_is_read_as_it_was_typed(tmp_path_factory, word,
     assert read_text(file) == text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_an_empty_file_gives_the_defaults(read, encoding):
+    assert read("", encoding).sources == {}
+
+
 def test_no_break_spaces_from_a_web_page_are_spaces(read):
     assert read("mqtt:\n\xa0\xa0prefix:\xa0site").mqtt.prefix == "site"
 
@@ -77,6 +82,9 @@ def test_flags_win_over_variables_which_win_over_the_file(read, monkeypatch):
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30))
+MERGE_BOMB = "0: &0 {x: x}\n" + "".join(
+    f"{n + 1}: &{n + 1} {{<<: [{f'*{n}, ' * 9}]}}\n" for n in range(12)
+)
 MISTAKES = {
     "modle: x": "unknown key `modle`; did you mean `model`?",
     "sources: {a: {url: x, max_fsp: 1}}": "a: unknown key `max_fsp`; did you mean `max_fps`",
@@ -111,6 +119,11 @@ MISTAKES = {
     "```yaml\nmodel: b\n```": "remove the ``` lines",
     "- a list": "must hold `key: value` lines",
     BOMB: "over 200,000 values, aliases included",
+    "a: &a [*a]": "put it in 'single quotes'",
+    "a: &a 1\nb: &a 2": "line 2: this `&name` is used twice",
+    "sources: {null: 0}": "a key must be text",
+    MERGE_BOMB: "holds over 200,000",
+    f"a: &a {'[' * 20}{']' * 20}\nb: {'[' * 20}*a{']' * 20}": "is nested over 32",
     "a: " + "[" * 5000: "nested over 32 levels",
     "#" * 2_000_001: "over the limit of 2,000,000 bytes",
 }

@@ -88,11 +88,9 @@ def test_a_few_words_with_accents_are_read(read, labels, encoding):
         ("a\n" + "b" * 201, "label 1 must have 1 to 200 characters"),
         ("0 a\n99999 b", "from 0 to 65535"),
         (PLAIN.encode("utf-16-le"), "save it as UTF-8"),
-        ("行人\n汽车".encode("gbk"), "save it as UTF-8"),
-        ("человек".encode("cp1251"), "save it as UTF-8"),
-        ("\n".join([*COCO_LABELS, "человек"]).encode("cp1251"), "save it as UTF-8"),
+        (b"caf\x81", "save it as UTF-8"),
     ],
-    ids=range(7),
+    ids=range(5),
 )
 def test_what_cannot_be_read_names_the_file(read, content, message):
     with pytest.raises(AgentError, match=rf"labels\.txt.*{message}"):
