@@ -22,8 +22,8 @@ class _TextResolver(yaml.resolver.BaseResolver):
     """Knows null and `<<`, and leaves every other scalar as text."""
 
 
-_TextResolver.add_implicit_resolver(f"{STANDARD}null", NULL, None)  # type: ignore[no-untyped-call]
-_TextResolver.add_implicit_resolver(f"{STANDARD}merge", re.compile(r"<<\Z"), "<")  # type: ignore[no-untyped-call]
+_TextResolver.add_implicit_resolver(f"{STANDARD}null", NULL, None)
+_TextResolver.add_implicit_resolver(f"{STANDARD}merge", re.compile(r"<<\Z"), "<")
 
 
 class _PythonLoader(_TextResolver, yaml.SafeLoader):
