@@ -25,6 +25,7 @@ from agent.supervisor.orders.verify import OrderVerifier
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
 from agent.supervisor.publishing.outbox_sender import OutboxSender
+from agent.supervisor.publishing.unsaved import Unsaved
 from agent.supervisor.serving.models import ServedModels
 from agent.supervisor.settings.live import LiveSettings
 from agent.supervisor.summaries.loader import SummaryLoader
@@ -38,7 +39,12 @@ Runnable = Callable[[], Coroutine[Any, Any, None]]
 class Daemon:
     """Making one starts nothing, so new settings can be tried while the old ones still run."""
 
-    def __init__(self, local_settings: LocalSettings, start_worker: StartWorker) -> None:
+    def __init__(
+        self,
+        local_settings: LocalSettings,
+        start_worker: StartWorker,
+        unsaved: Unsaved | None = None,
+    ) -> None:
         settings = local_settings.resolve()
         self._verifier = OrderVerifier(settings)
         overlay: Overlay = {}
@@ -61,7 +67,8 @@ class Daemon:
 
         serving = self._serving = ServedModels(watchdog, status)
         results = DetectionPublisher(settings.sources, connection, status)
-        sender = OutboxSender(settings, connection, status)
+        sender = OutboxSender(settings, connection, status, unsaved)
+        self.unsaved = sender.unsaved
         events = self._events = Events(settings, connection, status, sender)
         watchdog.listeners += [results, events]
         summaries = SummaryLoader(connection, status, sender, commands, watchdog)
@@ -81,6 +88,7 @@ class Daemon:
             serving.run,
             sender.run,
             events.publish_counts,
+            events.copy_totals,
             events.watch_clock,
             summaries.run,
             telemetry.run,

@@ -110,7 +110,8 @@ class Service:
     async def _reload(self) -> None:
         settings = await asyncio.to_thread(self._read)
         if keys := await self._daemon.reload(settings):
-            self._settings, self._daemon = settings, Daemon(settings, self._start_worker)
+            successor = Daemon(settings, self._start_worker, self._daemon.unsaved)
+            self._settings, self._daemon = settings, successor
             log.info("restarting, as these settings cannot change while it runs", keys=keys)
         else:
             self._settings = settings

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import copy
 import itertools
 import time
 from collections import Counter
@@ -13,12 +14,14 @@ from agent.protocol import ipc, messages
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox import QueuedMessage
-from agent.supervisor.publishing.outbox_sender import OutboxSender
+from agent.supervisor.publishing.outbox_sender import OutboxSender, SavedState
 from agent.supervisor.publishing.totals import EventTotals, Visit
+from agent.supervisor.publishing.totals_copy import TotalsCopy
 from agent.system import clock
 from agent.system.tasks import Signal
 
 COUNTS_SECONDS = 1  # at least, between two messages
+COPY_SECONDS = 60  # at least, between two writes of the totals' copy
 CLOCK_SECONDS = 5  # between looks at a clock that is not set
 HOURS_IGNORED = "no time service has set the clock, so rules with `active` apply at all hours"
 
@@ -37,6 +40,8 @@ class Events:
         self._models: dict[str, messages.Model] = {}  # the last that served each source
         self._stale = set(settings.sources)
         self._changed = Signal()
+        self._copy = TotalsCopy(settings.state_dir)
+        self._knows_totals = False  # until those of the last run are read
         sender.keep("totals", self.totals.saved, self._take_over)
 
     def use(self, settings: Settings) -> None:
@@ -49,16 +54,28 @@ class Events:
         self._connection.retain(self._connection.topics("counts", source), b"")
 
     async def open(self) -> None:
+        await self._copy.read()
         await self._sender.open()
 
     async def publish_counts(self) -> None:
+        """A total is saved before it is published, so that it does not fall after a power cut."""
         while await self._changed.until(lambda: self._stale):
-            while self._stale:
-                source = self._stale.pop()
-                self._connection.retain(
-                    self._connection.topics("counts", source), self._counts(source)
-                )
+            due, self._stale = {source: self._counts(source) for source in self._stale}, set()
+            await self._sender.wait_until_saved()
+            for source in due.keys() & self._sources.keys():
+                self._connection.retain(self._connection.topics("counts", source), due[source])
             await asyncio.sleep(COUNTS_SECONDS)
+
+    async def copy_totals(self) -> None:
+        await self._changed.until(lambda: self._knows_totals)
+        try:
+            while await self._changed.until(lambda: self.totals.totals != self._copy.totals):
+                totals = copy.deepcopy(self.totals.totals)
+                await self._sender.wait_until_saved()
+                await self._copy.write(totals)
+                await asyncio.sleep(COPY_SECONDS)
+        finally:
+            await self._copy.write(self.totals.totals)
 
     async def watch_clock(self) -> None:
         while await self._changed.until(self._hours_are_ignored):
@@ -101,8 +118,17 @@ class Events:
         for listener in self.on_seen:
             listener(observed)
 
-    def _take_over(self, saved: bytes) -> None:
-        self._close(self.totals.take_over(saved))
+    def _take_over(self, saved: SavedState) -> None:
+        earlier = EventTotals.read(*saved)
+        if missing := earlier.catch_up(self._copy.totals):
+            message = (
+                f"the outbox had lost {missing} crossings of the line totals, which were restored "
+                f"from {self._copy.file}; events that were waiting may be lost"
+            )
+            self._status.report_for_a_while("restored totals", "outbox_damaged", message)
+        self.totals.add(earlier)
+        self._knows_totals = True
+        self._close(list(earlier.visits.values()))
         self._stale.update(self._sources)
         self._changed.fire()
 
@@ -136,11 +162,12 @@ class Events:
 
     def _counts(self, source: str) -> dict[str, Any]:
         seen, settings = self.seen[source], self._sources[source]
+        lines = settings.lines if self._knows_totals else ()
         counts: dict[str, Any] = {
             "source": source,
             "present": dict(seen.present),
             "zones": {name: dict(seen.zones.get(name, {})) for name in settings.zones},
-            "lines": {name: self.totals.line_totals(source, name) for name in settings.lines},
+            "lines": {name: self.totals.line_totals(source, name) for name in lines},
         }
         if alerting := [name for name, zone in settings.zones.items() if zone.alerts()]:
             counts["alerts"] = {name: list(seen.alerts.get(name, ())) for name in alerting}

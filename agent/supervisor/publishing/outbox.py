@@ -9,17 +9,20 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from agent.supervisor.publishing import outbox_format as tables
-from agent.supervisor.publishing.outbox_format import QueuedMessage
-from agent.supervisor.publishing.outbox_salvage import PAGE_BYTES, Pages
+from agent.supervisor.publishing import outbox_salvage as salvage
+from agent.supervisor.publishing.outbox_format import DAMAGE, QueuedMessage
 from agent.system import disk
 
 __all__ = ["BATCH_BYTES", "Outbox", "OutboxError", "QueuedMessage", "Repair"]
 
 BATCH_BYTES = 64_000
+PAGE_BYTES = 2048  # A write costs whole pages. Smaller ones would hold events less tightly.
 MAX_REFUSED_BYTES = 1_000_000
+LOCK_SECONDS = 1  # to wait for another program that has the file open
+PICTURES_AT_ONCE = 16  # Events that shrank one at a time would leave their pages mostly empty.
+NEWEST_SPARED = 100  # so that an outbox which is full of summaries still lets new events through
 # SQLite's words for a fault of the disk. Any other error is one of the file's content.
 DISK_FAULTS = ("locked", "locking", "I/O error", "disk is full", "unable to open")
-DAMAGE = (sqlite3.Error, ValueError, TypeError, MemoryError)  # what reading a bad file can raise
 
 T = TypeVar("T")
 
@@ -36,7 +39,7 @@ class Backlog(NamedTuple):
 
 class Repair(NamedTuple):
     cause: str
-    salvage: tables.Salvage
+    salvage: salvage.Salvage
 
 
 class Outbox:
@@ -50,41 +53,50 @@ class Outbox:
         self.repairs: deque[Repair] = deque()  # for the caller to report
         self._log, self.max_bytes = Path(f"{file}-wal"), max_bytes
         self._database: sqlite3.Connection | None = None
-        self._held: dict[Path, int] = {}  # descriptors, through which a deleted file can be read
         self._left_as: object = None
-        self._is_checked = self._is_counted = False
+        self._is_checked = self._is_counted = self._is_failing = False
         self._taken: dict[str, int] = {}  # the last number, by topic
         self._last_number = 0  # never falls, so a number always means the same message
+        self._pictures_after = 0  # No message up to this number has a picture.
 
     def states(self) -> dict[str, bytes]:
-        return self._transact(_states)
+        """They can be read even while the file is locked, or the disk is full or read-only."""
+        with contextlib.suppress(OutboxError):
+            return self._transact(_states)
+        if os.access(self.file, os.F_OK):
+            return self._read_only(self._readable_states)
+        return {}
 
-    def add(self, batch: Sequence[QueuedMessage], states: Mapping[str, bytes]) -> int:
-        """Messages and the states that count them are saved as one.
+    def add(
+        self,
+        batch: Sequence[QueuedMessage],
+        states: Mapping[str, bytes],
+        delivered: Collection[int] = (),
+        dropped: int = 0,
+    ) -> bool:
+        """Save messages and the states that count them, and remove those delivered, in one write.
 
-        Past the cap, the oldest go. Returns how many did.
+        `dropped` counts messages that will never arrive, whether or not they were saved.
+        Returns whether the outbox was full, so that something had to go.
         """
 
-        def work(database: sqlite3.Connection) -> int:
-            _count(database, tables.insert(database, enumerate(batch, self._last_number + 1)))
+        def work(database: sqlite3.Connection) -> bool:
+            gone = database.executemany("DELETE FROM events WHERE number = ?", zip(delivered))
+            added = tables.insert(database, enumerate(batch, self._last_number + 1))
+            _count(database, added - max(0, gone.rowcount), dropped)
             self._last_number += len(batch)
-            saved = _states(database)
-            for name, content in states.items():
-                if saved.get(name) != content:
-                    tables.save_state(database, name, content)
-            dropped = 0
+            if states:
+                _save_states(database, states)
+            was_full = False
             while (backlog := _measure(database)).events > 1 and backlog.bytes > self.max_bytes:
-                oldest = "SELECT number FROM events ORDER BY number LIMIT ?"
-                query = f"DELETE FROM events WHERE number IN ({oldest})"
-                if not (gone := database.execute(query, [1 + backlog.events // 100]).rowcount):
-                    raise sqlite3.DatabaseError("rows are missing")
-                _count(database, -gone, dropped=gone)
-                dropped += gone
-            return dropped
+                was_full = True
+                if not self._drop_pictures(database):
+                    self._drop_oldest(database, 1 + backlog.events // 100)
+            return was_full
 
-        dropped = self._transact(work)
+        was_full = self._transact(work)
         self.unread |= {message.topic for message in batch}
-        return dropped
+        return was_full
 
     def take(self, topic: str) -> dict[int, QueuedMessage]:
         """The next few of a topic, by number. They stay in the file until they are removed."""
@@ -97,26 +109,16 @@ class Outbox:
             with contextlib.closing(rows):
                 while size < BATCH_BYTES and (row := rows.fetchone()):
                     number, payload, checksum = row
-                    if not tables.is_sound(topic, payload, checksum):
-                        raise sqlite3.DatabaseError("a message is damaged")
-                    batch[number], size = QueuedMessage(topic, payload), size + len(payload)
+                    batch[number] = _sound_message(topic, payload, checksum)
+                    size += len(payload)
             return batch, size
 
-        batch, size = self._transact(work)
+        batch, size = (self._read_only if self._is_failing else self._transact)(work)
         if batch:
             self._taken[topic] = max(batch)
         if size < BATCH_BYTES:
             self.unread -= {topic}
         return batch
-
-    def remove(self, numbers: Collection[int], dropped: int = 0) -> None:
-        """`dropped` counts messages that will never arrive, whether or not they were saved."""
-
-        def work(database: sqlite3.Connection) -> None:
-            gone = database.executemany("DELETE FROM events WHERE number = ?", zip(numbers))
-            _count(database, -max(0, gone.rowcount), dropped)
-
-        self._transact(work)
 
     def set_aside(self, message: QueuedMessage) -> None:
         """Keep a message that can never go where a person can read it, if the disk allows."""
@@ -127,26 +129,75 @@ class Outbox:
                 self.refused_file.replace(f"{self.refused_file}.old")
 
     def close(self) -> None:
-        self._disconnect()
-        while self._held:
-            os.close(self._held.popitem()[1])
+        if self._database:
+            with contextlib.suppress(sqlite3.Error):
+                self._database.close()
+        self._database = None
+
+    def _drop_pictures(self, database: sqlite3.Connection) -> bool:
+        """Take the oldest pictures out of their events. Returns False if there are none."""
+        query = """SELECT number, kind, source, payload, checksum FROM events
+            WHERE number > ? AND instr(payload, ?) ORDER BY number LIMIT ?"""
+        rows = database.execute(query, [self._pictures_after, tables.PICTURE, PICTURES_AT_ONCE])
+        shorter = {
+            number: _sound_message(tables.join(kind, source), payload, checksum).without_picture()
+            for number, kind, source, payload, checksum in rows
+        }
+        database.executemany("DELETE FROM events WHERE number = ?", zip(shorter))
+        tables.insert(database, shorter.items())
+        self._pictures_after = max(shorter, default=self._last_number)
+        return bool(shorter)
+
+    def _drop_oldest(self, database: sqlite3.Connection, count: int) -> None:
+        """Summaries go only when no events are left but the newest."""
+        query = """DELETE FROM events WHERE number IN
+            (SELECT number FROM events WHERE kind != ? AND number <= ? ORDER BY number LIMIT ?)"""
+        for spared_kind, spared in ((tables.LAST_TO_DROP, NEWEST_SPARED), ("", 0)):
+            given = [spared_kind, self._last_number - spared, count]
+            if gone := database.execute(query, given).rowcount:
+                _count(database, -gone, dropped=gone)
+                return
+        raise sqlite3.DatabaseError("rows are missing")
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             try:
                 return self._attempt(work)
             except DAMAGE as error:
-                if self._is_disk_fault(error) or self.file not in self._held:
+                if self._is_disk_fault(error) or not self._database:
                     raise
-                self._rebuild(str(error)[:100])
+                self._rebuild(self._database, str(error)[:100])
                 return self._attempt(work)
         except (*DAMAGE, OSError) as error:
             self.close()
+            self._is_failing = True
             raise OutboxError(f"cannot use {self.file}: {error}") from error
+
+    def _read_only(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """This takes no lock and makes no file, which is safe as only this daemon writes here."""
+        try:
+            has_log = self._log.exists() and self._log.stat().st_size
+            how = "mode=ro&vfs=unix-none" if has_log else "immutable=1"
+            address = f"{self.file.absolute().as_uri()}?{how}"
+            with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+                database.execute("PRAGMA locking_mode = EXCLUSIVE")
+                return work(database)
+        except (*DAMAGE, OSError) as error:
+            raise OutboxError(f"cannot use {self.file}: {error}") from error
+
+    def _readable_states(self, database: sqlite3.Connection) -> dict[str, bytes]:
+        """The file cannot be migrated or rebuilt just now, so this takes what can be read."""
+        try:
+            self._count_waiting(database)
+        except DAMAGE as error:
+            if self._is_disk_fault(error):
+                raise
+        return salvage.states(database)
 
     def _is_disk_fault(self, error: Exception) -> bool:
         if "readonly" in str(error):  # which a byte of the header can claim too
-            return not all(os.access(path, os.W_OK) for path in [self.file.parent, *self._held])
+            paths = filter(Path.exists, [self.file.parent, self.file, self._log])
+            return not all(os.access(path, os.W_OK) for path in paths)
         return isinstance(error, sqlite3.OperationalError) and any(
             words in str(error) for words in DISK_FAULTS
         )
@@ -157,26 +208,21 @@ class Outbox:
         with self._database or self._open() as database:
             result, backlog = work(database), _measure(database)
         self.backlog, self._is_counted, self._left_as = backlog, True, self._look()
+        self._is_failing = False
         return result
 
     def _look(self) -> object:
-        """How the files stand. Never equal to an earlier look if they are not the ones we hold."""
-        try:
-            found = [(path.stat(), os.fstat(held)) for path, held in self._held.items()]
-        except (FileNotFoundError, NotADirectoryError):
-            return object()
-        if not all(os.path.samestat(named, held) for named, held in found):
-            return object()
-        return [(named.st_size, named.st_mtime_ns) for named, _ in found]
+        """How the files stand, which shows if anything else has touched them."""
+        found = [path.stat() for path in (self.file, self._log) if path.exists()]
+        return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in found]
 
     def _open(self) -> sqlite3.Connection:
         if not self.file.exists():
             self._draft(lambda database: None)
             self._install()
-        self._hold()
-        if not os.fstat(self._held[self.file]).st_size:
+        database = self._database = sqlite3.connect(self.file, timeout=LOCK_SECONDS)
+        if not self.file.stat().st_size:
             raise sqlite3.DatabaseError("it is empty")
-        database = self._database = sqlite3.connect(self.file, timeout=1)
         # Exclusive locking spares the log its shared-memory file, which JFFS2 cannot map.
         for setting in ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL"):
             database.execute(f"PRAGMA {setting}")
@@ -184,54 +230,37 @@ class Outbox:
         database.execute("PRAGMA wal_autocheckpoint = 100")  # pages
         database.execute("PRAGMA journal_size_limit = 1000000")
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        self._hold()
         if not 0 < version <= len(tables.MIGRATIONS):
             raise sqlite3.DatabaseError(f"this release does not know its format, {version}")
         if not self._is_checked:
-            self._check(database)
+            (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
+            if verdict != "ok":
+                raise sqlite3.DatabaseError("its structure is damaged")
         tables.migrate(database, version)
-        query = "SELECT kind, source, count(*), max(number) FROM events GROUP BY kind, source"
-        topics = database.execute(query).fetchall()
-        if sum(count for _, _, count, _ in topics) != _measure(database).events:
-            raise sqlite3.DatabaseError("rows are missing")
-        self._is_checked = True
-        self.unread = frozenset(tables.join(kind, source) for kind, source, *_ in topics)
-        self._last_number = max([self._last_number, *(last for *_, last in topics)])
+        self._count_waiting(database)
+        self._is_checked, self._pictures_after = True, 0
         return database
 
-    def _check(self, database: sqlite3.Connection) -> None:
-        (verdict,) = database.execute("PRAGMA integrity_check(1)").fetchone()
-        if verdict != "ok":
-            raise sqlite3.DatabaseError("its structure is damaged")
-        # SQLite ignores all of its log after a bad frame. A power cut tears only the last write.
-        _, frames, _ = database.execute("PRAGMA wal_checkpoint").fetchone()
-        if sum(commit > frames for commit in self._pages().commits) > 1:
-            raise sqlite3.DatabaseError("its log is damaged")
+    def _count_waiting(self, database: sqlite3.Connection) -> None:
+        query = "SELECT kind, source, count(*), max(number) FROM events GROUP BY kind, source"
+        topics, backlog = database.execute(query).fetchall(), _measure(database)
+        if sum(count for _, _, count, _ in topics) != backlog.events:
+            raise sqlite3.DatabaseError("rows are missing")
+        self.backlog = backlog
+        self.unread = frozenset(tables.join(kind, source) for kind, source, *_ in topics)
+        self._last_number = max([self._last_number, *(last for *_, last in topics)])
 
-    def _pages(self) -> Pages:
-        return Pages(self._held[self.file], self._held.get(self._log))
-
-    def _hold(self) -> None:
-        if self.file not in self._held:  # only once, as closing it would release SQLite's lock
-            self._held[self.file] = os.open(self.file, os.O_RDONLY)
-        if self._log.exists():
-            if self._log in self._held:  # an earlier daemon's, which it may have deleted since
-                os.close(self._held.pop(self._log))
-            self._held[self._log] = os.open(self._log, os.O_RDONLY)
-
-    def _rebuild(self, cause: str) -> None:
-        self._disconnect()
-        pages = self._pages()
-        # Just past the numbers that were used, or each rebuild would double them.
-        offset = self._last_number and self._last_number + 1 - tables.first_number(pages.rows())
+    def _rebuild(self, damaged: sqlite3.Connection, cause: str) -> None:
+        """The open connection can still read a file that was deleted or replaced."""
         known = (self.backlog.events, self.backlog.dropped) if self._is_counted else None
-        salvage = self._draft(lambda new: tables.refill(new, pages.rows(), offset, known))
+        salvaged = self._draft(lambda new: salvage.copy(damaged, new, known))
         self.close()
         for suffix in ("", "-wal"):
             with contextlib.suppress(FileNotFoundError):
                 Path(f"{self.file}{suffix}").replace(f"{self.damaged_file}{suffix}")
         self._install()
-        self.repairs.append(Repair(cause, salvage))
+        self._taken.clear()
+        self.repairs.append(Repair(cause, salvaged))
 
     def _draft(self, fill: Callable[[sqlite3.Connection], T]) -> T:
         """A new file is made under another name, so that one which is not whole is damaged."""
@@ -251,11 +280,11 @@ class Outbox:
         self._log.unlink(missing_ok=True)
         disk.move_into_place(self.file.with_suffix(".draft"), self.file)
 
-    def _disconnect(self) -> None:
-        if self._database:
-            with contextlib.suppress(sqlite3.Error):
-                self._database.close()
-        self._database = None
+
+def _sound_message(topic: str, payload: bytes, checksum: int | None) -> QueuedMessage:
+    if not tables.is_sound(topic, payload, checksum):
+        raise sqlite3.DatabaseError("a message is damaged")
+    return QueuedMessage(topic, payload)
 
 
 def _states(database: sqlite3.Connection) -> dict[str, bytes]:
@@ -263,6 +292,15 @@ def _states(database: sqlite3.Connection) -> dict[str, bytes]:
     if not all(tables.is_sound(*row) for row in rows):
         raise sqlite3.DatabaseError("the totals are damaged")
     return {name: content for name, content, _ in rows}
+
+
+def _save_states(database: sqlite3.Connection, changes: Mapping[str, bytes]) -> None:
+    saved = _states(database)
+    outdated = saved.keys() - tables.updated(saved, changes).keys()
+    database.executemany("DELETE FROM states WHERE name = ?", zip(outdated))
+    for name, content in changes.items():
+        if saved.get(name) != content:
+            tables.save_state(database, name, content)
 
 
 def _count(database: sqlite3.Connection, waiting: int, dropped: int = 0) -> None:

@@ -4,8 +4,14 @@ import json
 import re
 import sqlite3
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+
+from agent.protocol import messages
+
+DAMAGE = (sqlite3.Error, ValueError, TypeError, MemoryError)  # what reading a bad file can raise
+LAST_TO_DROP = "summaries"
+PICTURE = b'"snapshot":'
 
 # Each step makes the next format, and rewrites no row, so that a nearly full disk can take it.
 MIGRATIONS = [
@@ -34,12 +40,13 @@ class QueuedMessage(NamedTuple):
     topic: str  # below the device's own, such as `events/door`
     payload: bytes
 
+    @property
+    def kind(self) -> str:
+        return split(self.topic)[0]
 
-class Salvage(NamedTuple):
-    saved: int
-    lost: int
-    is_exact: bool  # or else the file no longer says how many there were, and more may be lost
-    states: list[str]  # the names of those that were saved
+    def without_picture(self) -> "QueuedMessage":
+        shorter = PICTURE in self.payload and messages.shorten(self.payload, 0, ["snapshot"])
+        return QueuedMessage(self.topic, shorter or self.payload)
 
 
 def migrate(database: sqlite3.Connection, version: int) -> None:
@@ -58,14 +65,21 @@ def join(kind: str, source: str) -> str:
 
 def insert(database: sqlite3.Connection, rows: Iterable[tuple[int, QueuedMessage]]) -> int:
     return database.executemany(
-        "INSERT OR IGNORE INTO events (number, kind, source, payload, checksum) VALUES (?,?,?,?,?)",
+        "INSERT INTO events (number, kind, source, payload, checksum) VALUES (?,?,?,?,?)",
         ((number, *split(m.topic), m.payload, _checksum(*m)) for number, m in rows),
     ).rowcount
 
 
 def save_state(database: sqlite3.Connection, name: str, content: bytes) -> None:
-    database.execute("DELETE FROM states WHERE name = ?", [name])
-    database.execute("INSERT INTO states VALUES (?,?,?)", [name, content, _checksum(name, content)])
+    row = [content, _checksum(name, content), name]
+    query = "UPDATE states SET content = ?, checksum = ? WHERE name = ?"
+    if not database.execute(query, row).rowcount:
+        database.execute("INSERT INTO states (content, checksum, name) VALUES (?,?,?)", row)
+
+
+def updated(states: Mapping[str, bytes], changes: Mapping[str, bytes]) -> dict[str, bytes]:
+    """A state such as `totals` replaces its earlier parts, such as `totals/door`."""
+    return {name: states[name] for name in states if split(name)[0] not in changes} | {**changes}
 
 
 def is_sound(name: Any, content: Any, checksum: Any) -> bool:
@@ -80,54 +94,6 @@ def is_sound(name: Any, content: Any, checksum: Any) -> bool:
     if name == "totals":
         return keys <= {"totals", "visits"}
     return re.fullmatch(r"events/[\w.-]+", name) is not None
-
-
-def first_number(rows: Iterable[tuple[int, Sequence[Any]]]) -> int:
-    """Of the messages among a damaged file's rows. Only theirs begin with a null."""
-    return min((number for number, values in rows if values and values[0] is None), default=1)
-
-
-def refill(
-    database: sqlite3.Connection,
-    rows: Iterable[tuple[int, Sequence[Any]]],
-    offset: int,
-    known: tuple[int, int] | None,
-) -> Salvage:
-    """Copy the sound ones of a damaged file's rows, which are told apart by their shapes.
-
-    `offset` is added to their numbers. `known` is how many were waiting, and how many dropped.
-    """
-    saved, numbered, is_gapless = 0, 0, False
-    waiting: int | None = None
-    dropped = 0
-    for number, values in rows:
-        match values:
-            case [None, str(source), bytes(payload), *rest] if len(rest) in (0, 2):
-                kind, checksum = rest or ("events", None)
-                message = QueuedMessage(join(str(kind), source), payload)
-                if payload and is_sound(*message, checksum):
-                    saved += insert(database, [(offset + number, message)])
-            case [str(name), bytes(content), checksum]:
-                if content and is_sound(name, content, checksum):
-                    save_state(database, name, content)
-            case [b"", int(), int()]:
-                _, dropped, waiting = values
-            case [bytes(totals), int(dropped)]:
-                is_gapless = True  # before format 3, rows left in the order of their numbers
-                if totals and is_sound("totals", totals, None):
-                    save_state(database, "totals", totals)
-            case ["events", int(numbered)]:
-                pass
-    first, last = database.execute("SELECT min(number), max(number) FROM events").fetchone()
-    is_exact = known is not None or waiting is not None
-    if is_gapless and saved:
-        waiting = max(last, offset + numbered) - first + 1
-    waiting, dropped = known or (waiting, dropped)
-    lost = max(0, (waiting or 0) - saved)
-    database.execute("DELETE FROM states WHERE content = x''")
-    database.execute("UPDATE notes SET waiting = ?, dropped = ?", [saved, dropped + lost])
-    states = [name for (name,) in database.execute("SELECT name FROM states")]
-    return Salvage(saved, lost, is_exact, states)
 
 
 def _checksum(name: str, content: bytes) -> int:

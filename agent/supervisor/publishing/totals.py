@@ -1,8 +1,14 @@
 """What the events add up to: line totals, and who is still in a zone."""
 
+import contextlib
+from collections.abc import Mapping
+
 from pydantic import BaseModel, ValidationError
 
 from agent.protocol import messages
+
+# By source, line, direction and label.
+Totals = dict[str, dict[str, dict[str, messages.Counted]]]
 
 
 class Visit(BaseModel):
@@ -16,22 +22,48 @@ class Visit(BaseModel):
 class EventTotals(BaseModel):
     """Saved in the outbox, whose format covers it."""
 
-    # By source, line, direction and label.
-    totals: dict[str, dict[str, dict[str, messages.Counted]]] = {}
+    totals: Totals = {}
     visits: dict[str, Visit] = {}
 
-    def take_over(self, saved: bytes) -> list[Visit]:
-        """Add an earlier run's totals to ours. Returns the visits that it left open."""
-        try:
-            earlier = EventTotals.model_validate_json(saved)
-        except ValidationError:  # empty, as in a new outbox
-            return []
-        for source, line, direction, label, count in earlier.crossings():
-            self._add(source, line, direction, label, count)
-        return list(earlier.visits.values())
+    @classmethod
+    def read(cls, whole: bytes, parts: Mapping[str, bytes]) -> "EventTotals":
+        """Put together what `saved` gave."""
+        totals = cls._parse(whole)
+        for source, content in parts.items():
+            part = cls._parse(content)
+            totals.catch_up(part.totals)
+            others = {key: visit for key, visit in totals.visits.items() if visit.source != source}
+            totals.visits = others | part.visits
+        return totals
 
-    def saved(self) -> bytes:
-        return self.model_dump_json(exclude={"visits": {"__all__": {"since"}}}).encode()
+    @classmethod
+    def _parse(cls, content: bytes) -> "EventTotals":
+        with contextlib.suppress(ValidationError):  # It is empty in a new outbox.
+            return cls.model_validate_json(content)
+        return cls()
+
+    def saved(self, source: str | None) -> bytes:
+        """One source's part, or else the whole."""
+        part = EventTotals.model_construct(
+            totals={name: lines for name, lines in self.totals.items() if source in (name, None)},
+            visits={
+                key: each for key, each in self.visits.items() if source in (each.source, None)
+            },
+        )
+        return part.model_dump_json(exclude={"visits": {"__all__": {"since"}}}).encode()
+
+    def add(self, earlier: "EventTotals") -> None:
+        for crossing in earlier.crossings():
+            self._add(*crossing)
+
+    def catch_up(self, totals: Totals) -> int:
+        """Totals only grow, so the higher of two is the newer. Returns how much they rose."""
+        rise = 0
+        for source, line, direction, label, count in EventTotals(totals=totals).crossings():
+            if (more := count - self.line_totals(source, line)[direction].get(label, 0)) > 0:
+                self._add(source, line, direction, label, more)
+                rise += more
+        return rise
 
     def enter(self, source: str, event: messages.Event, now: float) -> None:
         visit = f"{source}/{event['name']}/{event['track_id']}"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import dataclasses
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -18,7 +19,7 @@ from agent.supervisor.broker.commands import page
 from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox import QueuedMessage
-from agent.supervisor.publishing.outbox_sender import OutboxSender
+from agent.supervisor.publishing.outbox_sender import OutboxSender, SavedState
 from agent.supervisor.summaries.history import DamagedHistoryError, Dating, History, HistoryError
 from agent.supervisor.summaries.query import Query, within_limit
 from agent.supervisor.summaries.recorder import Interval, Now, Recorder
@@ -38,6 +39,16 @@ class _Saved(BaseModel):
 
     open: Interval
     unfiled: list[Interval]
+
+    @classmethod
+    def read(cls, state: SavedState) -> "_Saved | None":
+        with contextlib.suppress(ValidationError):  # It is empty in a new outbox.
+            whole = cls.model_validate_json(state.whole)
+            for part in state.parts.values():
+                if (later := cls.model_validate_json(part).open).id == whole.open.id:
+                    whole.open.sources |= later.sources
+            return whole
+        return None
 
 
 class SummaryPublisher:
@@ -114,8 +125,12 @@ class SummaryPublisher:
         return self._recorder
 
     def _send(self, interval: Interval) -> None:
+        self._sender.save_states()
         if not interval.sources:
             return
+        # While the outbox has this interval open with other figures, a restart would send those.
+        stored = _Saved.read(self._sender.stored("summaries"))
+        hold = stored is not None and stored.open.id == interval.id and stored.open != interval
         start, end = (messages.timestamp(at, "seconds") for at in (interval.start, interval.end))
         for source, figures in interval.sources.items():
             heading = {"id": f"{interval.id}-{source}", "source": source}
@@ -126,7 +141,7 @@ class SummaryPublisher:
             if interval.offset is not None:
                 envelope["clock_synced"] = False
             payload = messages.encode(envelope, within_limit(fields))
-            self._sender.post(QueuedMessage(f"summaries/{source}", payload))
+            self._sender.post(QueuedMessage(f"summaries/{source}", payload), hold)
         self._unfiled = [*self._unfiled, interval][-MAX_UNFILED:]
 
     async def _file(self) -> None:
@@ -149,13 +164,19 @@ class SummaryPublisher:
             texts = [] if room is None else [NO_ROOM.format(room / DAY, days)]
             self._status.warn("history", "history_shortened", texts)
 
-    def _saved(self) -> bytes:
-        self._saved_at = time.monotonic()
-        return _Saved(open=self._recorder.book(), unfiled=self._unfiled).model_dump_json().encode()
+    def _saved(self, source: str | None) -> bytes:
+        """One source's part of the open interval, or else the whole."""
+        if source is None:
+            self._saved_at = time.monotonic()
+            saved = _Saved(open=self._recorder.book(), unfiled=self._unfiled)
+        else:
+            interval = self._recorder.interval
+            part = {name: each for name, each in interval.sources.items() if name == source}
+            saved = _Saved(open=dataclasses.replace(interval, sources=part), unfiled=[])
+        return saved.model_dump_json().encode()
 
-    def _take_over(self, saved: bytes) -> None:
-        with contextlib.suppress(ValidationError):  # empty, as in a new outbox
-            earlier = _Saved.model_validate_json(saved)
+    def _take_over(self, state: SavedState) -> None:
+        if earlier := _Saved.read(state):
             self._unfiled = [*earlier.unfiled, *self._unfiled]
             self._advance().resume(earlier.open)
 

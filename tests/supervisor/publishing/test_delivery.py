@@ -43,7 +43,7 @@ class Device:
         self.link = BrokerConnection(settings.mqtt, "d1", settings.outbox.rate)
         self.status = Status(settings, self.link)
         self.sender = outbox_sender.OutboxSender(settings, self.link, self.status)
-        self.sender.keep("totals", bytes, lambda saved: None)
+        self.sender.keep("totals", lambda source: b"", lambda saved: None)
         await self.sender.open()
         jobs = self.link.run(self.status.offline), self.status.follow_connection()
         self._task = asyncio.create_task(first_of(*jobs, self.sender.run(), self._note_codes()))
@@ -57,7 +57,7 @@ class Device:
 
     async def restart(self, power_cut=False):
         state = self.settings.state_dir
-        await asyncio.sleep(0.001)  # in which what was posted is written
+        await asyncio.sleep(outbox_sender.GATHER_SECONDS + 0.001)  # in which all is written
         if power_cut:
             shutil.copytree(state, card := state.with_name("card"))
         await self.__aexit__()

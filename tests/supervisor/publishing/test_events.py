@@ -1,15 +1,13 @@
 """Events reach the broker at least once and in order, whatever goes down in between."""
 
 import base64
-import contextlib
 import signal
 import subprocess
 from pathlib import Path
 
-from agent.supervisor.publishing.outbox import Outbox, QueuedMessage
 from tests.support.needs import need_program
 from tests.support.orders import Operator
-from tests.support.outbox import everything, saved_events
+from tests.support.outbox import saved_events
 from tests.support.waiting import wait_for
 from tests.support.walks import ONE_WALK, standing, walking
 
@@ -83,38 +81,3 @@ def test_the_acl_suffices_and_an_event_that_it_refuses_is_kept(daemon, broker, t
     assert [event["type"] for event in unique(daemon.messages("events/cam"))] == ONE_WALK
     assert daemon.status() and daemon.ask("ping")["ok"]
     assert not any(b"forged" in heard.payload for heard in daemon.heard.heard)
-
-
-def test_the_cap_drops_the_oldest_events_and_counts_them(tmp_path):
-    outbox = Outbox(tmp_path / "outbox.db", max_bytes=100_000)
-    for batch in range(20):
-        outbox.add(
-            [QueuedMessage("events/cam", b"%300d" % (batch * 100 + n)) for n in range(100)],
-            {"a": b"totals"},
-        )
-    outbox.close()
-    outbox = Outbox(tmp_path / "outbox.db", max_bytes=100_000)
-    kept = [int(event.payload) for event in everything(outbox)]
-    events, size, dropped = outbox.backlog
-    assert kept == list(range(dropped, 2000))
-    assert 200 < events == len(kept) and size <= 100_000
-    assert outbox.states()["a"] == b"totals"
-    outbox.close()
-
-
-def test_totals_that_could_not_be_read_at_first_are_added_later(daemon, tmp_path):
-    outbox = Outbox(daemon.state_dir / "outbox.db", 100_000)
-    outbox.add(
-        [], {"totals": b'{"totals": {"cam": {"gate": {"out": {"red": 40}}}}}'}
-    )  # and it holds the lock
-    daemon.configure(sources={"cam": walking(tmp_path)})
-    daemon.start().now("counts/cam", lambda counts: counts["lines"]["gate"]["out"] == {"red": 1})
-    outbox.close()
-    daemon.now("counts/cam", lambda counts: counts["lines"]["gate"]["out"] == {"red": 41})
-    assert daemon.status()
-
-
-def test_large_events_leave_a_few_at_a_time(tmp_path):
-    with contextlib.closing(Outbox(tmp_path / "outbox.db", 10**7)) as outbox:
-        outbox.add([QueuedMessage("events/cam", bytes(80_000))] * 20, {})
-        assert [list(outbox.take("events/cam")) for _ in range(2)] == [[1], [2]]

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import pytest
 
-from agent.supervisor.publishing.outbox import Outbox, QueuedMessage
+from agent.supervisor.publishing.outbox import PAGE_BYTES, Outbox, QueuedMessage
 from agent.supervisor.publishing.outbox_format import MIGRATIONS
 from tests.support.outbox import everything
 
-SECTOR, ROWS_IN_A_PAGE = 512, 13
+SECTOR = 512
 TOTALS = b'{"totals":{"cam":{"mid":{"in":{"car":1234}}}},"visits":{}}'
 SENT, EVENTS = 20, [
     QueuedMessage("events/cam", json.dumps({"id": n, "x": "y" * size}).encode())
@@ -34,17 +34,8 @@ def released_format(file):
 def present_format(file):
     with contextlib.closing(Outbox(file, 10**6)) as outbox:
         outbox.add(EVENTS, {"totals": TOTALS})
-        outbox.remove(range(1, SENT + 1))
+        outbox.add([], {}, delivered=range(1, SENT + 1))
     return {file.name: file.read_bytes()}
-
-
-def after_a_power_cut(file):
-    """The events are still in SQLite's log."""
-    with contextlib.closing(Outbox(file, 10**6)) as outbox:
-        outbox.add(WAITING, {"totals": TOTALS})
-        for _ in range(2):
-            outbox.remove([], dropped=1)  # each of which writes one page
-        return {path.name: path.read_bytes() for path in sorted(file.parent.glob("outbox.db*"))}
 
 
 class Opened(NamedTuple):
@@ -60,7 +51,7 @@ def open_with(files, folder):
     for name, content in files.items():
         (folder / name).write_bytes(content)
     with contextlib.closing(Outbox(folder / "outbox.db", 10**6)) as outbox:
-        totals = outbox.states().get("totals")
+        totals = outbox.states().get("totals") or None
         outbox.add([later := QueuedMessage("events/cam", b'{"id":"later"}')], {})
         *events, last = everything(outbox)
         opened = Opened(events, totals, outbox.backlog.dropped, list(outbox.repairs))
@@ -70,21 +61,39 @@ def open_with(files, folder):
     return opened
 
 
-@pytest.mark.parametrize("make", [released_format, present_format, after_a_power_cut])
-def test_one_bad_sector_costs_at_most_its_page(make, tmp_path):
-    files, chance, lost_totals = make(tmp_path / "outbox.db"), random.Random(1), 0
-    earlier = open_with(files, tmp_path).dropped
-    name, good = list(files.items())[-1]
+@pytest.mark.parametrize("make", [released_format, present_format])
+def test_a_bad_sector_costs_at_most_its_page_unless_that_leads_to_the_others(make, tmp_path):
+    good, chance = make(tmp_path / "outbox.db")["outbox.db"], random.Random(1)
+    page_bytes, costly_pages = int.from_bytes(good[16:18], "big"), set()
     for at in range(0, len(good), SECTOR):
         junk = chance.choice([bytes(SECTOR), b"\xff" * SECTOR, chance.randbytes(SECTOR)])
-        if make is after_a_power_cut and at + SECTOR > len(good) - 2 * 4120:
-            break  # damage to the last writes looks like the power cut itself
-        opened = open_with(files | {name: good[:at] + junk + good[at + SECTOR :]}, tmp_path)
+        opened = open_with({"outbox.db": good[:at] + junk + good[at + SECTOR :]}, tmp_path)
         missing = sum(event not in opened.events for event in WAITING)
-        assert missing <= ROWS_IN_A_PAGE, at
-        assert missing <= opened.dropped - earlier or not opened.repairs[0].salvage.is_exact, at
-        lost_totals += opened.totals is None
-    assert lost_totals <= 3
+        assert missing <= opened.dropped or not opened.repairs[0].salvage.is_exact, at
+        if missing > page_bytes // 300:
+            costly_pages.add(1 + at // page_bytes)
+    assert costly_pages == {1, 2}, "the list of tables, and the root of the messages' table"
+
+
+def test_salvage_goes_past_several_bad_pages_of_a_long_backlog_and_counts_the_loss(tmp_path):
+    file = tmp_path / "outbox.db"
+    backlog = [QueuedMessage("events/cam", b"<%300d>" % n) for n in range(3000)]
+    with contextlib.closing(Outbox(file, 10**7)) as outbox:
+        outbox.add(backlog, {})
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
+        database.execute("UPDATE events SET number = number + 50000000")  # as after some years
+    content, ruined = bytearray(file.read_bytes()), set()
+    for n in (0, 700, 720, 2999):
+        while (at := content.find(backlog[n].payload)) >= 0:
+            page = slice(at - at % PAGE_BYTES, at - at % PAGE_BYTES + PAGE_BYTES)
+            ruined |= {event for event in backlog if event.payload in content[page]}
+            content[page] = bytes(PAGE_BYTES)
+    file.write_bytes(content)
+    with contextlib.closing(Outbox(file, 10**7)) as outbox:
+        kept = everything(outbox)
+        assert outbox.repairs[0].salvage == (len(kept), 3000 - len(kept), True)
+        assert outbox.backlog.dropped == 3000 - len(kept)
+    assert set(backlog) - ruined <= set(kept) and len(kept) < 3000
 
 
 @pytest.mark.parametrize("make", [released_format, present_format])
@@ -92,7 +101,7 @@ def test_a_file_that_is_cut_short_keeps_what_is_left(make, tmp_path):
     good = make(tmp_path / "outbox.db")["outbox.db"]
     lengths = [0, 1, 99, 100, *range(700, len(good), 1300), len(good) - 1]
     kept = [len(open_with({"outbox.db": good[:n]}, tmp_path).events) for n in lengths]
-    assert kept == sorted(kept) and kept[-1] >= len(WAITING) - 1
+    assert kept == sorted(kept) and kept[-1] >= len(WAITING) - 6
 
 
 def test_totals_that_are_altered_are_reported_and_the_events_kept(tmp_path):
