@@ -16,6 +16,7 @@ class Salvage(NamedTuple):
     saved: int
     lost: int
     is_exact: bool  # If not, the file no longer says how many there were, and more may be lost.
+    states: list[str]  # the names of those that were saved
 
 
 def copy(
@@ -24,7 +25,7 @@ def copy(
     """`known` is how many messages were waiting and how many were dropped, if the caller knows."""
     _rows(damaged, "PRAGMA writable_schema = ON")  # SQLite then reads a file that is cut short.
     saved = tables.insert(new, _messages(damaged))
-    for name, content in states(damaged).items():
+    for name, content in (kept := states(damaged)).items():
         tables.save_state(new, name, content)
     match known or next(_rows(damaged, "SELECT waiting, dropped FROM notes"), None):
         case (int(waiting), int(dropped)):
@@ -35,7 +36,7 @@ def copy(
             waiting, is_exact = _waiting_before_format_3(damaged, new), False
     lost = max(0, waiting - saved)
     new.execute("UPDATE notes SET waiting = ?, dropped = ?", [saved, dropped + lost])
-    return Salvage(saved, lost, is_exact)
+    return Salvage(saved, lost, is_exact, list(kept))
 
 
 def states(database: sqlite3.Connection) -> dict[str, bytes]:

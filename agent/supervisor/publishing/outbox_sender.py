@@ -296,11 +296,13 @@ class OutboxSender:
         return result
 
     def _report_repair(self, repair: Repair) -> None:
-        saved, lost, is_exact = repair.salvage
+        saved, lost, is_exact, states = repair.salvage
+        missing = " and ".join(name for name in self._take_over if name not in states)
         message = (
             f"{self._outbox.file} was unreadable ({repair.cause}), and was rebuilt. "
             f"Waiting events saved: {saved}; lost: {lost}{'' if is_exact else ' or more'}. "
-            f"What was left of the file is now {self._outbox.damaged_file.name}"
+            + (f"It had lost the running figures of its {missing}. " if missing else "")
+            + f"What was left of the file is now {self._outbox.damaged_file.name}"
         )
         self._status.report_for_a_while("damaged outbox", "outbox_damaged", message)
         self.save_states()

@@ -67,7 +67,7 @@ class Device:
         self.summaries = publisher.SummaryPublisher(
             settings.summaries, state, self.link, self.status, self.sender
         )
-        self.summaries.use(settings)
+        self.summaries.use(settings.summaries, settings.effective_sources())
 
     async def __aenter__(self):
         await self.events.open()
@@ -203,6 +203,26 @@ async def test_totals_outlive_the_loss_of_the_outbox_and_that_is_reported(tmp_pa
             harm(state / "outbox.db")
             async with Device(broker, state) as device:
                 assert device.codes() == {"outbox_damaged"} and totals(broker)[-1] == total
+
+
+@pytest.mark.parametrize("content", [b"", b"junk" * 999])
+@in_virtual_time
+async def test_the_copy_serves_while_a_ruined_outbox_cannot_be_rebuilt(tmp_path, content):
+    async with UnrulyBroker() as broker:
+        async with Device(broker, tmp_path) as device:
+            await device.cross(40)
+        (tmp_path / "outbox.db").write_bytes(content)
+        with unwritable_disk():
+            async with Device(broker, tmp_path) as device:
+                await device.cross()
+    assert totals(broker) == [0, 40, 41] and len(broker.on("events/cam")) == 41
+
+
+@in_virtual_time
+async def test_totals_that_are_lost_with_no_copy_are_reported(tmp_path):
+    (tmp_path / "outbox.db").touch()
+    async with UnrulyBroker() as broker, Device(broker, tmp_path) as device:
+        assert "lost the running figures of its totals" in str(device.status.problems)
 
 
 @in_virtual_time

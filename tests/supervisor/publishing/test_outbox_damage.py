@@ -91,7 +91,7 @@ def test_salvage_goes_past_several_bad_pages_of_a_long_backlog_and_counts_the_lo
     file.write_bytes(content)
     with contextlib.closing(Outbox(file, 10**7)) as outbox:
         kept = everything(outbox)
-        assert outbox.repairs[0].salvage == (len(kept), 3000 - len(kept), True)
+        assert outbox.repairs[0].salvage == (len(kept), 3000 - len(kept), True, [])
         assert outbox.backlog.dropped == 3000 - len(kept)
     assert set(backlog) - ruined <= set(kept) and len(kept) < 3000
 
