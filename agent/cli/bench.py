@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from agent.workbench.benchmark import Timing
 
 ADVICE = {
-    "source": "reading and decoding frames; try a smaller stream, or `hwaccel`",
+    "source": "reading and decoding frames; try a smaller stream, or a lower rate in the camera",
     "prepare": "scaling frames for the model; try a smaller stream",
     "infer": "inference; try a smaller model or input size, or an accelerator",
     "decode": "decoding the model's output; try a higher `conf`, or fewer `classes`",

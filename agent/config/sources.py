@@ -231,6 +231,8 @@ class Source(Section):
                 )
         if self.ca_file and self.tls_verify is False:
             raise ValueError("`ca_file` has no effect with `tls_verify: false`; remove one")
+        if self.fingerprint and not self.trusts_first_sight:
+            raise ValueError("`fingerprint` is for rtsps:// with no `ca_file` or `tls_verify`")
         if self.transport == "udp" and self.scheme == "rtsps":
             raise ValueError("rtsps:// runs over TCP alone; remove `transport`")
         return self
@@ -263,6 +265,10 @@ class Source(Section):
     @property
     def is_picamera(self) -> bool:
         return self.url.partition(":")[0] == "picamera"
+
+    @property
+    def trusts_first_sight(self) -> bool:
+        return self.scheme == "rtsps" and self.ca_file is None and self.tls_verify is None
 
     def captures_like(self, other: "Source") -> bool:
         analysis = set(self.keys_with(Trait.ANALYSIS))

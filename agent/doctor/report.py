@@ -11,6 +11,7 @@ from agent.doctor import checks, runtimes
 from agent.errors import ModelError
 from agent.models.discovery import find_candidates
 from agent.protocol.ipc import Candidate
+from agent.supervisor.worker.certificates import KnownCertificates
 from agent.system.isolate import failed, isolated
 from backends.contract import Finding
 from backends.table import BACKENDS, import_backend
@@ -114,8 +115,10 @@ class Report:
     def _sources(self) -> Iterator[Finding]:
         if not self.settings.sources:
             yield Finding("sources", True, "not checked: none is set; give --config FILE")
+        certificates = KnownCertificates(self.settings.state_dir)
         for name, source in self.settings.sources.items():
-            check, fix = partial(checks.source, name, source), "check the camera and its cable"
+            check = partial(checks.source, name, certificates.pin(source))
+            fix = "check the camera and its cable"
             yield from isolated(name, check, self.seconds + source.timeout, fix)
 
     def _model(self) -> Iterator[Finding]:

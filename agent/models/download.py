@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,7 +51,7 @@ async def download(url: str, file: Path, size: int, on_progress: Callable[[int],
                         raise DownloadError(f"{address} sends more than the size of {size:,} bytes")
                     await asyncio.to_thread(stream.write, block)
                     on_progress(have)
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, ssl.SSLError) as error:
         cause = system_error(error) or type(error).__name__
         raise InterruptedDownloadError(f"{address}: {cause}") from None
     except (httpx.InvalidURL, ValueError):

@@ -14,6 +14,7 @@ from agent.models import pull
 from agent.protocol.ipc import SourceState
 from agent.protocol.messages import Event
 from agent.protocol.topics import DEFAULT_MODEL
+from agent.supervisor.worker.certificates import KnownCertificates
 from agent.system.logs import log
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model
@@ -100,8 +101,9 @@ def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, 
         source = known.get(text) or settings.with_detect(read_source(text))
         alike = [text] if text in known else [n for n in known if known[n].url == source.url]
         if name := next(iter([*alike, *known]), None):
-            own = {} if alike else {"url": source.url, "password_file": None}
+            own = {} if alike else {"url": source.url, "password_file": None, "fingerprint": None}
             source = known[name].model_copy(update=own)
+        source = KnownCertificates(settings.state_dir).pin(source)
         chosen.append((name or f"cam{number}", _as_a_recording(source)))
     if not chosen:
         raise SettingsError("name a picture, folder, video or URL, or give --config with sources")

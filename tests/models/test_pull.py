@@ -1,6 +1,8 @@
 """A model that is asked for by name arrives whole and labelled, or not at all."""
 
 import hashlib
+import subprocess
+import sys
 
 import pytest
 
@@ -47,3 +49,8 @@ def test_the_command_and_the_daemon_say_why_they_cannot(edge_agent, make_daemon,
         daemon = make_daemon(model="yolox-nano").start(env={pull.MIRROR: web.url})
         assert "HTTP 404" in daemon.problem("no_model")
     assert run.returncode == 1 and "HTTP 404" in run.stderr
+
+
+def test_the_supervisor_loads_the_http_client_only_to_download():
+    script = "import sys, agent.cli, agent.supervisor.daemon; assert 'httpx' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,10 +1,13 @@
 """Remembering the certificate of each `rtsps://` camera, as SSH remembers a host's key."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
+from agent.config.sources import Source
+from agent.config.urls import Url
 from agent.system import records
 from agent.system.logs import log
 
@@ -27,6 +30,14 @@ class KnownCertificates:
         except OSError as error:
             log.warning("cannot read the cameras' certificates", cause=error.strerror)
             return dict(self._seen)
+
+    def pin(self, source: Source) -> Source:
+        """Hold a command that opens the camera to the certificate that the daemon knows."""
+        if source.trusts_first_sight and not source.fingerprint:
+            with suppress(ValueError):  # Opening the source will say what is wrong with its URL.
+                known = self.read().get(str(Url.parse(source.url)))
+                return source.model_copy(update={"fingerprint": known})
+        return source
 
     def remember(self, address: str, fingerprint: str) -> None:
         """It is told at every connection, so a write that failed is tried again."""

@@ -10,6 +10,7 @@ class Certificates:
 
     known: dict[str, str] = field(default_factory=dict)  # SHA-256 fingerprints, by address
     on_accepted: Callable[[str, str], None] | None = None
+    source: str = "NAME"  # A message about a changed certificate names the setting to change.
 
     def accept(self, address: str, fingerprint: str) -> None:
         self.known[address] = fingerprint

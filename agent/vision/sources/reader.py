@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from agent.config.sources import Source
 from agent.config.urls import Url, hide_passwords, may_hold_secret
@@ -56,7 +57,8 @@ class Reader:
         certificates: Certificates,
     ) -> None:
         self._name, self.source, self.place = name, source, place
-        self._last, self._retry, self._certificates = last, retry, certificates
+        self._last, self._retry = last, retry
+        self._certificates = replace(certificates, source=name)
         self._limit = RateLimit(source.max_fps, last.time if last else None)
         self._on_state = on_state
         self._state: SourceState | None = None

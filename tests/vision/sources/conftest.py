@@ -59,9 +59,10 @@ def watch():
     """watch(url, **settings) reads one source, named `cam`; watch({name: Source}) reads many."""
     opened = []
 
-    def start(url, resume=None, retry=True, **settings):
+    def start(url, resume=None, retry=True, certificates=None, **settings):
         sources = url if isinstance(url, dict) else {"cam": Source(url=str(url), **settings)}
-        opened.append(Watched(sources, resume={"cam": resume} if resume else {}, retry=retry))
+        resume = {"cam": resume} if resume else {}
+        opened.append(Watched(sources, resume=resume, retry=retry, certificates=certificates))
         return opened[-1]
 
     yield start

@@ -19,7 +19,7 @@ async def check(url: str, size: int, sha256: str, advice: str) -> None:
     address = address_of(url)
     try:
         wrong = await _compare(address, size, sha256)
-    except (httpx.HTTPError, httpx.InvalidURL, asyncio.TimeoutError, ValueError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, asyncio.TimeoutError, OSError, ValueError) as error:
         # Only the kind of error is shown, as its text may hold the URL's token.
         answered = isinstance(error, httpx.HTTPStatusError) and error.response.status_code
         cause = answered or type(error).__name__

@@ -32,7 +32,8 @@ class Playout:
     def schedule(self, arrived: float, stamp: float | None = None) -> Timing:
         timing = Timing(arrived, arrived)
         if self._last:
-            pause = arrived - self._arrivals[-1] - self._step(stamp)
+            gap = arrived - self._arrivals[-1]
+            pause = gap - (self._step(stamp) or gap)
             if pause < 0:
                 self._delay = max(0, self._delay + pause)
             else:  # What an earlier burst has not made up by now was lost, and not held up.

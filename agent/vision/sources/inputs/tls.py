@@ -9,7 +9,6 @@ import ssl
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -69,10 +68,9 @@ def connect_rtsps(source: Source, address: Url, certificates: Certificates) -> s
 
     One that is vouched for is remembered too, so that a self-signed one cannot take its place.
     """
-    if source.ca_file or source.tls_verify is not None:
+    if not source.trusts_first_sight:
         return connect(context(source, address), address, source.timeout)
-    name = str(replace(address, port=address.port or PORTS["rtsps"]))
-    expected = source.fingerprint or certificates.known.get(name)
+    expected = source.fingerprint or certificates.known.get(str(address))
     link = connect(_unchecked(ssl.SSLContext), address, source.timeout)
     if expected not in (None, shown := _fingerprint(link)):
         link.close()
@@ -82,9 +80,9 @@ def connect_rtsps(source: Source, address: Url, certificates: Certificates) -> s
             raise SourceError(
                 f"cannot read {address}: its certificate has changed, so no password was sent; "
                 "if the camera was reset or replaced, accept the new one with "
-                f"`edge-agent config set sources.SOURCE.fingerprint={shown}`"
+                f"`edge-agent config set sources.{certificates.source}.fingerprint={shown}`"
             ) from None
-    certificates.accept(name, _fingerprint(link))
+    certificates.accept(str(address), _fingerprint(link))
     return link
 
 

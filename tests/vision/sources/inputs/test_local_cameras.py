@@ -211,3 +211,8 @@ def test_what_is_no_camera_is_refused_quietly(watch, capfd):
     assert "there is no such camera" in watch("9999", retry=False).wait_down()
     assert "it is not a camera" in watch("/dev/null", retry=False).wait_down()
     assert capfd.readouterr().err == ""
+
+
+def test_a_raw_sensor_is_refused_with_what_to_do(watch, monkeypatch):
+    monkeypatch.setattr(v4l2.cv2, "VideoCapture", lambda *given: Webcam(*given, ["RG10"]))
+    assert "nvarguscamerasrc" in watch("/dev/null", retry=False).wait_down()

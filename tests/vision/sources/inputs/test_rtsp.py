@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import select
 import socket
 import threading
 import time
@@ -55,6 +56,53 @@ def test_a_recorder_may_redirect_to_a_camera(watch, camera):
     with socket.create_server(("127.0.0.1", 0)) as recorder:
         threading.Thread(target=redirect, args=[recorder], daemon=True).start()
         watch(f"rtsp://127.0.0.1:{recorder.getsockname()[1]}/1").keep_taking().wait_frames()
+
+
+def test_a_digest_that_ffmpeg_lacks_is_not_called_a_wrong_password(watch):
+    challenge = 'WWW-Authenticate: Digest realm="a", nonce="b", algorithm=SHA-256'
+
+    def refuse(camera):
+        with contextlib.suppress(OSError):
+            while link := camera.accept()[0]:
+                with link, contextlib.suppress(ConnectionError):
+                    while number := re.search(r"CSeq: \d+", link.recv(4096).decode()):
+                        answer = f"RTSP/1.0 401 Unauthorized\r\n{number[0]}\r\n{challenge}\r\n\r\n"
+                        link.sendall(answer.encode())
+
+    with socket.create_server(("127.0.0.1", 0)) as camera:
+        threading.Thread(target=refuse, args=[camera], daemon=True).start()
+        watched = watch(f"rtsp://me:pw@127.0.0.1:{camera.getsockname()[1]}/", retry=False)
+        assert "with SHA-256" in watched.wait_down()
+
+
+def test_the_session_is_ended_at_a_stop_and_after_a_silence(watch, camera):
+    sent, silent = bytearray(), threading.Event()
+
+    def relay(server):
+        with (
+            contextlib.suppress(OSError),
+            server.accept()[0] as device,
+            socket.create_connection(("127.0.0.1", camera.port)) as link,
+        ):
+            while True:
+                (end, *_), _, _ = select.select([device, link], [], [])
+                if not (data := end.recv(1 << 16)):
+                    return
+                if end is device:
+                    sent.extend(data)
+                    link.sendall(data)
+                elif not silent.is_set():
+                    device.sendall(data)
+
+    camera.start()
+    for interrupt in (lambda watched: watched.manager.close(), lambda _: silent.set()):
+        sent.clear()
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            threading.Thread(target=relay, args=[server], daemon=True).start()
+            watched = watch(f"rtsp://127.0.0.1:{server.getsockname()[1]}/cam", timeout=2)
+            watched.keep_taking().wait_frames()
+            interrupt(watched)
+            wait_for(lambda: b"TEARDOWN" in sent)
 
 
 @pytest.mark.faults

@@ -1,13 +1,23 @@
 """A camera's certificate is checked as its source says, for HTTPS and RTSPS alike."""
 
+import hashlib
+import shutil
 import ssl
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
 
+from agent.config.sources import Source
+from agent.doctor import checks
+from agent.supervisor.worker.certificates import KnownCertificates
+from agent.vision.sources.certificates import Certificates
+from agent.vision.sources.inputs import tls
 from tests.support.cameras import HttpCamera, RtspCamera, certificate, number_of
 from tests.support.waiting import free_port, wait_for
+
+FIXTURES = Path(__file__).parents[3] / "fixtures"
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +58,46 @@ def outcome(watch, url, **settings):
 def test_by_default_only_rtsps_trusts_a_first_sight(watch, rtsps, https):
     assert outcome(watch, rtsps) == "frames"
     assert "not trusted (self-signed certificate); save the" in outcome(watch, https)
+
+
+def test_a_changed_certificate_gets_no_password_until_it_is_accepted(
+    watch, rtsps, factory, tmp_path
+):
+    real = hashlib.sha256(ssl.PEM_cert_to_DER_cert(factory[0].read_text())).hexdigest()
+    address, stored = f"rtsps://{rtsps[17:-4]}", KnownCertificates(tmp_path)
+
+    def after_restart(**settings):
+        certificates = Certificates(KnownCertificates(tmp_path).read(), stored.remember)
+        return outcome(watch, rtsps, certificates=certificates, **settings)
+
+    assert (after_restart(), stored.read()) == ("frames", {address: real})
+    stored.remember(address, "0" * 64)
+    assert f"config set sources.cam.fingerprint={real}" in after_restart()
+    (found,) = checks.source("cam", stored.pin(Source(url=rtsps)))
+    assert "no password was sent" in found.detail
+    assert after_restart(fingerprint=real.upper()) == after_restart() == "frames"
+
+
+def test_an_authority_may_renew_a_remembered_certificate(tmp_path, authority, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority[0]))
+    with HttpCamera(tls=certificate(tmp_path, "camera", "127.0.0.1", authority)).start() as camera:
+        source = Source(url=f"rtsps://127.0.0.1:{camera.port}")
+        certificates = Certificates({source.url: "0" * 64})
+        tls.connect_rtsps(source, source.address(), certificates).close()
+    assert certificates.known[source.url] != "0" * 64
+
+
+def test_stored_certificates_of_format_1_open(tmp_path):
+    shutil.copy(FIXTURES / "certificates-1.json", tmp_path / "certificates.json")
+    assert KnownCertificates(tmp_path).read() == {"rtsps://192.0.2.20:322": "ab" * 32}
+
+
+@pytest.mark.parametrize(
+    "settings", [{"fingerprint": "ab"}, {"tls_verify": False}, {"url": "https://127.0.0.1/"}]
+)
+def test_a_fingerprint_that_would_do_nothing_is_refused(settings):
+    with pytest.raises(ValueError, match="fingerprint"):
+        Source(**{"url": "rtsps://127.0.0.1/", "fingerprint": "ab" * 32} | settings)
 
 
 def test_the_check_can_be_switched_either_way(watch, url):

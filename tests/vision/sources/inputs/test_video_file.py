@@ -1,5 +1,7 @@
 """Video files play whole, upright and by their own clock, and resume on the very next frame."""
 
+import re
+import struct
 import subprocess
 
 import numpy as np
@@ -180,3 +182,19 @@ def test_wide_pixels_reach_the_model_unsqueezed(
     assert (at.width, at.height) == shown
     corner = at.to_frame(np.array([at.left + at.width, at.top + at.height]))
     assert corner.tolist() == ([96, 192] if rotate else [192, 96])
+
+
+@pytest.mark.parametrize(
+    ("moved", "by", "pause"),
+    [([15], 3600, 0), ([15, 16, 17], 30, 0), ([29], 3600, 0), (range(15, 30), 30, 30)],
+)
+def test_a_stray_stamp_is_mended_and_a_real_pause_is_kept(watch, tmp_path, moved, by, pause):
+    file = write_video(tmp_path / "a.ts", PICTURES, bf="0")
+    data = bytearray(file.read_bytes())
+    stamps = [header.end() for header in re.finditer(b"(?s)\0\0\1\xe0..\x80\x80\5", data)]
+    for number in moved:  # No muxer would write such a stamp.
+        ticks = round((number / 10 + by) * 90_000)
+        struct.pack_into(">HH", data, stamps[number] + 1, ticks >> 14 | 1, ticks << 1 & 0xFFFF | 1)
+    file.write_bytes(data)
+    times = [round(frame.time, 1) for frame in watch(file, pace=False).drain()]
+    assert times == [round(n / 10 + pause * (n in moved), 1) for n in range(30)]
