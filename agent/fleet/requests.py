@@ -70,7 +70,7 @@ class Requests:
         reply = await self._exchange(name, command, fields, waits or ATTEMPT_SECONDS)
         if reply.get("ok") is True:
             return reply
-        if reply.get("code") == "unknown_command" or "tag" not in reply:
+        if reply.get("code") == "unknown_command":
             version = device.status["version"] if device.status else "unknown"
             raise RequestError(f"its edge-agent ({version}) is too old for this; upgrade it")
         raise RequestError(str(reply.get("error")))
@@ -113,8 +113,7 @@ class Requests:
             return
         if not isinstance(reply, dict):
             return
-        # A device answers in turn, so a reply with no tag is to the oldest request.
-        tag = reply.get("tag", min(waiting))
+        tag = reply.get("tag")
         if type(tag) is int and tag in waiting and not waiting[tag].done():
             waiting[tag].set_result(reply)
 

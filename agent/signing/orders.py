@@ -98,7 +98,7 @@ class Order(Addressed):
     bundle: BundleRef | None = None  # the one to install, or for `revert` the one to leave
     expires: Expiry = None
     min_fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
-    compare: Literal[False] | None = None  # absent unless off, since 0.1 refuses the field
+    compare: Literal[False] | None = None  # It is absent unless the comparison is turned off.
 
     @model_validator(mode="after")
     def _check_bundle(self) -> "Order":

@@ -1,7 +1,6 @@
 """Answers are gathered whole from many devices, and a device that gives none is explained."""
 
 import asyncio
-import json
 
 import pytest
 
@@ -25,17 +24,12 @@ async def lines(request):
 def test_pages_are_gathered_and_every_failure_is_named(broker, monkeypatch):
     monkeypatch.setattr(requests, "ATTEMPT_SECONDS", (0.5, 1))
     settings, others = Mqtt(url=broker.url), broker.listen("edge/#")
-    names = ["new", "off", "lacking", "old", "mute", "gone"]
+    names = ["new", "off", "lacking", "mute", "gone"]
     for name in names:
         others.publish(
             f"edge/{name}/status", status("offline" if name == "gone" else "online"), True
         )
 
-    def answer_as_the_first_release(client, _, message):
-        reply = {"ok": False, "error": "unknown command `lines`; did you mean `ping`?"}
-        client.publish(f"edge/old/reply/{json.loads(message.payload)['id']}", json.dumps(reply))
-
-    others.client.message_callback_add("edge/old/cmd/+", answer_as_the_first_release)
     found = {}
 
     async def ask():
@@ -59,8 +53,8 @@ def test_pages_are_gathered_and_every_failure_is_named(broker, monkeypatch):
     assert len({reply["tag"] for reply in others.messages("edge/new/reply/+")}) > 2
     assert str(found["off"]) == "lines are off"
     assert others.messages("edge/off/reply/+")[0]["code"] == "off"
-    assert all("too old" in str(found[name]) for name in ("lacking", "old"))
-    assert [type(found[name]) for name in names[3:]] == [RequestError, SilentError, SilentError]
+    assert "too old" in str(found["lacking"])
+    assert [type(found[name]) for name in names[2:]] == [RequestError, SilentError, SilentError]
     assert "offline" in str(found["gone"])
 
 

@@ -28,7 +28,7 @@ class ZoneEnter(Subject):
 
 class ZoneExit(Subject):
     type: Literal["zone_exit"]
-    reason: NotRequired[ExitReason]  # release 0.1 gave none
+    reason: NotRequired[ExitReason]  # An event that waited in an old outbox may lack it.
     dwell: NotRequired[float]  # seconds; not known for a visit from before the daemon started
 
 

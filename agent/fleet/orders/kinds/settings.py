@@ -100,10 +100,7 @@ class SettingsRequest(Request):
     def _base(self, device: Device, prefix: str) -> Base:
         """Raises AgentError if it would never answer an order. One that is not known yet may."""
         if device.status and not device.takes_settings:
-            raise AgentError(
-                "remote settings are off; set updates.settings in its file, "
-                "or upgrade it if it is too old to have that"
-            )
+            raise AgentError("remote settings are off; set updates.settings in its file")
         if device.status and not self.topics_of(device).state:
             raise AgentError("the broker has no `settings/state` from it; check the ACL")
         try:

@@ -123,7 +123,6 @@ def test_a_forged_or_stale_base_is_never_built_on(shops):
 
 
 def test_devices_that_would_never_answer_are_named_at_once(shops, boards):
-    boards.add("old", version="0.1.0", group="shops")
     boards.add("off", group="shops")
-    assert shops.config("set", MOVE) == (1, {"off": "skipped", "old": "skipped"})
-    assert "too old" in shops.reasons["old"] and "updates.settings" in shops.reasons["off"]
+    assert shops.config("set", MOVE) == (1, {"off": "skipped"})
+    assert "updates.settings" in shops.reasons["off"]
