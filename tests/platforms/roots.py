@@ -16,11 +16,11 @@ CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 NETWORK_VARIABLES = ("PIP_INDEX_URL", "PIP_DEFAULT_TIMEOUT", "https_proxy", "no_proxy")
 
 
-def documented(heading):
-    """The first commands under this heading of the install page, for a shell that is root."""
-    page = (CHECKOUT / "docs/install.md").read_text()
+def documented(heading, page="install.md", block=0):
+    """Return a block of commands under this heading of a page, for a shell that is root."""
+    page = (CHECKOUT / "docs" / page).read_text()
     section = re.split(rf"^#+ {re.escape(heading)}\n", page, flags=re.M)[1]
-    return re.search(r"```sh\n(.*?)```", section, re.S)[1].replace("sudo ", "")
+    return re.findall(r"```sh\n(.*?)```", section, re.S)[block].replace("sudo ", "")
 
 
 def place(name):
