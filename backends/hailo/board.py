@@ -71,7 +71,11 @@ def examine(chip: Family) -> list[Finding]:
     if os.access(nodes[0], os.R_OK | os.W_OK):
         access = Finding("permissions", True, f"this user may open {node}")
     else:
-        fix = f"add the user to the group that `ls -l {node}` shows"
+        rule = f'KERNEL=="{nodes[0].name.rstrip("0123456789")}*", GROUP="video", MODE="0660"'
+        fix = (
+            f"add the user to the group that `ls -l {node}` shows; if that is root, "
+            f"put `{rule}` in /etc/udev/rules.d/51-hailo.rules and reboot"
+        )
         access = Finding("permissions", False, f"this user may not open {node}", fix)
     return [Finding("driver", True, driver), access]
 

@@ -126,11 +126,14 @@ def _new_claim(device_id: str | None, shared: bool) -> Claim:
     except Exception as error:
         # HailoRT gives the same status for a busy chip, a missing one and the wrong library.
         faults = [finding for finding in _installation() if not finding.ok]
-        fault = faults[0] if faults else _refusal(error, device_id)
+        fault = faults[0] if faults else _refusal(error, device_id, shared)
         raise BackendError(f"{fault.detail}; {fault.fix}") from error
 
 
-def _refusal(error: Exception, device_id: str | None) -> Finding:
+def _refusal(error: Exception, device_id: str | None, shared: bool = False) -> Finding:
+    if shared and library.status(error) == library.RPC_FAILED and board.family() == board.HAILO_8:
+        fix = "run `sudo systemctl enable --now hailort`, then restart edge-agent"
+        return Finding("device", False, "`shared` needs HailoRT's service, which is silent", fix)
     if library.status(error) in library.BUSY:
         users = ", ".join(board.users()) or "another process"
         fix = "stop that process, which may be edge-agent's service, or have both share the chip"

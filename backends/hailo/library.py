@@ -16,6 +16,7 @@ _NUMPY_1 = re.compile(r"numpy[^;]*(?:<2(?:\.0)*(?![.\d])|==1\.)[^;]*(?:; *python
 
 INVALID_ARGUMENT, INVALID_OPERATION, INVALID_HEF, OTHER_CHIP = 2, 6, 26, 93
 BUSY = (73, 74)
+RPC_FAILED = 77
 OUT_OF_MEMORY = (3, 71, 81)
 # These have a class of their own, and their text leaves the number out.
 STATUS_OF_CLASS = {
@@ -35,7 +36,7 @@ ADVICE = {
     36: "the driver failed; see `sudo dmesg | grep -i hailo`, and reboot",
     62: LOST,
     76: "the driver and the library differ in version; upgrade both, then reboot",
-    77: LOST,
+    RPC_FAILED: LOST,
     78: "the HailoRT service is another version; run `sudo systemctl restart hailort`",
     91: "the file is damaged; copy or download it again",
     92: "the file needs a newer HailoRT; upgrade it, or use an older Dataflow Compiler",

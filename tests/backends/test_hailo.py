@@ -264,6 +264,17 @@ def test_a_second_process_gets_the_chip_only_if_both_share_it(plug, compile_hef,
         assert second().returncode == 0
 
 
+def test_sharing_without_the_service_says_to_start_it(plug, compile_hef, tmp_path):
+    plug(chip="hailo8")
+    file = compile_hef(arch="hailo8")
+    (tmp_path / "fault").write_text("no service")
+    with (
+        pytest.raises(BackendError, match="enable --now hailort"),
+        opened(file, settings={"shared": True}),
+    ):
+        pass
+
+
 @pytest.fixture
 def named_hef(tmp_path):
     def convert(name, chip="hailo8l", **description):
@@ -486,6 +497,7 @@ def test_a_node_that_is_locked_or_missing_is_named(plug, tmp_path, monkeypatch):
     plug()
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may open anything
     assert "may not open /dev/hailo0" in failures()[0]
+    assert 'KERNEL=="hailo*", GROUP="video"' in failures()[0]
     (tmp_path / "root/dev/hailo0").unlink()
     assert "--device /dev/hailo0" in failures()[0]
 

@@ -177,6 +177,8 @@ class VDevice:
         if named and named != [_chip.DEVICE_ID]:
             raise _error(2)
         shared = params.group_id == "SHARED" and (LINE == 5 or params.multi_process_service)
+        if params.multi_process_service and _chip.fault() == "no service":
+            raise _error(77)
         self._claim = None if _chip.fault() == "refuse" else _chip.claim(shared)
         if not self._claim:
             raise _error(73 if named else 74)
