@@ -24,6 +24,7 @@ def get(
     device: options.Device = None,
     devices: options.Devices = None,
     group: options.Group = None,
+    site: options.Site = None,
     broker: options.Broker = None,
     config: options.Config = None,
     as_json: options.Json = False,
@@ -33,8 +34,8 @@ def get(
     from agent.config.load import load_settings
     from agent.fleet.orders.settings.read import read
 
-    names = options.chosen_names(device, devices, group)
-    answers = asyncio.run(read(load_settings(config, {"mqtt.url": broker}).mqtt, names, group))
+    names, scope = options.chosen(device, devices, group, site)
+    answers = asyncio.run(read(load_settings(config, {"mqtt.url": broker}).mqtt, names, scope))
     config_output.print_settings(answers, keys or [], as_json)
     if failures := [f"{n}: {a}" for n, a in answers.items() if isinstance(a, AgentError)]:
         raise AgentError(config_output.plain_lines(failures))
@@ -46,6 +47,7 @@ def _send(
     device: options.Device = None,
     devices: options.Devices = None,
     group: options.Group = None,
+    site: options.Site = None,
     key: options.Key = None,
     trust_key: Annotated[
         list[Path] | None,
@@ -74,13 +76,13 @@ def _send(
     from agent.signing.minisign import PublicKey
 
     edit.check(send_password)
-    names = options.chosen_names(device, devices, group)
+    names, scope = options.chosen(device, devices, group, site)
     orders.check_flags(key, dry_run, timeout)
     staged = stages is not None or max_failures is not None
     keys = [PublicKey.read(file) for file in trust_key or ()]
     request = SettingsRequest(edit, keys, options.read_expiry(expires), replace, staged)
     job = orders.make_job(
-        request, config, broker, names, group, stages, max_failures, timeout, ignore_clock
+        request, config, broker, names, scope, stages, max_failures, timeout, ignore_clock
     )
     if secret := orders.read_key(key):
         request.keys = [secret.public, *keys]

@@ -19,6 +19,7 @@ def deploy(
     device: options.Device = None,
     devices: options.Devices = None,
     group: options.Group = None,
+    site: options.Site = None,
     as_name: Annotated[
         str, typer.Option("--as", metavar="NAME", help="Which of the devices' `models` it is.")
     ] = "default",
@@ -58,7 +59,7 @@ def deploy(
     from agent.fleet.orders.kinds.model import ModelRequest
     from agent.signing.orders import MAX_FPS, check_url
 
-    names = options.chosen_names(device, devices, group)
+    names, scope = options.chosen(device, devices, group, site)
     staged = stages is not None or max_failures is not None
     orders.check_flags(key, dry_run, timeout)
     mistakes = {
@@ -88,12 +89,13 @@ def deploy(
         from_version=from_version,
     )
     job = orders.make_job(
-        request, config, broker, names, group, stages, max_failures, timeout, ignore_clock
+        request, config, broker, names, scope, stages, max_failures, timeout, ignore_clock
     )
     target = {
         "--device": ",".join(device or ()),
         "--devices": devices,
         "--group": group,
+        "--site": site,
         "--as": request.is_named and as_name,
         "--key": key,
         "--config": config,

@@ -14,6 +14,7 @@ from agent.errors import SettingsError
 
 if TYPE_CHECKING:
     from agent.config.broker import Mqtt
+    from agent.fleet.devices import Scope
     from agent.fleet.summary import Row
 
 Devices = Annotated[
@@ -27,6 +28,7 @@ def fleet(
     config: options.Config = None,
     devices: Devices = None,
     group: Annotated[str | None, typer.Option(metavar="NAME", help="Only this group.")] = None,
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="Only this site.")] = None,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date.")] = False,
     as_json: options.Json = False,
     forget: Annotated[
@@ -41,16 +43,16 @@ def fleet(
 
     mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
     if forget:
-        if devices or group or watch or as_json:
+        if devices or group or site or watch or as_json:
             raise SettingsError("--forget takes ids alone; leave out the flags for listing")
         _forget(mqtt, forget)
         return
-    names = read_device_list(devices) if devices else None
+    names, scope = read_device_list(devices) if devices else None, options.scope(group, site)
     if not watch:
-        _print(*asyncio.run(listing.read(mqtt, names, group)), as_json)
+        _print(*asyncio.run(listing.read(mqtt, names, scope)), as_json)
         return
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(_watch(mqtt, names, group, as_json))
+        asyncio.run(_watch(mqtt, names, scope, as_json))
 
 
 def _forget(mqtt: "Mqtt", names: list[str]) -> None:
@@ -61,7 +63,7 @@ def _forget(mqtt: "Mqtt", names: list[str]) -> None:
         print(f"Forgot {name}.")
 
 
-async def _watch(mqtt: "Mqtt", names: list[str] | None, group: str | None, as_json: bool) -> None:
+async def _watch(mqtt: "Mqtt", names: list[str] | None, scope: "Scope", as_json: bool) -> None:
     """A terminal gets one screen, redrawn; a pipe gets the whole fleet again after each change."""
     from rich.console import Console
     from rich.text import Text
@@ -70,7 +72,7 @@ async def _watch(mqtt: "Mqtt", names: list[str] | None, group: str | None, as_js
 
     console, shown = Console(), None
     redraw = console.is_terminal and not as_json
-    async with contextlib.aclosing(listing.watch(mqtt, names, group)) as listings:
+    async with contextlib.aclosing(listing.watch(mqtt, names, scope)) as listings:
         with console.screen() if redraw else contextlib.nullcontext() as screen:
             async for rows, notes in listings:
                 if screen:

@@ -25,6 +25,7 @@ def _send(
     device: options.Device = None,
     devices: options.Devices = None,
     group: options.Group = None,
+    site: options.Site = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Change the upgrade keys.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show the keys that each device would have.")
@@ -38,13 +39,13 @@ def _send(
     from agent.cli import orders
     from agent.fleet.orders.kinds.keys import KeysRequest
 
-    names = options.chosen_names(device, devices, group)
+    names, scope = options.chosen(device, devices, group, site)
     orders.check_flags(key, dry_run, timeout)
     key_list: Literal["upgrade", "trusted"] = "upgrade" if upgrade else "trusted"
     signer = orders.read_key(key)
     assert signer
     request = KeysRequest(key_list=key_list, signer=signer, **change)
-    job = orders.make_job(request, config, broker, names, group, None, None, timeout, ignore_clock)
+    job = orders.make_job(request, config, broker, names, scope, None, None, timeout, ignore_clock)
     if not dry_run:
         orders.send(job, signer, as_json)
         return
@@ -85,6 +86,7 @@ def _list(
     device: options.Device = None,
     devices: options.Devices = None,
     group: options.Group = None,
+    site: options.Site = None,
     broker: options.Broker = None,
     config: options.Config = None,
     as_json: options.Json = False,
@@ -93,9 +95,9 @@ def _list(
     from agent.config.load import load_settings
     from agent.fleet.orders.kinds.keys import reported_keys
 
-    names = options.chosen_names(device, devices, group)
+    names, scope = options.chosen(device, devices, group, site)
     mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
-    _print(*asyncio.run(reported_keys(mqtt, names, group)), as_json)
+    _print(*asyncio.run(reported_keys(mqtt, names, scope)), as_json)
 
 
 def _print(

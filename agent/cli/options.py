@@ -5,11 +5,14 @@ import re
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from agent.errors import SettingsError
+
+if TYPE_CHECKING:
+    from agent.fleet.devices import Scope
 
 T = TypeVar("T")
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -33,6 +36,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Device = Annotated[list[str] | None, option("ID", "A device. Repeatable, or a,b,c.")]
 Devices = Annotated[Path | None, option("FILE", "Devices, one id a line.")]
 Group = Annotated[str | None, option("NAME", "Every device of this group.")]
+Site = Annotated[str | None, option("NAME", "Every device at this site.")]
 Key = Annotated[Path | None, option("FILE", "The secret key that signs the orders.")]
 Timeout = Annotated[float, option("SECONDS", "The longest wait, for each stage.")]
 Expires = Annotated[str | None, option("WHEN", "Such as 12h, 7d or 2030-01-31T18:00Z.")]
@@ -43,15 +47,22 @@ IgnoreClock = Annotated[
 ]
 
 
-def chosen_names(
-    device: list[str] | None, devices: Path | None, group: str | None
-) -> list[str] | None:
-    """None if only a group is given."""
+def chosen(
+    device: list[str] | None, devices: Path | None, group: str | None, site: str | None
+) -> "tuple[list[str] | None, Scope]":
+    """The names are None if only a group or a site is given."""
     from agent.fleet.devices import named_devices
 
-    if not (device or devices or group):
-        raise SettingsError("name the devices, with --device, --devices or --group")
-    return named_devices(device or [], devices)
+    if not (device or devices or group or site):
+        raise SettingsError("name the devices, with --device, --devices, --group or --site")
+    return named_devices(device or [], devices), scope(group, site)
+
+
+def scope(group: str | None, site: str | None) -> "Scope":
+    from agent.config.settings import site_name
+    from agent.fleet.devices import Scope
+
+    return Scope(group, parse("--site", site_name, site))
 
 
 def parse(flag: str, parser: Callable[[str], T], text: str | None) -> T | None:

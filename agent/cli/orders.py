@@ -12,6 +12,7 @@ from agent.cli.keygen import existing_password
 from agent.cli.order_output import ProgressPrinter, print_outcomes
 from agent.config.load import load_settings
 from agent.errors import AgentError, SettingsError
+from agent.fleet.devices import Scope
 from agent.fleet.orders import run
 from agent.fleet.orders.request import Request
 from agent.fleet.orders.rollout import Share, parse_stages
@@ -32,7 +33,7 @@ def make_job(
     config: Path | None,
     broker: str | None,
     names: list[str] | None,
-    group: str | None,
+    scope: Scope,
     stages: str | None,
     max_failures: str | None,
     timeout: float,
@@ -43,7 +44,7 @@ def make_job(
     totals = options.parse("--stages", parse_stages, stages)
     limit = options.parse("--max-failures", Share.parse, max_failures)
     mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
-    return run.Job(request, mqtt, names, group, totals, limit, timeout, not ignore_clock)
+    return run.Job(request, mqtt, names, scope, totals, limit, timeout, not ignore_clock)
 
 
 def read_key(file: Path | None) -> SecretKey | None:

@@ -46,6 +46,8 @@ def expanded(settings: Overlay) -> dict[str, Any]:
     """With each `door: URL` written out as `door: {url: URL}`, so that the two forms merge."""
     if str(settings.get("summaries")).lower() in ON:  # or it would replace the file's `keep_days`
         settings = {**settings, "summaries": {}}
+    if isinstance(name := settings.get("site"), str):
+        settings = {**settings, "site": {"name": name}}
     if not isinstance(sources := settings.get("sources"), Mapping):
         return dict(settings)
     short = {name: {"url": url} for name, url in sources.items() if isinstance(url, str | int)}

@@ -1,9 +1,11 @@
 """The settings of a device."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     TypeAdapter,
@@ -27,7 +29,7 @@ from agent.config.fields import (
     locate,
     unknown,
 )
-from agent.config.hours import TimeZoneName
+from agent.config.hours import TimeOfDay, TimeZoneName
 from agent.config.sources import OFF, ON, Detect, Source
 from agent.config.urls import is_url
 from agent.protocol.topics import DEFAULT_MODEL
@@ -94,6 +96,18 @@ class Summaries(Section):
         return seconds
 
 
+def site_name(text: str) -> str:
+    """Names that look the same must be the same, whichever keyboard they were typed on."""
+    if not (name := unicodedata.normalize("NFC", text).strip()):
+        raise ValueError("a site's name cannot be empty")
+    return name
+
+
+class Site(Section):
+    name: Annotated[str, Field(max_length=200), AfterValidator(site_name)]
+    empty_at: TimeOfDay = "00:00"
+
+
 class HomeAssistant(Section):
     enabled: bool = False
     prefix: Name = "homeassistant"
@@ -123,6 +137,7 @@ ModelPath = Annotated[str | None, BeforeValidator(_locate_model)]
 class Settings(Section):
     device_id: Name = Field(default_factory=str)  # by default, the one in the state directory
     group: Live[PerDevice[Name | None]] = None
+    site: Live[PerDevice[Site | None]] = None
     timezone: Live[TimeZoneName | None] = None  # None: the board's
     log_level: Live[Literal["debug", "info", "warning", "error"]] = "info"
     state_dir: SelectsModels[Located] = Field(default_factory=defaults.state_dir)
@@ -156,6 +171,11 @@ class Settings(Section):
         """Validating the section here makes an error name its key, not the union's parts."""
         text = str(given).lower()
         return False if text in OFF else Summaries.model_validate({} if text in ON else given)
+
+    @field_validator("site", mode="before", json_schema_input_type=Site | str | None)
+    @classmethod
+    def _site_by_name_alone(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
 
     @field_validator("models")
     @classmethod

@@ -96,6 +96,7 @@ class Zone(Area, Conditional):
 
 class Line(Conditional):
     points: tuple[Point, Point]
+    entrance: Literal["in", "out"] | None = None  # the direction that leads into the site
 
     @model_validator(mode="after")
     def _has_length(self) -> "Line":
@@ -291,6 +292,10 @@ class Source(Section):
         """The rules that count, by keys such as `lines.exit`."""
         lines = {f"lines.{name}": line for name, line in self.lines.items()}
         return {**lines, **{f"zones.{name}": zone for name, zone in self.zones.items()}}
+
+    def entrances(self) -> dict[str, Literal["in", "out"]]:
+        """For each line that is an entrance, the direction that leads into the site."""
+        return {name: line.entrance for name, line in self.lines.items() if line.entrance}
 
     def rules(self) -> list[Rule]:
         return [*self.zones.values(), *self.lines.values(), *self.ignore.values()]

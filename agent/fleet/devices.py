@@ -2,14 +2,16 @@
 
 import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from agent.config.textfiles import TextFileError, read_text
 from agent.errors import SettingsError
 from agent.fleet import parse
 from agent.fleet.order_topics import OrderTopics
-from agent.protocol.messages import Envelope, Status, Telemetry
+from agent.protocol.messages import Envelope, Site, Status, Telemetry
 from agent.protocol.topics import DEFAULT_MODEL
 
 MAX_DEVICES = 20_000
@@ -50,6 +52,15 @@ class Device:
     @property
     def group(self) -> str | None:
         return self.status["group"] if self.status else None
+
+    @property
+    def site(self) -> Site | None:
+        site = self.status.get("site") if self.status else None
+        return site if site and site["name"] else None
+
+    @property
+    def site_name(self) -> str | None:
+        return self.site["name"] if self.site else None
 
     @property
     def takes_settings(self) -> bool:
@@ -96,6 +107,30 @@ class Device:
             elif len(self.orders) < MAX_ORDER_TOPICS:
                 self.orders[topic] = held
         return True
+
+
+class Scope(NamedTuple):
+    """The part of the fleet that `--group` and `--site` choose. None stands for any."""
+
+    group: str | None = None
+    site: str | None = None
+
+    def holds(self, device: Device) -> bool:
+        return self.group in (None, device.group) and self.site in (None, device.site_name)
+
+    def __str__(self) -> str:
+        parts = self.group and f"in the group {self.group}", self.site and f"at {self.site!r}"
+        return " and ".join(filter(None, parts))
+
+    def alternatives(self, devices: Iterable[Device]) -> str:
+        """Say what there is to choose from, after a choice that held nothing."""
+        names = {device.site_name if self.site else device.group for device in devices}
+        first = sorted(filter(None, names))[:20]
+        known = ", ".join(name if is_device_id(name) else repr(name[:200]) for name in first)
+        return f"known {'sites' if self.site else 'groups'}: {known or 'none (try --devices FILE)'}"
+
+
+WHOLE_FLEET = Scope()
 
 
 def is_device_id(name: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agent.config.broker import Mqtt
 from agent.fleet import pings, retained
-from agent.fleet.devices import is_device_id
+from agent.fleet.devices import Scope, is_device_id
 from agent.fleet.summary import Row, odd_settings, summarise, unwell_first, usual_releases
 from agent.fleet.table import tally
 from agent.fleet.watcher import FleetWatcher, follow
@@ -21,33 +21,33 @@ class Listing(NamedTuple):
     notes: list[str]
 
 
-async def read(mqtt: Mqtt, names: Sequence[str] | None, group: str | None) -> Listing:
+async def read(mqtt: Mqtt, names: Sequence[str] | None, scope: Scope) -> Listing:
     async with follow(mqtt, names) as watcher:
-        pinging = pings.ping(watcher, pings.unheard(watcher, group))
-        await asyncio.gather(pinging, _date_counts(watcher, _absent(watcher, group)))
-        listing = _listing(watcher, group)
-        if silent := pings.unheard(watcher, group):
+        pinging = pings.ping(watcher, pings.unheard(watcher, scope))
+        await asyncio.gather(pinging, _date_counts(watcher, _absent(watcher, scope)))
+        listing = _listing(watcher, scope)
+        if silent := pings.unheard(watcher, scope):
             listing.notes.append(f"{len(silent):,} did not answer a ping")
         return listing
 
 
 async def watch(
-    mqtt: Mqtt, names: Sequence[str] | None, group: str | None
+    mqtt: Mqtt, names: Sequence[str] | None, scope: Scope
 ) -> AsyncGenerator[Listing, None]:
     async with follow(mqtt, names) as watcher, contextlib.AsyncExitStack() as stack:
-        stack.callback(asyncio.create_task(pings.ping_newcomers(watcher, group)).cancel)
+        stack.callback(asyncio.create_task(pings.ping_newcomers(watcher, scope)).cancel)
         dated: set[str] = set()
         while True:
-            absent = _absent(watcher, group)
+            absent = _absent(watcher, scope)
             await _date_counts(watcher, absent - dated)
             dated = absent
-            yield _listing(watcher, group)
+            yield _listing(watcher, scope)
             await watcher.until(lambda: False, REFRESH_SECONDS)
 
 
-def _absent(watcher: FleetWatcher, group: str | None) -> set[str]:
+def _absent(watcher: FleetWatcher, scope: Scope) -> set[str]:
     offline = (device for device in watcher.devices.values() if device.state == "offline")
-    return {d.name for d in offline if group in (None, d.group) and is_device_id(d.name)}
+    return {d.name for d in offline if scope.holds(d) and is_device_id(d.name)}
 
 
 async def _date_counts(watcher: FleetWatcher, names: set[str]) -> None:
@@ -64,18 +64,18 @@ async def _date_counts(watcher: FleetWatcher, names: set[str]) -> None:
                     device.note_time(f"counts/{source}", payload)
 
 
-def _listing(watcher: FleetWatcher, group: str | None) -> Listing:
-    rows = _rows(watcher, group)
-    return Listing(rows, _notes(watcher, rows, group))
+def _listing(watcher: FleetWatcher, scope: Scope) -> Listing:
+    rows = _rows(watcher, scope)
+    return Listing(rows, _notes(watcher, rows, scope))
 
 
-def _rows(watcher: FleetWatcher, group: str | None) -> list[Row]:
-    devices = [device for device in watcher.devices.values() if group in (None, device.group)]
+def _rows(watcher: FleetWatcher, scope: Scope) -> list[Row]:
+    devices = [device for device in watcher.devices.values() if scope.holds(device)]
     usual, odd = usual_releases(devices), odd_settings(devices)
     return unwell_first(summarise(device, usual, device.name in odd) for device in devices)
 
 
-def _notes(watcher: FleetWatcher, rows: list[Row], group: str | None) -> list[str]:
+def _notes(watcher: FleetWatcher, rows: list[Row], scope: Scope) -> list[str]:
     notes = [tally(rows)]
     if watcher.error:
         notes.append(f"out of date, {watcher.error}")
@@ -85,5 +85,5 @@ def _notes(watcher: FleetWatcher, rows: list[Row], group: str | None) -> list[st
         where = f"{watcher.settings.prefix}/ on {watcher.settings.name()}"
         notes.append(f"no status is under {where}; check mqtt.prefix, or try --devices FILE")
     elif not rows:
-        notes.append(f"none of {len(watcher.devices):,} is in the group {group}")
+        notes.append(f"none of {len(watcher.devices):,} is {scope}")
     return notes

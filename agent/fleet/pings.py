@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
-from agent.fleet.devices import MAX_DEVICES, Device
+from agent.fleet.devices import MAX_DEVICES, WHOLE_FLEET, Device, Scope
 from agent.fleet.requests import from_each
 from agent.fleet.watcher import FleetWatcher
 
@@ -14,12 +14,12 @@ ANSWER_SECONDS = 3
 RETRY_SECONDS = 60
 
 
-def unheard(watcher: FleetWatcher, group: str | None = None) -> list[Device]:
+def unheard(watcher: FleetWatcher, scope: Scope = WHOLE_FLEET) -> list[Device]:
     """The devices that say they are there, but whose telemetry has not come."""
     return [
         device
         for device in watcher.devices.values()
-        if device.reachable and not device.telemetry and group in (None, device.group)
+        if device.reachable and not device.telemetry and scope.holds(device)
     ]
 
 
@@ -29,12 +29,12 @@ async def ping(watcher: FleetWatcher, devices: Sequence[Device]) -> None:
     await from_each([device.name for device in devices], ask, at_once=MAX_DEVICES)
 
 
-async def ping_newcomers(watcher: FleetWatcher, group: str | None = None) -> NoReturn:
+async def ping_newcomers(watcher: FleetWatcher, scope: Scope = WHOLE_FLEET) -> NoReturn:
     """Each is asked once, as its own reports follow; a silent one is asked again now and then."""
     asked: dict[str, float] = {}
     while True:
         now = time.monotonic()
-        waiting = unheard(watcher, group) if watcher.client else []
+        waiting = unheard(watcher, scope) if watcher.client else []
         asked = {d.name: asked[d.name] for d in waiting if now < asked.get(d.name, 0)}
         due = [device for device in waiting if device.name not in asked]
         asked |= {device.name: now + RETRY_SECONDS for device in due}

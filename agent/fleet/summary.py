@@ -51,6 +51,7 @@ class Row(TypedDict):
     state: str
     problems: list[Problem]
     group: str | None
+    site: str | None
     version: str | None
     model: Model | None
     models: dict[str, Model | None]  # each one in use, if it has named ones
@@ -99,6 +100,7 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
         "state": device.state,
         "problems": problems + _missed_release(device, usual.get(device.group)),
         "group": device.group,
+        "site": device.site_name,
         "version": (status["version"] or None) if status else None,
         "model": status["model"] if status else None,
         "models": status.get("models", {}) if status else {},

@@ -11,8 +11,8 @@ from agent.fleet.summary import FAILED, WORST_FIRST, Row, SettingsSummary, Updat
 from agent.protocol.messages import Model
 from agent.protocol.topics import DEFAULT_MODEL
 
-HEADINGS = ("DEVICE", "STATE", "GROUP", "MODEL", "BACKEND", "FPS", "MEMORY", "TEMP", "PROBLEMS")
 NUMBERS = ("FPS", "MEMORY", "TEMP")
+HEADINGS = ("DEVICE", "STATE", "GROUP", "SITE", "MODEL", "BACKEND", *NUMBERS, "PROBLEMS")
 COLOURS = {"online": "green", "degraded": "yellow", "offline": "red", "unknown": "magenta"}
 MAX_CELL = 100
 MAX_NOTE = 300
@@ -22,13 +22,16 @@ MAX_NOTES = 5
 def table(rows: Sequence[Row]) -> list[Text]:
     """A line a device, under a heading. Laid out here, as rich's tables take seconds for 1,000."""
     cells = [list(HEADINGS[:-1]), *([plain(c, MAX_CELL) for c in _cells(row)] for row in rows)]
+    if not any(row["site"] for row in rows):
+        for line in cells:
+            del line[HEADINGS.index("SITE")]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
 
     def padded(line: list[str]) -> list[str]:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         return [
             f"{gap}{cell}  " if heading in NUMBERS else f"{cell}{gap}  "
-            for heading, cell, gap in zip(HEADINGS, line, gaps, strict=False)
+            for heading, cell, gap in zip(cells[0], line, gaps, strict=True)
         ]
 
     lines = [Text("".join([*padded(cells[0]), HEADINGS[-1]]), style="bold")]
@@ -61,6 +64,7 @@ def _cells(row: Row) -> list[str]:
         row["device"],
         row["state"],
         row["group"] or "-",
+        row["site"] or "-",
         ", ".join(_model(name, model) for name, model in models.items()),
         ", ".join(dict.fromkeys(m["backend"] for m in models.values() if m)) or "-",
         "-" if fps is None else f"{fps:.1f}",

@@ -55,7 +55,6 @@ class Daemon:
             overlay = stored_overlay(settings.state_dir)
             settings, left_out = local_settings.resolve_what_fits(overlay)
         self.state_dir, self.device_id = settings.state_dir, settings.device_id
-        self._group = settings.group
         connection = self._connection = BrokerConnection(
             settings.mqtt, settings.device_id, settings.outbox.rate
         )
@@ -163,6 +162,3 @@ class Daemon:
 
     def _use(self, settings: Settings) -> None:
         logs.threshold = settings.log_level
-        if settings.group != self._group:  # or an offline device would be in its old group
-            self._group = settings.group
-            self._connection.renew_will()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.fleet.devices import Device, is_device_id
+from agent.fleet.devices import WHOLE_FLEET, Device, Scope, is_device_id
 from agent.fleet.orders import clock
 from agent.fleet.orders.outcomes import Outcome, succeeded, tally
 from agent.fleet.orders.request import Request
@@ -24,7 +24,7 @@ class Job:
     request: Request
     mqtt: Mqtt
     names: list[str] | None
-    group: str | None = None
+    scope: Scope = WHOLE_FLEET
     stages: list[Share] | None = None  # None: all at once, with no rollback
     max_failures: Share | None = None
     timeout: float = 900
@@ -49,7 +49,7 @@ class Result(NamedTuple):
 
 async def dry_run(job: Job) -> DryRun:
     async with follow(job.mqtt, job.names, orders=job.request.topic) as watcher:
-        chosen = choose(watcher, job.group)
+        chosen = choose(watcher, job.scope)
         skipped = await job.request.prepare(watcher, chosen)
         preview = await job.request.preview(watcher, chosen)
     plan = job.plan([device for device in chosen if device.name not in skipped])
@@ -59,7 +59,7 @@ async def dry_run(job: Job) -> DryRun:
 async def carry_out(job: Job, key: SecretKey, progress: Progress) -> Result:
     request, stopped, not_taken_back = job.request, None, []
     async with follow(job.mqtt, job.names, orders=request.topic) as watcher:
-        chosen = choose(watcher, job.group)
+        chosen = choose(watcher, job.scope)
         skipped = await request.prepare(watcher, chosen)
         devices = [device for device in chosen if device.name not in skipped]
         if devices and job.check_clock:
@@ -96,12 +96,9 @@ async def _all_at_once(sender: OrderSender, request: Request, devices: Sequence[
     await sender.follow(names, enough)
 
 
-def choose(watcher: FleetWatcher, group: str | None) -> list[Device]:
+def choose(watcher: FleetWatcher, scope: Scope) -> list[Device]:
     devices = [device for name, device in sorted(watcher.devices.items()) if is_device_id(name)]
-    if chosen := [device for device in devices if group in (None, device.group)]:
+    if chosen := [device for device in devices if scope.holds(device)]:
         return chosen
-    groups = sorted({d.group for d in devices if d.group and is_device_id(d.group)})
-    raise AgentError(
-        f"no device under {watcher.settings.prefix}/ on {watcher.settings.name()} is in the group "
-        f"{group}; known groups: {', '.join(groups[:20]) or 'none (try --devices FILE)'}"
-    )
+    where = f"under {watcher.settings.prefix}/ on {watcher.settings.name()}"
+    raise AgentError(f"no device {where} is {scope}; {scope.alternatives(devices)}")

@@ -27,6 +27,13 @@ class Disconnect(TypedDict):
     reason: str
 
 
+class Site(TypedDict):
+    name: str
+    empty_at: str  # a time of day, such as 04:00
+    timezone: str | None  # None if the board's own zone has no name
+    entrances: dict[str, dict[str, Literal["in", "out"]]]  # the way in, by source and line
+
+
 class Status(TypedDict):
     """On `status`, retained. Also the will."""
 
@@ -34,6 +41,7 @@ class Status(TypedDict):
     problems: list[Problem]
     warnings: NotRequired[list[Problem]]  # these leave `state` as it is
     group: str | None
+    site: NotRequired[Site]
     version: str
     model: Model | None  # the default one
     models: NotRequired[dict[str, Model | None]]  # each one in use, if the device has named ones

@@ -7,6 +7,7 @@ from typing import Any
 
 from agent import __version__
 from agent.config import identity
+from agent.config.hours import own_time_zone
 from agent.config.public import fingerprint
 from agent.config.settings import Settings
 from agent.protocol import messages
@@ -43,15 +44,19 @@ class Status:
         self._connection = connection
         self._topic = connection.topics("status")
         host = f"{socket.gethostname()} ({identity.find(settings.state_dir).mark})"
-        self._fixed: dict[str, Any] = {"group": None, "version": __version__, "host": host}
+        self._fixed: dict[str, Any] = {"version": __version__, "host": host}
         if settings.updates.settings:
             self._fixed["remote_settings"] = True
+        self._place = _place(settings)
         self.use(settings)
 
     def use(self, settings: Settings) -> None:
         before = self.sources
         self.sources = {name: before.get(name, SourceState("down")) for name in settings.sources}
-        self._fixed["group"], self.fingerprint = settings.group, fingerprint(settings)
+        self.fingerprint = fingerprint(settings)
+        if (place := _place(settings)) != self._place:
+            self._place = place
+            self._connection.renew_will()
         self._settings = settings
         self.forget_sources(before)
         if settings.sources:
@@ -162,6 +167,7 @@ class Status:
             "state": "offline",
             "problems": [],
             "warnings": [],
+            **self._place,
             **self._fixed,
             "model": None,
             **({"models": {}} if self._settings.models else {}),
@@ -175,6 +181,7 @@ class Status:
             "state": "degraded" if problems else "online",
             "problems": problems,
             "warnings": warnings,
+            **self._place,
             **self._fixed,
             "model": self.model,
             **({"models": self.models} if self._settings.models else {}),
@@ -204,6 +211,20 @@ class Status:
                 self.warn(code, code, [text] if text else [])
             self.publish()
             await connection.changed.wait()
+
+
+def _place(settings: Settings) -> dict[str, Any]:
+    """The group and the site. The will has them too, so that no tool overlooks an offline board."""
+    if not settings.site:
+        return {"group": settings.group}
+    entrances = {name: source.entrances() for name, source in settings.sources.items()}
+    site: messages.Site = {
+        "name": settings.site.name,
+        "empty_at": settings.site.empty_at,
+        "timezone": settings.timezone or own_time_zone(),
+        "entrances": {name: lines for name, lines in entrances.items() if lines},
+    }
+    return {"group": settings.group, "site": site}
 
 
 def _entry(code: str, message: str, source: str | None) -> messages.Problem:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import retained
-from agent.fleet.devices import Device
+from agent.fleet.devices import Device, Scope
 from agent.fleet.order_topics import ENDS
 from agent.fleet.orders.outcomes import NEVER_HEARD_OF, has_verdict
 from agent.fleet.orders.request import Request
@@ -150,11 +150,11 @@ class KeysRequest(Request):
 
 
 async def reported_keys(
-    settings: Mqtt, names: Sequence[str] | None, group: str | None
+    settings: Mqtt, names: Sequence[str] | None, scope: Scope
 ) -> tuple[dict[str, dict[str, list[str]]], dict[str, str]]:
     """The ids in each device's lists, and why the other devices report none."""
     async with follow(settings, names, orders="keys") as watcher:
-        devices = choose(watcher, group)
+        devices = choose(watcher, scope)
     states = {d.name: state for d in devices if (state := d.under("keys").state)}
     ids = {name: KeyLists.from_text(state["keys"]).as_ids() for name, state in states.items()}
     return ids, {d.name: _why_fixed(d) for d in devices if d.name not in states}

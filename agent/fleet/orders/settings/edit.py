@@ -12,7 +12,7 @@ from agent.config.textfiles import TextFileError, parse_yaml, read_yaml
 from agent.config.urls import is_url, may_hold_secret
 from agent.errors import SettingsError
 
-SWITCHES = ("summaries", "motion")  # groups that any key of theirs turns on
+SWITCHES = ("summaries", "motion", "site")  # groups that any key of theirs turns on
 DEFINING_KEYS = {
     "sources": "url",
     "lines": "points",

@@ -6,6 +6,7 @@ from pydantic_core import to_json
 
 from agent.config.broker import Mqtt
 from agent.fleet import parse
+from agent.fleet.devices import Scope
 from agent.fleet.orders.run import choose
 from agent.fleet.requests import RequestError, Requests, from_each
 from agent.fleet.watcher import follow
@@ -15,10 +16,10 @@ ATTEMPTS = 3
 
 
 async def read(
-    mqtt: Mqtt, names: Sequence[str] | None, group: str | None
+    mqtt: Mqtt, names: Sequence[str] | None, scope: Scope
 ) -> dict[str, list[Setting] | RequestError]:
     async with follow(mqtt, names) as watcher:
-        chosen = [device.name for device in choose(watcher, group)]
+        chosen = [device.name for device in choose(watcher, scope)]
         return await from_each(chosen, lambda name: settings_of(watcher.requests, name))
 
 

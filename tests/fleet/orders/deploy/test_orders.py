@@ -8,6 +8,7 @@ import pytest
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
+from agent.fleet.devices import Scope
 from agent.fleet.orders import clock, run
 from agent.fleet.orders.kinds.model import ModelRequest
 from agent.fleet.orders.sender import OrderSender
@@ -35,7 +36,7 @@ async def test_a_clock_a_year_ahead_sends_nothing(boards, broker, operators_cloc
     boards.add("a", "b")
     boards.clocks = {"a": behind(YEAR, synced), "b": behind(NOW, synced=False)}
     sent = broker.listen("edge/+/model/desired")
-    job = run.Job(ModelRequest("reset"), Mqtt(url=broker.url), None, "gates", timeout=0)
+    job = run.Job(ModelRequest("reset"), Mqtt(url=broker.url), None, Scope("gates"), timeout=0)
     with pytest.raises(AgentError, match=r"365\.0 days ahead.*a says 2032"):
         await run.carry_out(job, SecretKey.generate(), print)
     assert not sent.heard
