@@ -32,7 +32,7 @@ install_debian() {
 # The wheels are gathered out here, so that the root needs no network.
 install_agent() {
     trap 'rm -rf "$root/tmp/wheels"' EXIT
-    python3 -m pip wheel --quiet --no-deps --wheel-dir "$root/tmp/wheels" "$checkout" 'aiomqtt<2.6'
+    python3 -m pip wheel --quiet --no-deps --wheel-dir "$root/tmp/wheels" "$checkout"
     inside "$VENV/bin/python" -m pip uninstall -qq --yes edge-vision-agent
     inside "$VENV/bin/python" -m pip install --quiet --no-cache-dir --no-index \
         --find-links /tmp/wheels edge-vision-agent

@@ -47,7 +47,7 @@ class Tour:
             async with mqtt.connect(link) as client, page as address:
                 self._show(f"Broker:    {url}\nDashboard: {address}\n")
                 client.deliver_to(self.viewer.hear)
-                await client.subscribe("edge/demo/#", qos=1)
+                await client.subscribe(["edge/demo/#"], qos=1)
                 async with self._command("run", log="daemon.log") as daemon:
                     jobs = [stop.wait(), self._outlive(daemon), self._wait_out(seconds)]
                     await first_of(*jobs, self._present(address, is_own_model=bool(model)))

@@ -4,7 +4,9 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from agent.fleet.watcher import QUIET_SECONDS, subscribe, unsubscribe
+from paho.mqtt.client import topic_matches_sub
+
+from agent.fleet.watcher import QUIET_SECONDS, subscribe
 from agent.protocol import mqtt
 
 FILTERS_AT_ONCE = 40  # AWS IoT Core allows a client 50 subscriptions
@@ -18,7 +20,7 @@ async def read(client: mqtt.Client, filters: Sequence[str]) -> dict[str, bytes]:
         batch = list(filters[start : start + FILTERS_AT_ONCE])
         await subscribe(client, batch)
         found |= await _collect(client, batch)
-        await unsubscribe(client, batch)
+        await client.unsubscribe(batch)
     return found
 
 
@@ -29,12 +31,12 @@ async def _collect(client: mqtt.Client, filters: list[str]) -> dict[str, bytes]:
     while True:
         # A round trip, so that a stalled link or a busy machine is not taken for a lull.
         asked = time.monotonic()
-        await client.unsubscribe(f"{filters[0]}/none")
-        while len(client.messages):
-            message = await anext(client.messages)
-            if any(map(message.topic.matches, filters)):
-                found[message.topic.value] = message.payload
-                heard = time.monotonic() if message.retain else heard
+        await client.unsubscribe([f"{filters[0]}/none"])
+        while client.unread:
+            topic, payload, retained = await client.receive()
+            if any(topic_matches_sub(pattern, topic) for pattern in filters):
+                found[topic] = payload
+                heard = time.monotonic() if retained else heard
         if found.keys() >= set(filters) or asked - heard > QUIET_SECONDS:
             return {topic: payload for topic, payload in found.items() if payload}
         await asyncio.sleep(PAUSE_SECONDS)

@@ -5,8 +5,6 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
-import aiomqtt
-
 from agent.config.broker import Mqtt
 from agent.fleet.devices import MAX_DEVICES, Device
 from agent.fleet.order_topics import ENDS
@@ -99,12 +97,12 @@ class FleetWatcher:
             raise mqtt.BrokerError(self.error or f"not connected to {self.settings.name()}")
         try:
             await self.client.put(topic, payload, qos, retain)
-        except aiomqtt.MqttError as error:
+        except mqtt.MqttError as error:
             raise mqtt.BrokerError(f"{self.settings.name()}: {topic}: {error}") from error
 
     async def round_trip(self, client: mqtt.Client) -> None:
         """Wait for the broker to answer, and so for all that it had sent before."""
-        await client.unsubscribe(self.topics(self.requests.id)("status"))
+        await client.unsubscribe([self.topics(self.requests.id)("status")])
 
     def topics(self, name: str) -> Topics:
         return Topics(self.settings.prefix, name)
@@ -173,7 +171,7 @@ class FleetWatcher:
             filters = self._filters(self._retained_kinds, names)
             await subscribe(client, filters)
             await self._await_retained(client, names)
-            await unsubscribe(client, filters)
+            await client.unsubscribe(filters)
 
     def _filters(self, kinds: Sequence[str], names: Sequence[str]) -> list[str]:
         return [self.topics(name)(kind) for kind in kinds for name in names]
@@ -187,19 +185,19 @@ class FleetWatcher:
             if await self.until(lambda: wanted and wanted <= self._heard, QUIET_SECONDS):
                 return
             await self.round_trip(client)  # or a stalled link would be taken for a lull
-            if self._retained == before and not len(client.messages):
+            if self._retained == before and not client.unread:
                 return
 
     async def _receive(self, client: mqtt.Client) -> None:
         prefix = f"{self.settings.prefix}/"
-        async for message in client.messages:
-            topic, payload = message.topic.value, message.payload
-            self._retained += message.retain
+        while True:
+            topic, payload, retained = await client.receive()
+            self._retained += retained
             name, _, kind = topic.removeprefix(prefix).partition("/")
             if topic.startswith(prefix) and 0 < len(name) <= MAX_NAME:
                 self._take(name, kind, payload)
                 device = self.devices.get(name)
-                if device and device.reachable and not (message.retain or kind.endswith("desired")):
+                if device and device.reachable and not (retained or kind.endswith("desired")):
                     device.heard_at = time.time()
                 for listener in self.listeners:
                     listener(name, kind, payload)
@@ -263,18 +261,5 @@ async def follow(
 
 async def subscribe(client: mqtt.Client, filters: Sequence[str]) -> None:
     """At QoS 0, since Mosquitto cuts a burst of retained messages short at QoS 1."""
-    for packet in _packets(filters):
-        answers = await client.subscribe([(topic, 0) for topic in packet])
-        for topic, answer in zip(packet, answers, strict=False):
-            if getattr(answer, "value", answer) >= 0x80:  # type: ignore[operator]
-                raise aiomqtt.MqttError(f"it refused a subscription to {topic}; check its ACL")
-
-
-async def unsubscribe(client: mqtt.Client, filters: Sequence[str]) -> None:
-    for packet in _packets(filters):
-        await client.unsubscribe(packet)
-
-
-def _packets(filters: Sequence[str]) -> list[list[str]]:
-    starts = range(0, len(filters), mqtt.MAX_FILTERS)
-    return [list(filters[start : start + mqtt.MAX_FILTERS]) for start in starts]
+    if refused := await client.subscribe(filters, qos=0):
+        raise mqtt.MqttError(f"it refused a subscription to {min(refused)}; check its ACL")

@@ -1,4 +1,4 @@
-"""An MQTT broker, and the link to it, that misbehave as told. It passes nothing on."""
+"""An MQTT broker, and the link to it, that misbehave as told. It passes on only `retained`."""
 
 import asyncio
 import contextlib
@@ -8,8 +8,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-CONNECT, PUBLISH, SUBSCRIBE, PINGREQ = 1, 3, 8, 12
-NOT_AUTHORIZED = 0x87
+CONNECT, PUBLISH, SUBSCRIBE, UNSUBSCRIBE, PINGREQ = 1, 3, 8, 10, 12
+NOT_AUTHORIZED, OVER_QUOTA = 0x87, 0x97
 
 
 class Received(NamedTuple):
@@ -34,6 +34,12 @@ class UnrulyBroker:
     hangups: float = 0
     refused: tuple[str, ...] = ()  # ends of topics
     is_deaf: bool = False
+    ack_delay: float = 0  # by which acknowledgements fall behind other answers
+    max_subscriptions: float = math.inf
+    retained: dict[str, bytes] = field(default_factory=dict)
+    early_hangups: int = 0  # connections that are yet to drop before their CONNACK
+    on_mqtt_5: str = "accept"  # or "hang up", or "refuse"
+    logins: list[tuple[float, int]] = field(default_factory=list)  # when, and in which version
     received: list[Received] = field(default_factory=list)
     violations: list[str] = field(default_factory=list)  # of the limits that it advertised
     connections: int = 0
@@ -62,7 +68,7 @@ class UnrulyBroker:
     async def _serve(self, reader, writer):
         self.connections += 1
         self._sessions[writer] = asyncio.current_task()
-        answers, is_5 = asyncio.Queue(), False
+        answers, is_5, subscribed = asyncio.Queue(), False, set()
         answering, unanswered = asyncio.create_task(self._answer(answers, writer)), set()
         with contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             while not writer.is_closing():
@@ -74,7 +80,10 @@ class UnrulyBroker:
                 if kind == CONNECT:
                     answer = self._welcome(is_5 := body[6] == 5)
                 elif kind == SUBSCRIBE:
-                    answer = _packet(0x90, body[:2] + bytes(is_5) + b"\x01")
+                    answer = self._subscribe(body, is_5, subscribed)
+                elif kind == UNSUBSCRIBE:
+                    subscribed -= {*(topics := _filters(body[2 + is_5 :], options=0))}
+                    answer = _packet(0xB0, body[:2] + bytes(1 + len(topics)) * is_5)
                 elif kind == PINGREQ:
                     answer = _packet(0xD0, b"")
                 elif kind == PUBLISH and (answer := self._take(bool(first & 6), body, is_5)):
@@ -82,7 +91,10 @@ class UnrulyBroker:
                     sent = lambda answer=answer: unanswered.discard(answer)  # noqa: E731
                     if is_5 and len(unanswered) > self.receive_maximum:
                         self.violations.append("Receive Maximum")
-                if answer:
+                if answer and kind == PUBLISH and self.ack_delay:
+                    late = (0, answer, sent)
+                    asyncio.get_running_loop().call_later(self.ack_delay, answers.put_nowait, late)
+                elif answer:
                     answers.put_nowait((_now() + self.latency, answer, sent))
         answering.cancel()
         writer.close()
@@ -96,7 +108,26 @@ class UnrulyBroker:
             if not writer.is_closing():
                 writer.write(answer)
 
+    def _subscribe(self, body, is_5, subscribed):
+        codes, messages = [], b""
+        for topic in _filters(body[2 + is_5 :], options=1):
+            if len(subscribed | {topic}) > self.max_subscriptions:
+                codes.append(OVER_QUOTA if is_5 else 0x80)
+                continue
+            codes.append(1)
+            subscribed.add(topic)
+            if payload := self.retained.get(topic):
+                name = len(topic).to_bytes(2, "big") + topic.encode()
+                messages += _packet(0x31, name + bytes(is_5) + payload)
+        return _packet(0x90, body[:2] + bytes(is_5) + bytes(codes)) + messages
+
     def _welcome(self, is_5):
+        self.logins.append((_now(), 5 if is_5 else 3))
+        if self.early_hangups or (is_5 and self.on_mqtt_5 == "hang up"):
+            self.early_hangups = max(0, self.early_hangups - 1)
+            raise ConnectionError
+        if is_5 and self.on_mqtt_5 == "refuse":
+            return _packet(0x20, bytes([0, 1]))
         limits = b"\x21" + self.receive_maximum.to_bytes(2, "big")
         if self.too_large == "advertised":
             limits += b"\x27" + self.packet_bytes.to_bytes(4, "big")
@@ -139,6 +170,15 @@ async def _read_packet(reader):
         if byte < 128:
             break
     return first, await reader.readexactly(size)
+
+
+def _filters(body, options):
+    topics = []
+    while body:
+        end = 2 + int.from_bytes(body[:2], "big")
+        topics.append(body[2:end].decode())
+        body = body[end + options :]
+    return topics
 
 
 def _packet(first, body):

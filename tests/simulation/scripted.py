@@ -10,9 +10,11 @@ from types import SimpleNamespace
 
 from agent.config.requirements import first_unmet
 from agent.protocol import ipc, mqtt
+from agent.protocol.mqtt_client import Limits
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.worker.process import WorkerLostError
 from agent.system import records
+from agent.system.tasks import first_of
 from agent.vision.worker.crash_isolation import CrashIsolation
 
 STEP = 0.05  # seconds, for anything quick
@@ -200,40 +202,47 @@ class Connection(BrokerConnection):
 
     async def _stay_connected(self, broker):
         self._incoming, self._joined = deque(), set()
-        self.client = self._subscribed = broker.client = self
-        self.limits = mqtt.Limits(30, retain=True)
-        self.join(broker.shuffled(self._handlers))
+        self.client = broker.client = self
+        self.limits, self.error = Limits(30, retain=True), None
         for topic in self._retained:
             self._queue_retained(topic)
         self.changed.fire()
+        await first_of(self._subscribe(), self._receive(broker))
+        self.client = broker.client = None
+
+    async def _subscribe(self):
+        await self.subscriptions.start(self)
+        await self.subscriptions.maintain(self)
+
+    async def _receive(self, broker):
         while await broker.changed.until(lambda: self._incoming or not broker.is_reachable):
             if not broker.is_reachable:
                 break
             await asyncio.sleep(broker.latency)
             self._incoming.popleft()()
-        self.client = broker.client = None
 
-    def join(self, topics):
+    async def subscribe(self, topics, qos):
         self._joined.update(topics)
-        for topic in filter(self.device.broker.retained.get, topics):
+        for topic in filter(self.device.broker.retained.get, self.device.broker.shuffled(topics)):
             self.deliver(topic, retained=True)
+        return {}
 
-    def leave(self, topics):
+    async def unsubscribe(self, topics):
         self._joined.difference_update(topics)
-
-    async def unsubscribe(self, topic):
+        if self.topics("none") not in topics:
+            return
         answer = asyncio.Event()
         self._incoming.append(answer.set)
         self.device.broker.changed.fire()
         try:
             await asyncio.wait_for(answer.wait(), 60)
         except asyncio.TimeoutError:
-            raise mqtt.RefusedError("no answer") from None
+            raise mqtt.MqttError("no answer") from None
 
     def deliver(self, topic, retained):
         if topic in self._joined:
             payload = self.device.broker.retained[topic]
-            self._incoming.append(lambda: self._dispatch(topic, payload, retained))
+            self._incoming.append(lambda: self.subscriptions.dispatch(topic, payload, retained))
             self.device.broker.changed.fire()
 
     def _queue_retained(self, topic):

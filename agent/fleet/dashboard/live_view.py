@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-import aiomqtt
-
 from agent.fleet import parse
 from agent.fleet.watcher import FleetWatcher, subscribe
 from agent.protocol import messages, mqtt
@@ -71,7 +69,7 @@ class LiveViews:
     async def run(self) -> NoReturn:
         while True:
             if client := self._watcher.client:
-                with contextlib.suppress(aiomqtt.MqttError):  # the watcher reconnects
+                with contextlib.suppress(mqtt.MqttError):  # the watcher reconnects
                     await self._match_subscriptions(client)
                 for view in list(self._live_views.values()):
                     await self._ask(view)
@@ -86,8 +84,7 @@ class LiveViews:
         }
         held = self._subscribed if client is self._client else {}
         self._client, self._subscribed = client, wanted
-        for topic in held.keys() - wanted.keys():
-            await client.unsubscribe(topic)
+        await client.unsubscribe(list(held.keys() - wanted.keys()))
         # A new view of the same topic subscribes again, to be sent the retained counts.
         await subscribe(client, [t for t, view in wanted.items() if held.get(t) is not view])
 

@@ -13,12 +13,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-import aiomqtt
-
 from agent.fleet.devices import Device
 from agent.fleet.requests import LISTED_RATE
 from agent.fleet.watcher import RETAINED, FleetWatcher
-from agent.protocol import messages
+from agent.protocol import messages, mqtt
 from agent.system.tasks import first_of
 
 QUIET_SECONDS = 9  # with no figures from a device, after which it is pinged
@@ -96,7 +94,7 @@ class Liveness:
             if self._watcher.client and self._pages:
                 asked = time.time()
                 self._broker_asked_at = self._broker_asked_at or asked
-                with contextlib.suppress(aiomqtt.MqttError):  # the watcher reconnects
+                with contextlib.suppress(mqtt.MqttError):  # the watcher reconnects
                     await self._watcher.round_trip(self._watcher.client)
                     self._broker_asked_at, self._broker_answered_at = None, asked
             else:

@@ -49,7 +49,7 @@ class Commands:
             name, request_id, request = await self._requests.get()
             if name == "ping":
                 self._connection.introduce()
-            _page_bytes.set(min(PAGE_BYTES, self._connection.sender.comfortable_bytes()))
+            _page_bytes.set(min(PAGE_BYTES, self._connection.sender.page_bytes()))
             answer = await self._answer(name, request)
             if type(tag := request.get("tag")) is int:
                 answer["tag"] = tag

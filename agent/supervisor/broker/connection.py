@@ -6,31 +6,27 @@ import math
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
-
-import aiomqtt
-from paho.mqtt.client import topic_matches_sub
 
 from agent.config.broker import Mqtt
 from agent.protocol import messages, mqtt
 from agent.protocol.topics import Topics
 from agent.supervisor.broker.sender import Message, Priority, Sender
+from agent.supervisor.broker.subscriptions import Subscriptions
 from agent.system import clock, compat
 from agent.system.logs import log
 from agent.system.tasks import Signal, backoff, first_of
 
 STEADY_SECONDS = 15  # a connection that lasted this long resets the back-off
 GOODBYE_SECONDS = 1
-LULL_SECONDS = 0.2  # for a broker that looks up retained messages after it has answered
 EVICTIONS = 3  # short connections in a row, which suggest that another client has our id
 REPEAT_SECONDS = 60  # between copies of what a broker will not retain
 URGENT = ("/status", "/state")  # the ends of the retained topics that go before events
 RETAINED_PRIORITIES = (Priority.STATUS, Priority.ROUTINE)
 EXPENDABLE = ("warnings", "problems", "lines", "zones", "present", "labels", "sources")
 
-Handler = Callable[[str, bytes, bool], None]  # topic, payload, whether it was retained
 Fields = Mapping[str, Any]
 
 
@@ -44,20 +40,24 @@ class BrokerConnection:
         self.rivalry: str | None = None  # why another client seems to have our id
         self.changed = Signal()
         self.sender = Sender(event_rate, self.changed.fire)
-        self._settings = settings
-        self._client_id = settings.client_id or device
+        self.subscriptions = Subscriptions(self.topics("none"), self.changed)
+        self.listen, self.listening = self.subscriptions.listen, self.subscriptions.listening
+        self.catch_up = self.subscriptions.catch_up
+        self.settings = settings  # Each connection reads them anew, all but the prefix.
+        self._device = device
         self._evictions = 0
         self._identity = {"schema": messages.SCHEMA, "device": device, "boot": self.boot}
         self._sequence: Counter[str] = Counter()
         self._retained: dict[str, Fields | bytes] = {}
-        self._handlers: dict[str, Handler] = {}
-        self._passing: list[str] = []  # the topics of `listening`
-        self._will_is_old = False
-        self._subscribed: mqtt.Client | None = None  # the last that has subscribed to all topics
+        self._must_reconnect = False
 
     @property
     def boot(self) -> str:
         return self.boots[-1]
+
+    @property
+    def client_id(self) -> str:
+        return self.settings.client_id or self._device
 
     def new_boot(self) -> None:
         self.boots.append(secrets.token_hex(6))
@@ -66,8 +66,8 @@ class BrokerConnection:
         self.renew_will()
 
     def renew_will(self) -> None:
-        """A will is fixed for a connection, so say goodbye, which sends none, and connect again."""
-        self._will_is_old = True
+        """Say goodbye, which sends no will, and connect with the present will and settings."""
+        self._must_reconnect = True
         self.changed.fire()
 
     def stamp(self, topic: str, at: float | None = None) -> messages.Envelope:
@@ -123,8 +123,18 @@ class BrokerConnection:
             for topic in filter(_is_urgent, self._retained):
                 self._queue_retained(topic)
 
+    def problems(self) -> dict[str, str | None]:
+        """Return the texts by code, with None for those that do not apply."""
+        refused = ", ".join(f"{t} ({why})" for t, why in sorted(self.subscriptions.refused.items()))
+        advice = "check the broker's ACL and its limit on subscriptions"
+        return {
+            "broker_down": self.failure,
+            "duplicate_client_id": self.rivalry,
+            "subscription_refused": f"{advice}, as it refuses {refused}" if refused else None,
+        }
+
     def warnings(self) -> dict[str, str | None]:
-        """By code, with None for those that do not apply."""
+        """Return the texts by code, with None for those that do not apply."""
         forgetful = self.client and not self.client.limits.retain
         refused = ", ".join(filter(None, map(self.sender.refusals, RETAINED_PRIORITIES)))
         return {
@@ -138,50 +148,19 @@ class BrokerConnection:
             "broker_size_limit": self.sender.oversize,
         }
 
-    def listen(self, topic: str, handler: Handler) -> None:
-        """Subscribe for good. Call it before `run`."""
-        self._handlers[topic] = handler
-
-    @contextlib.asynccontextmanager
-    async def listening(self, topics: Sequence[str], handler: Handler) -> AsyncIterator[None]:
-        """Subscribe for a while, across reconnections."""
-        self._handlers |= dict.fromkeys(topics, handler)
-        self._passing += topics
-        try:
-            if self.client:
-                self.client.join(topics)
-            yield
-        finally:
-            for topic in topics:
-                self._passing.remove(topic)
-                if topic not in self._passing:
-                    del self._handlers[topic]
-            if self.client:
-                self.client.leave([topic for topic in topics if topic not in self._passing])
-
-    async def catch_up(self) -> None:
-        """Wait for a connection, and for what the broker retains on the topics listened to."""
-        is_answered = False
-        while not is_answered:
-            await self.changed.until(lambda: self.client and self.client is self._subscribed)
-            assert self.client
-            with contextlib.suppress(aiomqtt.MqttError):
-                await self.client.unsubscribe(self.topics("none"))  # answered after all before it
-                is_answered = True
-            await asyncio.sleep(LULL_SECONDS)
-
     async def run(self, offline: Callable[[], Fields]) -> None:
         """Stay connected until cancelled. `offline` gives the status to leave behind."""
         waits, loop = backoff(2, 10), asyncio.get_running_loop()
         while True:
-            started, client, self._will_is_old = loop.time(), None, False
-            payload = messages.encode(self._identity, offline())
-            will = aiomqtt.Will(self.topics("status"), payload, qos=1, retain=True)
+            started, client, self._must_reconnect = loop.time(), None, False
+            will = self.topics("status"), messages.encode(self._identity, offline())
             try:
-                async with mqtt.connect(self._settings, self._client_id, will) as client:
-                    log.info("connected", broker=self._settings.name())
+                async with mqtt.connect(self.settings, self.client_id, will) as client:
+                    started = loop.time()
+                    log.info("connected", broker=self.settings.name())
                     await self._converse(client, offline)
-                continue  # with a new will
+                await asyncio.sleep(started + mqtt.CONNECT_SECONDS - loop.time())
+                continue
             except mqtt.BrokerError as error:
                 self.failure = str(error)
                 if client:
@@ -189,44 +168,42 @@ class BrokerConnection:
                 else:
                     self._evictions = 0
                 self.changed.fire()
+            if client and client.has_lost_message:
+                continue  # The broker is there, and we hung up only to send a message again.
             if loop.time() - started > STEADY_SECONDS:
-                waits = backoff(8, 10)  # the whole fleet may have been dropped with us
-            await asyncio.sleep(next(waits))
+                waits = backoff(8, 10)  # The whole fleet may have been dropped with us.
+            rest = self.changed.until(lambda: self._must_reconnect, next(waits))
+            await asyncio.gather(rest, asyncio.sleep(mqtt.CONNECT_SECONDS))
 
     async def _converse(self, client: mqtt.Client, offline: Callable[[], Fields]) -> None:
-        client.deliver_to(self._dispatch)
+        client.deliver_to(self.subscriptions.dispatch)
         self.client, self.failure = client, None
         self.changed.fire()
         try:
-            renewal = self.changed.until(lambda: self._will_is_old)
+            renewal = self.changed.until(lambda: self._must_reconnect)
             await first_of(client.lost(), self._send(client), self._settle(client), renewal)
-            # A round trip: a broker that has yet to answer us would miss the goodbye.
-            await client.unsubscribe(self.topics("none"))
+            # This is a round trip, since a broker that has yet to answer us would miss the goodbye.
+            await client.unsubscribe([self.topics("none")])
         except asyncio.CancelledError:
-            if not self.sender.was_full:
+            if not client.is_full:
                 await self._say_goodbye(client, offline())
             raise
         finally:
             self.client = None
 
     async def _say_goodbye(self, client: mqtt.Client, offline: Fields) -> None:
-        """Failing that, the will says it."""
-        with contextlib.suppress(aiomqtt.MqttError, asyncio.TimeoutError):
+        """Leave the offline status behind. If that fails, the will says it."""
+        with contextlib.suppress(mqtt.MqttError, asyncio.TimeoutError):
             async with compat.timeout(GOODBYE_SECONDS):
                 topic = self.topics("status")
                 await client.put(topic, self._encode(topic, offline), retain=True)
-                await client.__aexit__(None, None, None)
+                await client.disconnect()
 
     async def _send(self, client: mqtt.Client) -> None:
-        topics = [topic for topic in self._handlers if topic not in self._passing]
-        for start in range(0, len(topics), mqtt.MAX_FILTERS):
-            await client.subscribe([(t, 1) for t in topics[start : start + mqtt.MAX_FILTERS]])
-        client.join(self._passing)  # last, as their messages may take long to come down
-        self._subscribed = client
-        self.changed.fire()
+        await self.subscriptions.start(client)
         for topic in self._retained:
             self._queue_retained(topic)
-        await self.sender.run(client)
+        await first_of(self.sender.run(client), self.subscriptions.maintain(client))
 
     async def _settle(self, client: mqtt.Client) -> None:
         await asyncio.sleep(STEADY_SECONDS)
@@ -240,11 +217,11 @@ class BrokerConnection:
     def _note_disconnect(self, client: mqtt.Client, reason: str) -> None:
         self.last_disconnect = {"ts": messages.timestamp(time.time()), "reason": reason}
         # Many brokers evict a client without a word. A message in flight may be the cause too.
-        self._evictions += client.disconnect_code is None and not self.sender.was_interrupted
-        advice = f"the client id {self._client_id}; give each device its own mqtt.client_id"
+        self._evictions += client.disconnect_code is None and not client.in_flight
+        advice = f"the client id {self.client_id}; give each device its own mqtt.client_id"
         if client.disconnect_code == mqtt.TAKEN_OVER:
             self.rivalry = f"another client connected with {advice}"
-        elif self._evictions >= EVICTIONS and self._settings.client_id:
+        elif self._evictions >= EVICTIONS and self.settings.client_id:
             self.rivalry = f"each connection is soon closed, as if another client had {advice}"
 
     def _queue_retained(self, topic: str) -> None:
@@ -258,14 +235,6 @@ class BrokerConnection:
         if isinstance(content, bytes):
             return content
         return messages.encode(self.stamp(topic), content)
-
-    def _dispatch(self, topic: str, payload: bytes, retained: bool) -> None:
-        for pattern, handler in list(self._handlers.items()):
-            if pattern == topic or (pattern.endswith("+") and topic_matches_sub(pattern, topic)):
-                try:
-                    handler(topic, payload, retained)
-                except Exception:  # a retained message would otherwise end every connection
-                    log.exception("cannot handle a message", topic=topic)
 
 
 def _is_urgent(topic: str) -> bool:

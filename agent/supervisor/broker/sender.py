@@ -1,4 +1,8 @@
-"""Deciding which message goes next. Everything that the device publishes passes through here."""
+"""Deciding which message goes next. Everything that the device publishes passes through here.
+
+Only a window of bytes is under way at a time, so an urgent message never waits long in the link's
+buffers. What a connection leaves unacknowledged is sent again on the next.
+"""
 
 import asyncio
 import enum
@@ -6,21 +10,28 @@ import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import takewhile
 
 from agent.protocol import mqtt
-from agent.supervisor.broker.flow import FIRST_WINDOW, Pace, Throttle
-from agent.supervisor.broker.suspects import GUESS_SECONDS, Suspects
-from agent.supervisor.broker.transmitter import Flight, Transmitter
+from agent.protocol.mqtt_client import FIRST_FAILURE, packet_bytes, reason
+from agent.protocol.paho_client import MAX_INCOMING_BYTES
 from agent.system.logs import log
+from agent.system.tasks import Signal, backoff
 
+WINDOW = 16_000  # bytes under way, which take under 3 seconds on a link of 6 KB a second
+EVENT_WINDOW = 24_000  # It is larger, so that results leave room for events.
 MAX_RESULT_BYTES, MAX_RESULT_SECONDS = 256_000, 2  # of those that wait
 MAX_REPLY_BYTES = 1_000_000
-EVENT_WINDOW = 12_000  # bytes that events may have in flight, however slow the answers are
+BURST_SECONDS = 0.5  # After a pause, events for so long may go at once.
 ROUTINE_SHARE = 0.25  # of the bytes that events take, so that a backlog does not silence the rest
-BEHIND_SECONDS = 1
-REFUSED_SECONDS = 5  # before a topic is tried again
+TRIES = 3  # lost connections in a row, after which the message that was under way is blamed
+SMALL_BYTES = 4_000  # Every broker is taken to accept this size.
+OVERSIZE_SECONDS = 3600  # for which a refused size is remembered
+REFUSED_SECONDS, MAX_PAUSE_SECONDS = 5, 300  # before a topic is tried again
 REFUSED_RATE = 200  # bytes a second, for trying a routine message again
-SHORT_SECONDS, SINGLY = 5, 20  # after so short a connection, so many messages go one at a time
+# AWS IoT discards messages past 100 a second, so a lost message holds us below that for a while.
+CAREFUL_RATE, CAREFUL_SECONDS = 90, 300
 
 
 class Priority(enum.IntEnum):
@@ -32,29 +43,30 @@ class Priority(enum.IntEnum):
 @dataclass(eq=False)
 class Message:
     topic: str
-    payload: bytes | Callable[[], bytes]  # a function is called each time that it is sent
+    payload: bytes | Callable[[], bytes]  # A function is called each time that it is sent.
     qos: int = 1
     retain: bool = False
     shorten: Callable[[bytes, int], bytes | None] = lambda payload, limit: None
-    # Called once: with None when the broker has it, or else with why it never will.
+    # This is called once: with None when the broker has it, or else with why it never will.
     done: Callable[[str | None], None] = lambda failure: None
 
 
 @dataclass
-class _Lane:
+class _Queue:
     """One topic's messages, which keep their order and wait for no other topic."""
 
     priority: Priority
-    busy_since: float = math.inf  # since when some have had to wait
-    not_before: float = -math.inf
     waiting: deque[Message] = field(default_factory=deque)
-    sent: dict[Flight, Message] = field(default_factory=dict)
-    accepted: set[Flight] = field(default_factory=set)  # ahead of one that has no answer yet
+    sent: dict[Message, bool] = field(default_factory=dict)  # whether each is acknowledged
+    last_bytes: int = 0  # of the last packet that was sent
+    failures: int = 0  # in a row
+    not_before: float = -math.inf
+    refusal: str | None = None
 
     def take_back(self) -> None:
         """Those after a failed one go again too, so that the last copies are in order."""
-        self.waiting.extendleft(reversed(self.sent.values()))
-        self.sent, self.accepted, self.busy_since = {}, set(), math.inf
+        self.waiting.extendleft(reversed(self.sent))
+        self.sent.clear()
 
 
 class Sender:
@@ -62,266 +74,252 @@ class Sender:
 
     def __init__(self, event_rate: float, on_change: Callable[[], None]) -> None:
         self.results_dropped = 0
-        self._refused: dict[str, str] = {}  # why, by topic
-        self.oversize: str | None = None  # what was last cut or left out for its size
-        self.was_interrupted = False  # whether the last connection ended with a message unanswered
-        self.was_full = False  # whether it ended with no room for another
+        self.oversize: str | None = None  # a warning, after a message was cut or left out
         self._event_rate, self._on_change = event_rate, on_change
-        self._lanes: dict[str, _Lane] = {}
+        self._queues: dict[str, _Queue] = {}  # by topic
         self._results: deque[tuple[float, str, bytes]] = deque()
-        self._result_bytes = self._reply_bytes = self._singly = 0
-        self._routine_credit = 0.0
-        self._oversize_until = -math.inf
-        self._event_pace, self._throttle, self._suspects = Pace(burst=0.5), Throttle(), Suspects()
-        self._link: Transmitter | None = None
-        self._wake = asyncio.Event()
+        self._result_bytes = self._reply_bytes = 0
+        self._routine_credit = 0.0  # bytes
+        self._next_event_at = self._next_large_result_at = self._next_message_at = -math.inf
+        self._careful_until = self._oversize_until = -math.inf
+        self._large_result_waits = backoff(60, 1000)
+        self._stated_bytes = MAX_INCOMING_BYTES  # the broker's limit on a packet
+        self._refused_bytes = math.inf  # the smallest packet that it has refused all the same
+        self._wake = Signal()
 
     def add(self, message: Message, priority: Priority) -> None:
         """It waits through any outage, so the caller must bound how many there are."""
-        self._lanes.setdefault(message.topic, _Lane(priority)).waiting.append(message)
-        self._wake.set()
+        self._queues.setdefault(message.topic, _Queue(priority)).waiting.append(message)
+        self._wake.fire()
 
     def replace(self, message: Message, priority: Priority) -> None:
-        """For a topic of which only the latest message matters."""
-        if lane := self._lanes.get(message.topic):
-            lane.waiting.clear()
+        """Add a message to a topic of which only the latest matters."""
+        if queue := self._queues.get(message.topic):
+            queue.waiting.clear()
         self.add(message, priority)
 
     def add_reply(self, message: Message) -> None:
-        size = len(_render(message))
-        if self._reply_bytes + size > MAX_REPLY_BYTES:
-            log.warning("dropped a reply, as too many wait for the link")
-            return
-
         def release(failure: str | None) -> None:
-            self._reply_bytes -= size
+            self._reply_bytes -= _size(message)
 
-        self._reply_bytes += size
-        message.done = release
-        self.add(message, Priority.ROUTINE)
+        if self._reply_bytes + _size(message) > MAX_REPLY_BYTES:
+            log.warning("dropped a reply, as too many wait for the link")
+        else:
+            self._reply_bytes += _size(message)
+            message.done = release
+            self.add(message, Priority.ROUTINE)
 
     def add_result(self, topic: str, payload: bytes) -> None:
-        now = _now()
-        self._results.append((now, topic, payload))
+        self._results.append((_now(), topic, payload))
         self._result_bytes += len(payload)
-        while self._results and (
-            self._result_bytes > MAX_RESULT_BYTES or now - self._results[0][0] > MAX_RESULT_SECONDS
-        ):
-            self._next_result()
-            self.results_dropped += 1
-        self._wake.set()
+        self._drop_old_results()
+        self._wake.fire()
 
     def refusals(self, priority: Priority) -> str:
-        """The topics that the broker will not take, and why. Empty if there are none."""
-        topics = sorted(t for t in self._refused if self._lanes[t].priority is priority)
-        return ", ".join(f"{topic} ({self._refused[topic]})" for topic in topics)
+        """Name the topics that the broker will not take, and why. It is empty if there are none."""
+        return ", ".join(
+            f"{topic} ({queue.refusal})"
+            for topic, queue in sorted(self._queues.items())
+            if queue.refusal and queue.priority is priority
+        )
 
     def payload_limit(self, topic: str) -> int:
-        """The most that the broker is known to take."""
-        advertised = self._link.limits.packet_bytes if self._link else mqtt.MAX_INCOMING_BYTES
-        packet = min(advertised, self._suspects.packet_limit(_now()))
-        return int(packet) - mqtt.packet_bytes(topic, b"")
+        """Return the most bytes that the broker may take, as far as is known."""
+        return int(min(self._stated_bytes, self._refused_bytes - 1)) - packet_bytes(topic, b"")
 
-    def comfortable_bytes(self) -> int:
-        """A size of payload that the broker takes, and that holds events up for about a second."""
-        window = self._link.window.size if self._link else FIRST_WINDOW
-        return min(int(2 * window), self.payload_limit("") - 1000)
+    def page_bytes(self) -> int:
+        """Return a size of reply that the broker takes, and that does not hold events up."""
+        return min(WINDOW, self.payload_limit("")) - 1000
 
     async def run(self, client: mqtt.Client) -> None:
-        """Until cancelled. Raises MqttError if the broker stops answering."""
-        loop, started = asyncio.get_running_loop(), _now()
-        link = Transmitter(client, self._suspects, loop.time, self._answered, self._wake.set)
-        self._link = link
+        """Send on this connection until cancelled."""
+        self._wake, self._stated_bytes = client.changed, client.limits.packet_bytes
         try:
             while True:
-                link.expire(now := loop.time())
-                while self._throttle.pace.next_at <= now and self._send_one(link, now):
-                    pass
+                now = _now()
                 if self.oversize and now > self._oversize_until:
-                    self.oversize = None
+                    self.oversize, self._refused_bytes = None, math.inf
                     self._on_change()
-                self._wake.clear()
-                alarm = loop.call_at(min(link.probe(now), self._next_due(now)), self._wake.set)
-                try:
-                    await self._wake.wait()
-                finally:
-                    alarm.cancel()
+                while self._send_next(client, now):
+                    if now < self._careful_until:
+                        self._next_message_at = now + 1 / CAREFUL_RATE
+                times = [self._next_message_at, self._next_event_at, now + MAX_PAUSE_SECONDS]
+                times += [queue.not_before for queue in self._queues.values()]
+                await self._wake.wait(min(at for at in times if at > now) - now)
         finally:
-            self._link = None
-            self._disconnected(link, client.disconnect_code, loop.time() - started)
+            self._disconnected(client)
 
-    def _next_due(self, now: float) -> float:
-        times = [self._throttle.pace.next_at, self._event_pace.next_at]
-        times += [lane.not_before for lane in self._lanes.values()]
-        return min((at for at in times if at > now), default=math.inf)
-
-    def _send_one(self, link: Transmitter, now: float) -> bool:
-        if self._singly and link.flights:
+    def _send_next(self, client: mqtt.Client, now: float) -> bool:
+        """While the message whose turn it is waits for room, nothing less urgent takes any."""
+        is_retrying = any(queue.failures and queue.sent for queue in self._queues.values())
+        if is_retrying or client.error or now < self._next_message_at:
             return False
-        if not link.is_full and (lane := self._choose(link, now)):
-            self._send(link, lane, now)
-        elif self._results and not (link.is_congested(now) or self._events_need_the_quota(now)):
-            self._send_result(link, now)
+        if queue := self._choose(now):
+            if client.is_full or not client.has_room(_window(queue)):
+                return False
+            self._send(client, queue, now)
+        elif self._drop_old_results() and client.has_room(WINDOW - len(self._results[0][2])):
+            self._send_result(client, now)
         else:
             return False
         return True
 
-    def _events_need_the_quota(self, now: float) -> bool:
-        """A broker that throttles counts results too."""
-        return self._throttle.is_wary(now) and any(
-            lane.priority is Priority.EVENT and lane.waiting and lane.not_before <= now
-            for lane in self._lanes.values()
-        )
-
-    def _choose(self, link: Transmitter, now: float) -> _Lane | None:
-        ready: dict[Priority, _Lane] = {}
-        for lane in self._lanes.values():
-            if lane.priority not in ready and self._is_ready(link, lane, now):
-                ready[lane.priority] = lane
+    def _choose(self, now: float) -> _Queue | None:
+        ready: dict[Priority, _Queue] = {}
+        for queue in self._queues.values():
+            if queue.priority is Priority.EVENT:
+                may_send = self._next_event_at <= now and not any(queue.sent.values())
+            else:
+                may_send = not queue.sent
+            if may_send and queue.waiting and queue.not_before <= now:
+                ready.setdefault(queue.priority, queue)
         if Priority.ROUTINE not in ready:
             self._routine_credit = 0
         elif self._routine_credit >= _size(ready[Priority.ROUTINE].waiting[0]):
             ready.pop(Priority.EVENT, None)
-        elif link.window.used >= link.window.size:
-            del ready[Priority.ROUTINE]
         return ready[min(ready)] if ready else None
 
-    def _is_ready(self, link: Transmitter, lane: _Lane, now: float) -> bool:
-        if not lane.waiting or lane.not_before > now:
-            return False
-        if lane.priority is not Priority.EVENT:
-            return not lane.sent
-        lane.busy_since, window = min(lane.busy_since, now), link.window
-        if self._event_pace.next_at > now or window.used >= max(window.size, EVENT_WINDOW):
-            return False
-        if not lane.sent:
-            return True
-        # One at a time keeps the order even if the broker discards one. Several go at once only
-        # where the round trip is what holds the topic back, and none seems to be lost.
-        rate = min(self._event_rate, self._throttle.rate(now))
-        is_behind = now - lane.busy_since > BEHIND_SECONDS and window.round_trip > 0.5 / rate
-        return is_behind and next(iter(lane.sent)).packet.passed_at is None
-
-    def _send(self, link: Transmitter, lane: _Lane, now: float) -> None:
-        message = lane.waiting.popleft()
-        topic, payload = message.topic, _render(message)
-        self._lanes[topic] = self._lanes.pop(topic)  # topics take turns
-        if not lane.waiting:
-            lane.busy_since = math.inf
-        if len(payload) > (limit := self.payload_limit(topic)):
-            self._note_oversize(limit, now)
+    def _send(self, client: mqtt.Client, queue: _Queue, now: float) -> None:
+        message = queue.waiting.popleft()
+        topic, limit = message.topic, self.payload_limit(message.topic)
+        payload = message.payload if isinstance(message.payload, bytes) else message.payload()
+        if not self._fits(topic, payload):
             payload = message.shorten(payload, limit) or payload
-            size = mqtt.packet_bytes(topic, payload)
-            if size > link.limits.packet_bytes or self._suspects.is_hopeless(size, now):
-                message.done(f"it has {len(payload):,} bytes, and the broker takes {limit:,}")
-                return self._tidy(topic)
-        flight = link.write(topic, payload, message.qos, message.retain, self._throttle.spend(now))
-        if lane.priority is Priority.EVENT:
-            self._event_pace.spend(self._event_rate, now)
-            self._routine_credit += ROUTINE_SHARE * len(payload)
-        elif lane.priority is Priority.ROUTINE:
-            self._routine_credit = 0
-        if message.qos:
-            lane.sent[flight] = message
-        return self._tidy(topic)
-
-    def _send_result(self, link: Transmitter, now: float) -> None:
-        age, topic, payload = now - self._results[0][0], *self._next_result()
-        if too_large := len(payload) > (limit := self.payload_limit(topic)):
-            self._note_oversize(limit, now)
-        if too_large or age > 2 * MAX_RESULT_SECONDS or link.window.would_hog(len(payload), now):
-            self.results_dropped += 1
+        if len(payload) > limit:
+            message.done(f"it has {len(payload):,} bytes, and the broker takes {limit:,}")
+        elif message.qos:
+            queue.sent[message], queue.last_bytes = False, packet_bytes(topic, payload)
+            on_ack = partial(self._acknowledged, queue, message, queue.last_bytes)
+            client.publish(topic, payload, message.retain, on_ack)
         else:
-            link.write(topic, payload, 0, False, self._throttle.spend(now))
+            client.publish(topic, payload, retain=False)
+        if queue.priority is Priority.EVENT:
+            start = max(self._next_event_at, now - BURST_SECONDS)
+            self._next_event_at = start + 1 / self._event_rate
+            self._routine_credit += ROUTINE_SHARE * len(payload)
+        elif queue.priority is Priority.ROUTINE:
+            self._routine_credit = 0
+        self._queues[topic] = self._queues.pop(topic)  # Topics take turns.
+        self._tidy(topic)
+
+    def _send_result(self, client: mqtt.Client, now: float) -> None:
+        """One beyond the window may block the link, so the next waits unless it arrives soon."""
+
+        def arrived() -> None:
+            if _now() - now < MAX_RESULT_SECONDS:
+                self._next_large_result_at, self._large_result_waits = now, backoff(60, 1000)
+
+        topic, payload = self._next_result()
+        is_large = len(payload) > WINDOW
+        if not self._fits(topic, payload) or (is_large and now < self._next_large_result_at):
+            self.results_dropped += 1
+            return
+        client.publish(topic, payload, retain=False)
+        if is_large:
+            self._next_large_result_at = now + next(self._large_result_waits)
+            client.confirm(arrived)
+
+    def _drop_old_results(self) -> bool:
+        """Return whether any are left."""
+        while self._results and (
+            self._result_bytes > MAX_RESULT_BYTES
+            or _now() - self._results[0][0] > MAX_RESULT_SECONDS
+        ):
+            self._next_result()
+            self.results_dropped += 1
+        return bool(self._results)
 
     def _next_result(self) -> tuple[str, bytes]:
         _, topic, payload = self._results.popleft()
         self._result_bytes -= len(payload)
         return topic, payload
 
-    def _answered(self, flight: Flight, code: int | None) -> None:
-        packet, now, topic = flight.packet, _now(), flight.packet.topic or ""
-        self._singly = max(0, self._singly - 1)
-        if not (lane := self._lanes.get(topic)) or flight not in lane.sent:
-            return  # it was taken back, behind one that failed
-        if code is None:
-            self._throttle.lost(packet.at, flight.crowd, now)
-            if not self._suspects.blame_size([packet], now):
-                self._hold(topic, self._suspects.blame_topic(topic), "it never answers")
-            lane.take_back()
-        elif code < mqtt.FIRST_FAILURE:
-            lane.accepted.add(flight)
-            if self._refused.pop(topic, None):
-                self._on_change()
-        elif code == mqtt.BAD_PAYLOAD:
-            lane.sent.pop(flight).done(f"the broker refused it ({mqtt.reason(code)})")
-        else:
-            lane.take_back()
-            if code == mqtt.TOO_LARGE:
-                self._suspects.too_large(packet.size, now)
-            elif code in (mqtt.TOO_FAST, mqtt.OVER_QUOTA):
-                self._throttle.lost(packet.at, flight.crowd, now, told=True)
-                lane.not_before = now + 1
-                self._hold(topic, min(self._suspects.blame_topic(topic), 10), mqtt.reason(code))
-            else:
-                wait = packet.size / REFUSED_RATE if lane.priority is Priority.ROUTINE else 0
-                self._hold(topic, max(REFUSED_SECONDS, wait), mqtt.reason(code))
-        while (first := next(iter(lane.sent), None)) in lane.accepted:
-            lane.accepted.remove(first)
-            lane.sent.pop(first).done(None)
-        self._tidy(topic)
-
-    def _hold(self, topic: str, seconds: float, cause: str) -> None:
-        if not seconds or not (lane := self._lanes.get(topic)):
-            return
-        lane.not_before = _now() + (
-            REFUSED_SECONDS if lane.priority is Priority.STATUS else seconds
-        )
-        if lane.priority is Priority.EVENT or lane.waiting[0].retain:
-            self._refused[topic] = cause
+    def _fits(self, topic: str, payload: bytes) -> bool:
+        if len(payload) <= (limit := self.payload_limit(topic)):
+            return True
+        if not self.oversize:
+            self._oversize_until = _now() + OVERSIZE_SECONDS
+            self.oversize = (
+                f"the broker limits the size of messages, so those over {limit:,} bytes lose "
+                "their pictures, are cut short or are left out"
+            )
             self._on_change()
-        else:  # nobody waits so long for a reply
-            log.warning("the broker refused a reply; check its ACL", cause=cause)
-            lane.waiting.popleft().done(cause)
+        return False
+
+    def _acknowledged(self, queue: _Queue, message: Message, size: int, code: int) -> None:
+        if message not in queue.sent:
+            return  # It was taken back, behind one that failed.
+        if code < FIRST_FAILURE:
+            queue.sent[message], queue.failures = True, 0
+            self._set_refusal(queue, None)
+        elif code == mqtt.BAD_PAYLOAD:
+            del queue.sent[message]
+            message.done(f"the broker refused it ({reason(code)})")
+        else:
+            queue.take_back()
+            queue.failures += 1
+            slowly = size / REFUSED_RATE if queue.priority is Priority.ROUTINE else 0
+            if code == mqtt.TOO_LARGE:
+                self._refused_bytes = size
+            else:
+                seconds = 1 if code in mqtt.OVER_QUOTA else max(REFUSED_SECONDS, slowly)
+                self._pause(queue, seconds, reason(code))
+        for first in list(takewhile(queue.sent.get, queue.sent)):
+            del queue.sent[first]
+            first.done(None)
+        self._tidy(message.topic)
+
+    def _disconnected(self, client: mqtt.Client) -> None:
+        """Under MQTT 3.1.1 a broker refuses a size or a topic only by hanging up."""
+        if client.has_lost_message:
+            self._careful_until = _now() + CAREFUL_SECONDS
+        for topic, queue in list(self._queues.items()):
+            has_failed = (
+                bool(queue.sent and client.error) and client.disconnect_code != mqtt.TAKEN_OVER
+            )
+            queue.take_back()
+            queue.failures += has_failed
+            if has_failed and (excess := queue.failures - TRIES) >= 0:
+                if queue.last_bytes > SMALL_BYTES and client.was_hung_up_on:
+                    self._refused_bytes, queue.failures = queue.last_bytes, 1
+                else:
+                    self._pause(queue, min(MAX_PAUSE_SECONDS, 10 << excess), str(client.error))
             self._tidy(topic)
 
-    def _disconnected(self, link: Transmitter, code: int | None, lasted: float) -> None:
-        now, oldest = _now(), next(iter(link.flights.values()), None)
-        for lane in self._lanes.values():
-            lane.take_back()
-        self.was_interrupted, self.was_full = oldest is not None, link.is_full
-        self._singly = SINGLY if oldest and lasted < SHORT_SECONDS else 0
-        if code in (mqtt.TOO_FAST, mqtt.OVER_QUOTA):
-            self._throttle.lost(now, oldest.crowd if oldest else 0, now, told=True)
-        elif code != mqtt.TAKEN_OVER:
-            is_size = self._suspects.blame_size(list(link.window.unconfirmed), now)
-            if not is_size and oldest and (topic := oldest.packet.topic):
-                self._hold(topic, self._suspects.blame_topic(topic), "it closes the connection")
+    def _pause(self, queue: _Queue, seconds: float, cause: str) -> None:
+        queue.not_before = _now() + (
+            REFUSED_SECONDS if queue.priority is Priority.STATUS else seconds
+        )
+        if queue.priority is Priority.EVENT or queue.waiting[0].retain:
+            self._set_refusal(queue, cause)
+        else:  # Nobody waits so long for a reply.
+            log.warning("the broker refused a reply; check its ACL", cause=cause)
+            queue.waiting.popleft().done(cause)
 
-    def _note_oversize(self, limit: int, now: float) -> None:
-        self._oversize_until = now + GUESS_SECONDS
-        if not self.oversize:
-            self.oversize = (
-                f"the broker's limit on size seems to be {limit:,} bytes or less, so larger "
-                "messages lose their pictures, are cut short or are left out"
-            )
+    def _set_refusal(self, queue: _Queue, cause: str | None) -> None:
+        if cause != queue.refusal:
+            queue.refusal = cause
             self._on_change()
 
     def _tidy(self, topic: str) -> None:
-        if (lane := self._lanes.get(topic)) and not (lane.waiting or lane.sent):
-            del self._lanes[topic]
-            self._suspects.forget(topic)
-            if self._refused.pop(topic, None):
-                self._on_change()
+        if (queue := self._queues.get(topic)) and not (queue.waiting or queue.sent):
+            del self._queues[topic]
+            self._set_refusal(queue, None)
+
+
+def _window(queue: _Queue) -> float:
+    """Return how many bytes may be under way when this topic's next message leaves."""
+    if queue.failures:
+        return 0  # It goes alone, so that no other message is blamed if it fails again.
+    if queue.priority is Priority.ROUTINE:
+        return WINDOW - _size(queue.waiting[0])
+    return EVENT_WINDOW if queue.priority is Priority.EVENT else math.inf
 
 
 def _now() -> float:
     return asyncio.get_running_loop().time()
 
 
-def _render(message: Message) -> bytes:
-    return message.payload if isinstance(message.payload, bytes) else message.payload()
-
-
 def _size(message: Message) -> int:
+    """A payload that is made only as it is sent counts as a small one."""
     return len(message.payload) if isinstance(message.payload, bytes) else 500

@@ -199,14 +199,11 @@ class Status:
     async def follow_connection(self) -> None:
         connection = self._connection
         while True:
-            if connection.failure:
-                self.report("broker", "broker_down", connection.failure)
-            else:
-                self.clear("broker")
-            if connection.rivalry:
-                self.report("client id", "duplicate_client_id", connection.rivalry)
-            else:
-                self.clear("client id")
+            for code, text in connection.problems().items():
+                if text:
+                    self.report(code, code, text)
+                else:
+                    self.clear(code)
             for code, text in connection.warnings().items():
                 self.warn(code, code, [text] if text else [])
             self.publish()

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from agent.models.discovery import sha256
 from agent.models.download import DownloadError, InterruptedDownloadError, download
-from agent.protocol.mqtt import MAX_FILTERS
+from agent.protocol.mqtt_client import MAX_FILTERS
 from agent.protocol.topics import CHUNK_BYTES, chunk_topic
 from agent.signing.orders import BundleRef
 from agent.supervisor.broker.connection import BrokerConnection
