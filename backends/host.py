@@ -61,7 +61,7 @@ def cgroups() -> list[Path]:
 
 
 def _cpu_quota(cgroup: Path) -> float:
-    """In cores."""
+    """Return how many cores this control group may use."""
     quota, _, period = (
         read(cgroup / "cpu.max")
         or f"{read(cgroup / 'cpu.cfs_quota_us')} {read(cgroup / 'cpu.cfs_period_us')}"

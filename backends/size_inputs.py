@@ -18,7 +18,7 @@ SHAPE = (1, 2)
 
 
 def picture_name(dims: Mapping[str, Sequence[Any]]) -> str:
-    """Of the inputs, given by name, the one that is left."""
+    """Return the name of the one input that is not a size."""
     return only_input([name for name in dims if not _is_size(name, dims[name])] or list(dims))
 
 

@@ -8,7 +8,7 @@ Copy = tuple[Array, Array]  # destination, source
 
 
 def unblock(blocked: Array, channels: int) -> tuple[Array, list[Copy]]:
-    """From (blocks, H, W, block size): a (channels, H, W) view, and the copies that refresh it.
+    """Return a (channels, H, W) view of (blocks, H, W, size), and the copies that refresh it.
 
     The view's memory is pixel by pixel, so that whole blocks move at once, not single values.
     """

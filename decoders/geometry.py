@@ -75,7 +75,7 @@ def place(
 
 
 def to_corners(boxes: Array) -> Array:
-    """From cx, cy, w, h to x1, y1, x2, y2."""
+    """Convert boxes from cx, cy, w, h to x1, y1, x2, y2."""
     corners: Array = boxes @ _TO_CORNERS
     return corners
 

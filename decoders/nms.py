@@ -47,7 +47,7 @@ def suppress_rotated(obb: Array, class_ids: Array, iou: float, limit: int) -> Ar
 
 
 def _apart(first: Array, second: Array, iou: float) -> Array:
-    """For (4, n) and (4, m) boxes, the (n, m) pairs that overlap by no more than `iou`."""
+    """Tell which pairs of (4, n) and (4, m) boxes overlap by no more than `iou`."""
     extent = np.minimum(first[2:, :, None], second[2:, None])
     extent -= np.maximum(first[:2, :, None], second[:2, None])
     np.maximum(extent, 0, out=extent)
@@ -62,7 +62,7 @@ def _area(sides: Array) -> Array:
 
 
 def _gaussians(obb: Array) -> Array:
-    """Each box as a mean, a covariance (xx, yy, xy) and the root of its determinant."""
+    """Describe each box by a mean, a covariance (xx, yy, xy) and its determinant's root."""
     x, y, width, height, angle = obb.T
     along, across, cos, sin = width**2 / 12, height**2 / 12, np.cos(angle), np.sin(angle)
     xx, yy = along * cos**2 + across * sin**2, along * sin**2 + across * cos**2

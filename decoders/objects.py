@@ -129,7 +129,7 @@ class Objects:
     def read_extras(
         self, tensor: Tensor, outputs: Outputs, cells: Cells, units: tuple[int, int]
     ) -> Array:
-        """In input pixels, where they are the keypoints of a head that normalises its boxes."""
+        """Read the extra columns. Keypoints that the head normalises become input pixels."""
         if not self.extras:
             return _NO_EXTRAS
         extras = tensor.read(outputs, cells)

@@ -2,5 +2,5 @@
 
 
 def printable(text: str) -> str:
-    """So that it cannot steer the terminal."""
+    """Replace control characters, so that a device's text cannot steer the terminal."""
     return "".join(char if char.isprintable() else "?" for char in text)

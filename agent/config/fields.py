@@ -51,7 +51,7 @@ class Section(BaseModel):
 
     @classmethod
     def all_keys(cls) -> set[str]:
-        """Of every kind of section."""
+        """Return the keys of this section and of all its subclasses."""
         return set(cls.model_fields).union(*(kind.all_keys() for kind in cls.__subclasses__()))
 
 

@@ -93,7 +93,7 @@ def _on_this_board(stored: Identity | None) -> Identity:
 
 
 def _network_chips() -> list[Path]:
-    """Those with an address of their own, not a random one or that of a bridge."""
+    """Return the network adapters whose address is built in, and not random or borrowed."""
     chips = [link.parent for link in host.find("/sys/class/net/*/device")]
     return [chip for chip in chips if host.read(chip / "addr_assign_type") == "0"]
 

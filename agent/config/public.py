@@ -22,7 +22,7 @@ def public(settings: Settings) -> dict[str, Any]:
 
 
 def hidden(value: Any, key: str = "") -> Any:
-    """With no password, and each URL as scheme, host and port."""
+    """Hide each password, and cut each URL down to its scheme, host and port."""
     if isinstance(value, Mapping):
         return {name: hidden(item, name) for name, item in value.items()}
     if isinstance(value, list | tuple):

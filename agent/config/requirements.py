@@ -37,7 +37,7 @@ class Requirement:
 
 
 def requirements(model: str, sources: Mapping[str, Source]) -> list[Requirement]:
-    """Of the model of that name."""
+    """List what the sources require of the model with this name."""
     found: list[Requirement] = []
     for name, source in sources.items():
         if source.model == model:

@@ -22,7 +22,7 @@ class Viewer:
         self._last_words = ""
 
     def fall_quiet(self, last_words: str) -> None:
-        """From now on only a change of status is shown, and these words after it."""
+        """From now on, show only a change of status, with these words after it."""
         self._last_words = last_words
         self._show(last_words)
 

@@ -149,7 +149,7 @@ class Report:
                 return
 
     def _runnable(self, candidates: Sequence[Candidate]) -> dict[str, list[Candidate]]:
-        """By backend, best first. A pinned backend is tried whatever its probe says."""
+        """Group the candidates by backend, best first. A pinned backend is always tried."""
         groups: dict[str, list[Candidate]] = {}
         for candidate in candidates:
             name = candidate.backend

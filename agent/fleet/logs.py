@@ -45,7 +45,7 @@ class LogReader:
         self._last: tuple[Any, Any] = None, None  # the run and the number of the last line
 
     async def new_lines(self) -> list[Line]:
-        """Those that came since the last call. Raises RequestError."""
+        """Return the lines that were logged since the last call. Raises RequestError."""
         query: dict[str, object] = {}
         if self._cursor:
             query = {"after": self._cursor}

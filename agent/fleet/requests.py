@@ -35,7 +35,7 @@ class SilentError(RequestError):
 
 
 class Requests:
-    """Each watcher has one, as `requests`."""
+    """Sends commands to devices through a watcher, and matches the replies to them."""
 
     def __init__(self, watcher: "FleetWatcher") -> None:
         self.id = f"fleet-{secrets.token_hex(6)}"
@@ -52,7 +52,7 @@ class Requests:
         return self._watcher.topics(name)("cmd", command), payload
 
     async def send(self, name: str, command: str, **fields: object) -> None:
-        """Once, at a rate that the broker allows. Only the watcher's listeners hear the reply."""
+        """Send a command once, at a rate that the broker allows, without awaiting a reply."""
         now = time.monotonic()
         turn = max(now, self._next_turn)
         self._next_turn = turn + 1 / (LISTED_RATE if self._watcher.listed else RATE)
@@ -76,7 +76,7 @@ class Requests:
         raise RequestError(str(reply.get("error")))
 
     async def pages(self, name: str, command: str, **fields: Any) -> AsyncIterator[Reply]:
-        """Each reply in turn, until one has no `next`. Every one has a list of `items`."""
+        """Yield each page of an answer. Every page has a list of `items`."""
         for _ in range(MAX_PAGES):
             asked = time.monotonic()
             reply = await self.ask(name, command, **fields)

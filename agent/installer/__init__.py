@@ -15,7 +15,7 @@ __all__ = ["System", "install", "systemd", "uninstall"]
 
 
 def install(system: System, command: Path, use_systemd: bool) -> None:
-    """Safe to repeat. The service is restarted, so that an upgrade takes effect."""
+    """Install or reinstall the service, and restart it so that an upgrade takes effect."""
     settings = system.root / SETTINGS
     if settings.exists():
         _check(settings)

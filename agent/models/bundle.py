@@ -96,7 +96,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """Of an unpacked bundle. One that was made with plain `tar` has none."""
+    """Read an unpacked bundle's manifest. A bundle that was made with plain `tar` has none."""
     if not (folder / MANIFEST).is_file():
         return None
     try:

@@ -112,7 +112,7 @@ def sha256(file: Path) -> str:
 
 
 def contents_digest(files: Mapping[str, Path]) -> str:
-    """Of some files' names and bytes."""
+    """Return one digest of these files' names and bytes."""
     return combined_digest({name: sha256(file) for name, file in files.items()})
 
 
@@ -188,7 +188,7 @@ def _why_no_model(path: Path, files: list[Path], backend: str) -> str:
 
 
 def model_files(model: Path) -> list[Path]:
-    """Of a model directory, or of one file in it."""
+    """List the files that make up a model, given its directory or one file in it."""
     if (files := list_files(model)) != [model]:
         return [f for f in files if backends_for(f.name) or matches(f.name, (*METADATA, *WEIGHTS))]
     try:

@@ -58,7 +58,7 @@ def _fetching(repository: str) -> Iterator[None]:
 
 
 def _choose(repository: str, files: list[str], wanted: str | None) -> str:
-    """Never a format that is code, nor a pointer that would send frames to a stranger's server."""
+    """Choose a model file, but never one that is code or that sends frames to a server."""
     runnable = [
         file
         for file in files

@@ -44,7 +44,7 @@ class Store:
         return self._models / key
 
     def digests(self, key: str) -> Digests:
-        """None at all if a file cannot be read."""
+        """Return the digests of a stored model's files, or none if any cannot be read."""
         with contextlib.suppress(ModelError, OSError):
             return _digests(self.folder(key))
         return {}
@@ -65,7 +65,7 @@ class Store:
         return digests
 
     def download_file(self, key: str, size: int) -> Path:
-        """Where to fetch a bundle to. Any other unfinished download makes way."""
+        """Return the file to download a bundle into, and delete other unfinished downloads."""
         disk.make_folder(self._incoming)
         file = self._incoming / key
         self.clear_downloads(keep=file)

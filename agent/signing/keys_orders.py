@@ -89,7 +89,7 @@ class Chain:
 
 @functools.lru_cache(maxsize=4)
 def walk(own: KeyLists, prefix: str, device: str, payload: bytes) -> Chain:
-    """Through an order and the `earlier` ones beside it. Raises OrderError."""
+    """Apply an order's `earlier` orders and then the order itself. Raises OrderError."""
     chain = Chain.start(own, prefix, device)
     if not payload:
         return chain

@@ -10,12 +10,12 @@ _was_synced = False
 
 
 def is_synced() -> bool:
-    """False only if the kernel says that no time service has set the clock."""
+    """Return False only if the kernel says that no time service has set the clock."""
     return _adjtimex is None or _adjtimex(_Timex()) != TIME_ERROR
 
 
 def is_set() -> bool:
-    """Like `is_synced`, but it stays true: hours without a time server make no clock wrong."""
+    """Tell whether the clock was ever synced, as hours without a server do not spoil it."""
     global _was_synced
     _was_synced = _was_synced or is_synced()
     return _was_synced

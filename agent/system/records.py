@@ -23,7 +23,7 @@ class DamagedRecordError(AgentError):
 
 
 def read(file: Path, shape: type[T]) -> T | None:
-    """None if there is no record. Raises OSError if a later try may succeed."""
+    """Read a record, or None if there is none. Raises OSError if a later try may succeed."""
     failures: list[Exception] = []
     for each in _places(file):
         try:

@@ -34,7 +34,7 @@ class Signal:
         self._event.clear()
 
     async def wait(self, seconds: float = math.inf) -> None:
-        """For the next change, or else that long."""
+        """Wait for the next change, but no longer than this."""
         with contextlib.suppress(asyncio.TimeoutError):
             async with compat.timeout(None if seconds == math.inf else seconds):
                 await self._event.wait()

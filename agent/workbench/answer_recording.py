@@ -28,7 +28,7 @@ IGNORED_CLASS = 255  # in class maps, by custom
 
 
 def record(sources: Sequence[Path], folder: Path, model: Model | None, poses: bool = False) -> None:
-    """With no model, from label files, whose lines hold keypoints if `poses`."""
+    """Record a model's answers. With no model, read label files, as keypoints if `poses`."""
     originals = [file for source in sources for file in _pictures(source)]
     if len(originals) > MAX_PICTURES:
         raise SettingsError(
@@ -55,7 +55,7 @@ def record(sources: Sequence[Path], folder: Path, model: Model | None, poses: bo
 
 
 def _pictures(source: Path) -> list[Path]:
-    """From a folder of samples, as many as a bundle holds, and those with objects if any have."""
+    """List the pictures. From samples, take what a bundle holds, and prefer labelled ones."""
     if not (data := sampled_set(source)):
         return list_pictures(source)
     labels = read_yolo(data, "val").pictures

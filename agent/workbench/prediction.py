@@ -97,7 +97,7 @@ class Prediction:
 
 
 class EventPrediction(Prediction):
-    """Each source's events in place of its results, and then what they add up to."""
+    """Prints each source's events in place of its results, and then their totals."""
 
     def run(
         self, sources: Sequence[tuple[str, Source]], on_progress: Callable[[int], object]

@@ -58,7 +58,7 @@ class Session:
             device.release(self, self._claim)
 
     def _free_closed_models(self) -> bool:
-        """Only emptying the chip frees them, so the open ones are loaded again as frames wait."""
+        """Free closed models by emptying the chip, and then load the open ones again."""
         others: list[Session] = [each for each in self._claim.sessions if each is not self]
         if self._claim.loads == len(others) or any(_version(s._file) != s._version for s in others):
             return False

@@ -33,7 +33,7 @@ class Segment:
 
 
 def wire(segments: Sequence[Segment]) -> dict[Node, tuple[Node, ...]]:
-    """For each later input, the earlier outputs to concatenate. A smaller one is upsampled."""
+    """Find the earlier outputs that each later input joins. A smaller one is upsampled."""
     sources: dict[Node, tuple[Node, ...]] = {}
     earlier = list(segments[0].outputs)
     for segment in segments[1:]:

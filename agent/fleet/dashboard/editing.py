@@ -45,7 +45,7 @@ class Drawing(BaseModel):
     )
 
     def edit(self) -> Edit:
-        """Only points are set, so a shape keeps its classes and alerts."""
+        """Make an edit that sets only points, so that a shape keeps its classes and alerts."""
         drawn = self.model_dump(mode="json")
         shapes = {
             kind: {name: points and {key: points} for name, points in drawn[kind].items()}

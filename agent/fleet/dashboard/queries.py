@@ -47,7 +47,7 @@ class Queries:
         return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
 
     async def _report(self, request: web.Request) -> Report:
-        """In the browser's time zone."""
+        """Fetch one device's report, with its periods in the browser's time zone."""
         device, every = request.query.get("device", ""), request.query.get("every", "hour")
         if every not in SPANS:
             raise web.HTTPBadRequest(text=f"`every` is one of {', '.join(SPANS)}")

@@ -38,7 +38,7 @@ class Outcome:
 
 
 def read_outcome(state: Report | None, order: Addressed, payload: bytes) -> Outcome | None:
-    """None if the state says nothing of this order."""
+    """Return what became of this order, or None if the state does not mention it."""
     if state is None:
         return None
     if state["serial"] == order.serial and state["state"] in (*UNDER_WAY, *VERDICTS):

@@ -78,7 +78,7 @@ class OrderSender:
                 raise error
 
     async def follow(self, names: Sequence[str], enough: Callable[[], bool]) -> None:
-        """Until `enough`, or the timeout. A device that began and never finished has failed."""
+        """Wait until `enough` or the timeout. A device that began and never ended has failed."""
         comparing = [name for name, outcome in self.outcomes.items() if outcome.comparing]
         names = [n for n in dict.fromkeys([*names, *comparing]) if n in self._pending_orders]
         deadline = time.monotonic() + self.timeout

@@ -45,7 +45,7 @@ class Periods:
         return cls(bounds, zone, now)
 
     def runs(self) -> list[tuple[int, int]]:
-        """Each length in turn, and how many periods in a row have it."""
+        """Return pairs of a length in seconds and how many periods in a row have it."""
         lengths = (end - start for start, end in itertools.pairwise(self.bounds))
         return [(length, len(list(same))) for length, same in itertools.groupby(lengths)]
 

@@ -101,7 +101,7 @@ class Report:
 
 
 def _labels(summaries: Sequence[PeriodSummary]) -> dict[Rule, set[Any]]:
-    """Each rule that was there at any time, with the labels that it ever counted."""
+    """Return every rule in these summaries, with all the labels that it counted."""
     rules: dict[Rule, set[Any]] = {}
     for summary in summaries:
         for name, ways in summary["lines"].items():

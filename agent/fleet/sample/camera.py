@@ -36,7 +36,7 @@ class Example(NamedTuple):
 
 
 class Camera:
-    """Its methods raise RequestError."""
+    """Fetches pictures from one source of a device. Its methods raise RequestError."""
 
     def __init__(self, requests: Requests, device: str, source: str | None) -> None:
         self.device, self.source = device, source
@@ -44,7 +44,7 @@ class Camera:
         self._rest_until = 0.0
 
     async def preview(self) -> Preview | None:
-        """None while the camera or the model is down."""
+        """Fetch a preview of the latest frame, or None while the camera or model is down."""
         reply = await self._ask()
         self.source = self.source or str(reply.get("source"))
         if "sample" not in reply:

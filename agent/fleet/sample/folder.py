@@ -33,7 +33,7 @@ class SampleFolder:
             )
 
     def pictures(self, device: str, source: str) -> list[Path]:
-        """Those that earlier runs took from this camera."""
+        """List the pictures that earlier runs took from this camera."""
         own = re.compile(re.escape(_safe(f"{device}_{source}")) + r"_\d{8}T\d{9}Z")
         return [file for file in self._all_pictures() if own.fullmatch(file.stem)]
 
@@ -60,7 +60,7 @@ class SampleFolder:
         return folder / f"{name}.jpg"
 
     def write_list(self) -> None:
-        """Of the pictures that are there now, since the user may have removed some."""
+        """List the pictures that are there now, since the user may have removed some."""
         with self._writing():
             lines = (f"./{file.relative_to(self._path)}\n" for file in self._all_pictures())
             write_whole(self._path / "pictures.txt", os.fsencode("".join(lines)))
@@ -97,5 +97,5 @@ class SampleFolder:
 
 
 def _safe(text: str) -> str:
-    """As a file's name. It comes from a device."""
+    """Make a device's text safe to use as a file's name."""
     return re.sub(r"[^\w-]", "_", text)[:80]

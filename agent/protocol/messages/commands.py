@@ -20,7 +20,7 @@ class Setting(TypedDict):
 
 
 class Command(TypedDict):
-    """To `cmd/<name>`."""
+    """A tool sends this to `cmd/<name>`."""
 
     id: str
     tag: NotRequired[int]  # repeated in the reply, to tell apart requests with one id
@@ -71,7 +71,7 @@ class HistoryLoss(TypedDict):
 
 
 class Reply(TypedDict):
-    """On `reply/<id>`. The answer to `ping` has the fields of telemetry beside these."""
+    """This is sent on `reply/<id>`. The answer to `ping` also has the fields of telemetry."""
 
     id: str
     ok: bool

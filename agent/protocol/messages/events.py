@@ -69,7 +69,7 @@ def as_published(event: Event) -> dict[str, Any]:
 
 
 class Counts(TypedDict):
-    """On `counts/<source>`, retained."""
+    """This is retained on `counts/<source>`."""
 
     source: str
     present: Counted
@@ -97,7 +97,7 @@ class Figures(TypedDict):
 
 
 class Summary(Figures):
-    """On `summaries/<source>`, at least once for each interval in which the daemon ran."""
+    """This is sent on `summaries/<source>`, at least once for each interval that was run."""
 
     id: str
     start: str
@@ -113,7 +113,7 @@ class PeriodSummary(Figures):
 
 
 class Presence(TypedDict):
-    """On `presence/<source>`, retained, with Home Assistant turned on."""
+    """This is retained on `presence/<source>` if Home Assistant is turned on."""
 
     source: str
     labels: list[str]  # in the frame now, or within the off-delay

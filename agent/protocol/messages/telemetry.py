@@ -47,7 +47,7 @@ class ModelRate(TypedDict):
 
 
 class Telemetry(TypedDict):
-    """On `telemetry`, and the answer to `ping`. What a board cannot read is left out."""
+    """This is sent on `telemetry` and answers `ping`. It omits what a board cannot read."""
 
     uptime: float
     restarts: int  # of the worker

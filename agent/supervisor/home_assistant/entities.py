@@ -125,7 +125,7 @@ def _is_watching(name: str, source: Source) -> str:
 
 
 def _model(name: str) -> str:
-    """Where the status has it, while it serves."""
+    """Return the template expression that finds this model in the status."""
     named = f"get('models', {{}}).get('{name}')"
     return f"value_json.{'model' if name == DEFAULT_MODEL else named}"
 

@@ -62,7 +62,7 @@ class OrderVerifier:
         return order, key
 
     def check_again(self, kind: SignedKind, job: Job) -> None:
-        """Its key may have been dropped while the device was off."""
+        """Verify an order again, since its key may have been dropped while the device was off."""
         if not self.why_incomplete:
             self.open(kind, job.payload.encode())
 

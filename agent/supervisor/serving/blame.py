@@ -7,7 +7,7 @@ from agent.supervisor.serving.shown import Shown
 
 
 def assign(shown: Mapping[str, Shown], suspects: Collection[str] | None) -> dict[str, Blame]:
-    """By name, with the blameless first, which is the order in which to load them again.
+    """Blame each model by name. The blameless come first, as they are loaded again first.
 
     `suspects` were at work. It is None for what builds up over time, such as memory: that is put
     down to every model on trial, as they are what has changed and turns cannot tell them apart.

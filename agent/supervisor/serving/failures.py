@@ -23,7 +23,7 @@ class Failure:
     count: int = 1
 
     def retry_at(self, blind: bool, shared: bool = False) -> float:
-        """Where the worker is shared, a real try costs the other models time, or the worker."""
+        """Return when to try again. It is later in a shared worker, where a try costs others."""
         if self.kind == "building":
             return math.inf
         if blind and (self.kind == "absent" or not shared):
@@ -41,7 +41,7 @@ class History:
     restarted_for: bool = False  # it has had a new worker to make room
 
     def fail(self, kind: Kind, reason: str, now: float) -> Failure:
-        """Each kind counts alone, or the checks for an absent chip would add to a crash's wait."""
+        """Count a failure by its kind, so that an absent chip does not lengthen a crash's wait."""
         before = self.latest.get(kind)
         count = before.count + 1 if before and now - before.at < FORGIVEN_AFTER else 1
         self.failure = self.latest[kind] = Failure(kind, reason, now, count)

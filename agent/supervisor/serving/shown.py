@@ -20,7 +20,7 @@ class Shown:
 
     @property
     def why_stopped(self) -> str | None:
-        """None while it serves, or may do so soon."""
+        """Return why there is no model, or None while one serves or may do so soon."""
         problem = self.problem
         return problem["message"] if problem and problem["code"] == "no_model" else None
 

@@ -33,7 +33,7 @@ class Trial:
     _last_finish: float = 0
 
     def begin_serving(self, now: float) -> None:
-        """Only the first crash restarts its time, or another model could stall it for ever."""
+        """Start the clock. Only the first crash resets it, or the trial might never end."""
         if self.ends is None or self.suspected_crashes == 1:
             self.ends = now + self.seconds
 
@@ -42,7 +42,7 @@ class Trial:
             self.failure, self.code = reason, code
 
     def count_inference(self, started: float, finished: float) -> None:
-        """Only an inference can prove it, as silence may be a death not yet noticed."""
+        """Count an inference. Time alone proves nothing, as the worker may have died."""
         self._inferences += 1
         self._busy += max(0, finished - max(started, self._last_finish))
         self._last_finish = max(finished, self._last_finish)

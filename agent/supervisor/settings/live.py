@@ -36,7 +36,7 @@ class LiveSettings:
         return self._watchdog.settings
 
     async def upcoming(self) -> Settings | None:
-        """As they will be if the settings that wait are taken."""
+        """Return the settings as they will be if the pending order is taken."""
         with contextlib.suppress(AgentError):
             if (overlay := self.upcoming_overlay()) is not None:
                 return (await asyncio.to_thread(self.resolve, overlay))[0]
@@ -64,7 +64,7 @@ class LiveSettings:
         await asyncio.shield(self._change(overlay, is_new))
 
     def resolve(self, overlay: Overlay, whole: bool = True) -> tuple[Settings, list[str]]:
-        """Only the live keys are taken from it."""
+        """Apply an overlay to the running settings, but change only the live keys."""
         local = self.local
         new, left_out = (local.resolve(overlay), []) if whole else local.resolve_what_fits(overlay)
         live = {key: getattr(new, key) for key in Settings.keys_with(Trait.LIVE)}

@@ -186,7 +186,7 @@ def _format(database: sqlite3.Connection) -> int:
 
 
 def _upgrade(database: sqlite3.Connection) -> None:
-    """Only a writer does this, so that an old file can still be read on a read-only card."""
+    """Migrate the file. Only a writer does, so a read-only card can still be read."""
     if _format(database) == 1:
         database.executescript(FORMAT_2)
 

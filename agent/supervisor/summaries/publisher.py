@@ -70,7 +70,7 @@ class SummaryPublisher:
         sender.keep("summaries", self._saved, self._take_over)
 
     def use(self, settings: Summaries | None, sources: Mapping[str, Source]) -> None:
-        """If they are turned off, the open interval is still sent, with what it has so far."""
+        """Apply new settings. If summaries are turned off, the open interval is still sent."""
         self._settings = settings or self._settings
         self._advance().configure(self._settings.every, sources if settings else {})
 

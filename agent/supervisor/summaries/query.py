@@ -63,7 +63,7 @@ class Query(BaseModel):
 
 
 def within_limit(summary: dict[str, Any]) -> dict[str, Any]:
-    """Only dozens of rules that each see dozens of labels outgrow a message."""
+    """Drop rules until the summary fits a message, which only dozens of them outgrow."""
     while len(messages.encode({"": summary})) > messages.MAX_BODY_BYTES:
         (summary["zones"] or summary["lines"]).popitem()
         summary["truncated"] = True

@@ -21,7 +21,7 @@ class WorkerOutput:
         asyncio.get_running_loop().add_reader(pipe, self._read)
 
     def close(self) -> None:
-        """Its last words are logged first."""
+        """Log what the worker wrote last, and close the pipe."""
         if not self._pipe.closed:
             asyncio.get_running_loop().remove_reader(self._pipe)
             with contextlib.suppress(BlockingIOError), self._pipe:

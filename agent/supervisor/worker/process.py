@@ -77,7 +77,7 @@ class WorkerProcess:
         await self._exit_code()
 
     async def _exit_code(self) -> int | None:
-        """None for a process that is still there: one stuck in a driver may never go."""
+        """Return None if the process has not ended, as one stuck in a driver may never do."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             return await asyncio.to_thread(self._process.wait, EXIT_SECONDS)
         return None

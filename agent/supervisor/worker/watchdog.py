@@ -86,7 +86,7 @@ class WorkerWatchdog:
     async def ask(
         self, request: Question, kind: type[AnswerT], seconds: float | None
     ) -> AnswerT | None:
-        """None if there is no worker, or no answer in time."""
+        """Ask the worker a question. Return None if there is no worker or no answer in time."""
         if self.worker is None:
             return None
         number, answer = next(self.ids), asyncio.get_running_loop().create_future()

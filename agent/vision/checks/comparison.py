@@ -19,7 +19,7 @@ DEPTH_RATIO = 1.3
 
 
 def compare(known: Answer, found: Answer) -> Iterator[str | None]:
-    """For each thing that is expected: None if it is there, or else how it differs."""
+    """Yield None for each expected thing that was found, or else how it differs."""
     for prediction in expected(known):
         yield _compare_prediction(prediction, found)
     if all(prediction.score is not None for prediction in known.predictions):
@@ -68,7 +68,7 @@ def distance(one: Answer, other: Answer) -> float:
 
 
 def outline_errors(known: Answer, found: Answer) -> Iterator[float]:
-    """From 0 to 1 for each object that both found: how far apart its masks or keypoints are."""
+    """Yield how far apart the masks or keypoints of each shared object are, from 0 to 1."""
     for prediction in expected(known):
         if other := counterpart(prediction, found):
             if prediction.mask:

@@ -40,7 +40,7 @@ class Window(NamedTuple):
 
 
 def _crop_window(source: Source, width: int, height: int) -> Window:
-    """At least one pixel each way."""
+    """Return the source's crop in pixels. It is at least one pixel wide and high."""
     fractions = source.crop or (0, 0, 1, 1)
     left, top, right, bottom = (
         round(part * side) for part, side in zip(fractions, (width, height) * 2, strict=True)
@@ -87,7 +87,7 @@ def _fit(lengths: tuple[int, int], input_size: tuple[int, int]) -> tuple[list[in
 
 
 def in_frame(found: Detections, window: Window, size: tuple[int, int]) -> Detections:
-    """From a window's own pixels to those of its frame."""
+    """Move detections from a window's coordinates to those of its frame."""
     x, y = window.left, window.top
     found = replace(found, boxes=np.add(found.boxes, (x, y, x, y)))
     if found.keypoints is not None:

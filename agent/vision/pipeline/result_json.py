@@ -44,7 +44,7 @@ def count_labels(result: Result, labels: Sequence[str]) -> dict[str, int]:
 
 
 def _fields(result: Detections | Classes | Regions, labels: Sequence[str]) -> list[bytes]:
-    """Each item's fields but its mask."""
+    """Encode each item's fields as JSON, except for its mask."""
     if isinstance(result, Regions):
         form, columns = b'"fraction":%.6f', [result.fractions]
     else:

@@ -27,7 +27,7 @@ from decoders.results import Classes, Detections, Result, Thresholds
 
 
 class Sink(Protocol):
-    """Where a pipeline's work goes. It is called from many threads, one at a time per source."""
+    """Receives a pipeline's work. Many threads call it, but one at a time for each source."""
 
     def frame(self, outcome: Outcome) -> None: ...
 

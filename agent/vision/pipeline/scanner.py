@@ -40,7 +40,7 @@ class Scan:
 
 
 class Scanner:
-    """For one source and one model. With `motion`, call each method in capture order."""
+    """Runs a model on a source's crop or tiles. With `motion`, call it in capture order."""
 
     def __init__(self, source: Source, model: Model) -> None:
         self._source = source
@@ -61,14 +61,14 @@ class Scanner:
         return Scan(windows, gate.choose(frame, busy))
 
     def look(self, picture: Picture, infer: Callable[[Picture], Result]) -> Result:
-        """At all of one still picture."""
+        """Run the model on every window of one still picture."""
         windows, _ = self._layout((picture.width, picture.height))
         scan = Scan(windows, range(len(windows)))
         scan.run(picture, infer)
         return cast(Result, self.result(scan))
 
     def result(self, scan: Scan) -> Result | None:
-        """None if the frame is skipped, which one with `tiles` never is."""
+        """Merge a scan's results. Return None for a skipped frame, which a tiled one never is."""
         if not self._source.tiles:
             return scan.results.get(0)
         from agent.vision.inference.tile_merging import merge

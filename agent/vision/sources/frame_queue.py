@@ -81,7 +81,7 @@ class Place:
                 self._on_settled.wait()
 
     def hand_over(self, offer: Offer) -> Offer:
-        """For the queue, which holds the lock."""
+        """Number a frame as it leaves the queue. The caller must hold the queue's lock."""
         offer.dropped, offer.ticket = self._dropped, self._claimed
         self._dropped, self._claimed = 0, self._claimed + 1
         return offer

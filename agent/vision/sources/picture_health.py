@@ -51,7 +51,7 @@ class PictureHealth:
         return self._repeats > 0
 
     def check(self, raw: RawFrame) -> SourceState | None:
-        """None until a picture has been readable. Raises SourceError if none is for too long."""
+        """Judge the picture, once one is readable. Raises SourceError if none is for too long."""
         now = raw.captured
         if now < self._next_check[raw.key]:
             return self._state

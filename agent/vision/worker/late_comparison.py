@@ -100,7 +100,7 @@ class LateComparison:
 
 
 def _infer(frame: Frame, context: SourceContext, model: Model, guard: Guard) -> Outcome:
-    """As the pipeline would, with the source's crop, tiles and ignored areas."""
+    """Run the model as the pipeline would, with the source's crop, tiles and ignored areas."""
 
     def infer(picture: Picture) -> Result:
         with guard():

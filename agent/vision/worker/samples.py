@@ -48,7 +48,7 @@ def thumbnail(pixels: Array) -> Array:
 
 
 def uncertainty(result: Result | None) -> float:
-    """From 0 to 1: how near an object's score is to a half, or the second class to the first."""
+    """Rate from 0 to 1 how near a score is to a half, or the second class to the first."""
     if isinstance(result, Detections):
         return float((1 - np.abs(2 * result.scores - 1)).max(initial=0))
     if isinstance(result, Classes) and len(result.scores):
@@ -82,7 +82,7 @@ def _label_rows(found: Detections, size: Array) -> Iterator[Array]:
 
 
 def _outline(mask: Mask) -> Array:
-    """Of its largest part, as the format holds only one."""
+    """Outline the mask's largest part, as the label format holds only one."""
     if not mask.patch.any():
         return np.empty((0, 2))
     parts, _ = cv2.findContours(

@@ -6,7 +6,7 @@ from agent.vision.inference.labelling import UNCOUNTED_CLASSES
 
 
 def match_classes(labels: Sequence[str], names: Mapping[int, str]) -> dict[int, int]:
-    """From the model's class ids to the data set's: by name, or by order where that agrees.
+    """Map the model's class ids to the data set's, by name or by order where that agrees.
 
     Order serves models with no names, and Darknet's `motorbike` for COCO's `motorcycle`.
     """

@@ -40,6 +40,6 @@ def find_pictures(folder: Path) -> list[Path]:
 
 
 def spread(files: Sequence[Path], limit: int | None) -> list[Path]:
-    """At most so many, from all along the list, as neighbours are often frames of one video."""
+    """Pick up to `limit` files evenly, as neighbours are often frames of one video."""
     count = min(limit or len(files), len(files))
     return [files[index * len(files) // count] for index in range(count)]

@@ -87,7 +87,7 @@ def stand_in(reference: Predictions) -> Dataset:
 
 
 def _within(crop: Sequence[float], dataset: Dataset, seen: Mapping[Path, Seen]) -> Dataset:
-    """Only the objects whose centres lie in the crop."""
+    """Keep only the objects whose centres lie in the crop."""
 
     def is_inside(item: Labelled, picture: Seen) -> bool:
         left, top, width, height = (_in_pixels(item, picture) if dataset.in_fractions else item).box

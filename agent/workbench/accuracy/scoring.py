@@ -31,7 +31,7 @@ class Scores(NamedTuple):
 def score(
     truth: Sequence[Sequence[Labelled]], found: Sequence[Detections], names: Mapping[int, str]
 ) -> Scores:
-    """Both hold one item for each picture, in pixels, with the same class ids."""
+    """Score detections. Both lists have one item a picture, in pixels, with the same ids."""
     objects = [item for picture in truth for item in picture if not item.crowd]
     class_ids = sorted({item.class_id for item in objects})
     precision = _precision(truth, found, class_ids)
@@ -52,7 +52,7 @@ def score(
 def _precision(
     truth: Sequence[Sequence[Labelled]], found: Sequence[Detections], class_ids: list[int]
 ) -> Array:
-    """By IoU threshold, recall, class and size (all, then each); -1 where there are no objects."""
+    """Return precision by IoU, recall, class and size, with -1 where there are no objects."""
     evaluator = EVALUATOR.load()
     categories = {class_id: number for number, class_id in enumerate(class_ids, start=1)}
 

@@ -25,7 +25,7 @@ class NotApplicableError(Exception):
 
 
 def plain(model: ModelProto, picture: Spec) -> ModelProto:
-    """With 32-bit floats, one fixed input, a name for each node, and no Constant nodes."""
+    """Rewrite a model with 32-bit floats, one fixed input, named nodes and no Constant nodes."""
     model = copy(model)
     opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     if opset < LEAST_OPSET:
@@ -129,7 +129,7 @@ def readers(model: ModelProto) -> dict[str, list[NodeProto]]:
 
 
 def upstream(model: ModelProto, names: Iterable[str], stop: Callable[[str], bool]) -> set[str]:
-    """These tensors and all that they are computed from, going no further back than `stop`."""
+    """Return these tensors and all that they are computed from, as far back as `stop`."""
     made_by, seen, waiting = makers(model), set(), list(names)
     while waiting:
         if (name := waiting.pop()) not in seen:
@@ -156,7 +156,7 @@ def pruned(model: ModelProto) -> ModelProto:
 
 
 def shapes(model: ModelProto) -> dict[str, Shape]:
-    """Of every tensor. A run tells them even where shape inference gives up."""
+    """Return every tensor's shape. A run finds them even where shape inference gives up."""
     probe = copy(model)
     names = [name for node in model.graph.node for name in node.output if name]
     probe.graph.node.extend(helper.make_node("Shape", [name], [f"{name}/shape"]) for name in names)
@@ -174,7 +174,7 @@ def run_blank(model: ModelProto, names: Sequence[str]) -> list[Array]:
 
 
 def folded(model: ModelProto) -> ModelProto:
-    """With constants computed, and batch normalisation merged into the convolutions."""
+    """Compute the constants, and merge batch normalisation into the convolutions."""
     with tempfile.TemporaryDirectory() as folder:
         _session(model, "ORT_ENABLE_BASIC", saved_as=f"{folder}/folded.onnx")
         result = onnx.load(f"{folder}/folded.onnx")

@@ -64,7 +64,7 @@ class Judge:
             )
 
     def loss(self, path: Path, backend: str) -> float:
-        """Of mAP50-95: measured if there are labels, and otherwise estimated."""
+        """Return the loss of mAP50-95, which is measured if there are labels and else estimated."""
         done = look(path, backend, self._files)
         pairs = [(self._reference.pictures[f].answer, done.pictures[f].answer) for f in self._files]
         if not self._has_boxes:
@@ -80,7 +80,7 @@ class Judge:
         return measure(done, self._pictures, self._files).scores.overall.map50_95
 
     def _agreement(self, done: Predictions) -> float:
-        """Each object counts alike, or a class that was seen once, by mistake, would decide."""
+        """Weigh each object alike, or a class that was seen once, by mistake, would decide."""
         overall, _, classes = measure(done, stand_in(self._reference), self._files).scores
         return sum(each.map50_95 * each.objects for each in classes.values()) / overall.objects
 

@@ -103,7 +103,7 @@ class Quantiser:
         return ranges
 
     def _stretches(self, layers: Collection[str]) -> list[str]:
-        """These layers and what follows each, but not the last layers, nor any attention."""
+        """Return these layers and what follows each, except the last layers and any attention."""
         made_by, nodes = graph.makers(self._model), self._model.graph.node
         inner = graph.upstream(
             self._model, (n.input[0] for n in nodes if n.name in self.layers), lambda name: False

@@ -153,7 +153,7 @@ class _Deployment(ModelChange):
         return super().kept() | {"in_force": order or self._job.payload, "incomplete": False}
 
     async def _stored(self, bundle: BundleRef) -> Release | None:
-        """Where the record was lost, the name of a bundle's folder is all that vouches for it."""
+        """Return this bundle if it is on disk. With no record, trust its folder's name."""
         record, files = self._releases.record.value, self._releases.files
         held = [each.stored for each in self._releases.held if each.stored.key == bundle.sha256]
         if not (held or record.incomplete):

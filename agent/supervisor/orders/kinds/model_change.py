@@ -28,7 +28,7 @@ class ModelChange(Change):
 
     @abstractmethod
     async def obtain(self, progress: Progress) -> Release | None:
-        """None if there is nothing to do."""
+        """Get the release to change to, or None if there is nothing to do."""
 
     async def fetch(self, progress: Progress) -> None:
         releases = self._releases

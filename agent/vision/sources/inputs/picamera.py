@@ -92,7 +92,7 @@ def _configure(camera: Any, source: Source, layout: str) -> None:
 
 
 def _widest_mode(camera: Any, size: tuple[int, int]) -> Any:
-    """Of the modes that see the most, the smallest that fills `size`, since it is the fastest."""
+    """Choose the smallest of the widest modes that fills `size`, since it is the fastest."""
 
     def area(mode: Any) -> int:
         return math.prod(mode["crop_limits"][2:])

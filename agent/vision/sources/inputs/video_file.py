@@ -33,7 +33,7 @@ def measure(source: Source) -> tuple[int, float]:
 
 
 def measure_length(source: Source, fetch: Callable[[], Feed] | None = None) -> float:
-    """In seconds. It reads the whole file, since what a file declares may be wrong or missing."""
+    """Return the length in seconds. It reads the whole file, as the header may be wrong."""
     with _opened(source, fetch) as video:
         return video.scan_length()
 
@@ -154,7 +154,7 @@ class VideoFile:
             self._cut_off = True
 
     def _packets_from(self, time: float) -> Iterator[Packet]:
-        """From the last key frame that is not after `time`."""
+        """Yield the packets from the last key frame that is not after `time`."""
         if time > SEEK_MARGIN and self._timed:
             with suppress(av.FFmpegError):
                 target = self._start + int((time - SEEK_MARGIN) / self._tick)
