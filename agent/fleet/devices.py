@@ -18,7 +18,7 @@ MAX_DEVICES = 20_000
 MAX_ORDER_TOPICS = 70  # of one device: one for each named model, and each other kind
 TIMESTAMP = r"\d{4}-\d\d-\d\dT[\d:.]{8,15}Z"
 STATES = ("online", "degraded", "offline")
-HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")
+HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")  # The best is first.
 
 
 @dataclass
@@ -147,15 +147,24 @@ def named_devices(flags: list[str], file: Path | None) -> list[str] | None:
 
 
 def read_device_list(file: Path) -> list[str]:
-    """One id a line, or a spreadsheet's first column. `#` starts a comment."""
+    """Read one id a line, or a spreadsheet's column of ids. `#` starts a comment."""
     try:
         lines = read_text(file).split("\n")
     except TextFileError as error:
         raise SettingsError(str(error)) from None
     names: dict[str, None] = {}
+    column = 0
     for number, line in enumerate(lines, 1):
-        name = re.split(r"[#,;\t]", line.strip().removeprefix("- "))[0].strip().strip("\"'")
-        if not name or (not names and name.lower() in HEADINGS):
+        text = line.partition("#")[0].strip(" ").removeprefix("- ")
+        row = re.split(r"[,;\t]", text if column else text.lstrip())
+        cells = [cell.strip().strip("\"'") for cell in row]
+        words = [cell.lower() for cell in cells]
+        if heading := next((word for word in HEADINGS if word in words), None):
+            if names:
+                raise SettingsError(f"{file}, line {number}: remove the rows above this heading")
+            column = words.index(heading)
+            continue
+        if not (name := "".join(cells[column : column + 1])):
             continue
         if not is_device_id(name):
             raise SettingsError(

@@ -152,6 +152,8 @@ def test_a_broker_that_is_down_is_named(fleet, broker):
     [
         ("a\n\n# the yard\nb  # new\na\n", ["a", "b"]),
         ('\ufeffDevice,Site\r\n"a",north\r\nb,south\r\n', ["a", "b"]),
+        ("site;name;device\nnorth;Gate;a\n;Yard;b\n", ["a", "b"]),
+        ("Values\ndevice,site\na,north\n", "line 2: remove the rows above"),
         ("a\nedge/+\n", "line 2"),
         ("# nobody\n", "names no device"),
     ],
