@@ -2,22 +2,24 @@
 
 import time
 
+import pytest
+
 from agent.vision.sources import reader
 from tests.support.cameras import HttpCamera
 from tests.support.waiting import wait_for
 
 
-def test_a_busy_camera_is_down_only_after_its_timeout(watch, web, monkeypatch):
+@pytest.mark.parametrize(("timeout", "history"), [(60, ["up"]), (0.5, ["up", "source_down", "up"])])
+def test_a_busy_camera_is_down_only_after_its_timeout(watch, web, monkeypatch, timeout, history):
     monkeypatch.setattr(reader, "FIRST_RETRY", 0.02)
     web.pages["/a"] = picture = 200, {}, web.next_jpeg()
-    patient = watch(web.url("/a"), timeout=60, max_fps=50).keep_taking()
-    hasty = watch(web.url("/a"), timeout=0.3, max_fps=50).keep_taking()
-    patient.wait_frames(), hasty.wait_frames()
-    web.pages["/a"] = 503, {}, b""
-    assert "503" in hasty.wait_down()
+    watched = watch(web.url("/a"), timeout=timeout, max_fps=50).keep_taking()
+    watched.wait_frames()
+    web.pages["/a"], asked = (503, {}, b""), len(web.requests)
+    wait_for(lambda: len(web.requests) > asked + 3 and len(watched.states) >= len(history) - 1)
     web.pages["/a"] = picture
-    patient.wait_frames(2)
-    assert patient.history() == ["up"]
+    watched.wait_frames(2)
+    assert watched.history()[:3] == history
 
 
 def test_a_refused_password_waits_ever_longer_but_a_new_one_does_not(watch, tmp_path, monkeypatch):

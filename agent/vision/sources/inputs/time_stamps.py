@@ -8,7 +8,7 @@ from agent.vision.sources.pixels.ffmpeg import Packet
 
 LOOK_AHEAD = 8  # packets, and so the longest run of stray stamps that is mended
 NEAR = 20  # frames' lengths; frames that are stored out of order lie closer than this
-FAR = 1000  # frames' lengths; at the end of a file, only a jump this long counts as stray
+FAR = 1000  # frames' lengths; at either end of a file, only a jump this long counts as stray
 
 
 def without_strays(packets: Iterator[Packet], step: int) -> Iterator[Packet]:
@@ -26,6 +26,16 @@ def without_strays(packets: Iterator[Packet], step: int) -> Iterator[Packet]:
                 packet.pts = packet.dts = previous + step
             previous = packet.pts
         yield packet
+
+
+def mend_first(packets: list[Packet], step: int) -> int | None:
+    """Of a file's first three packets, mend the first if it is stray, and return its new stamp."""
+    match [packet.pts for packet in packets]:
+        case [int(first), int(second), int(third)]:
+            if abs(second - first) > FAR * step and abs(third - second) <= NEAR * step:
+                packets[0].pts = packets[0].dts = min(second, third) - step
+                return packets[0].pts
+    return None
 
 
 def _is_stray(stamp: int, previous: int, later: list[int], step: int) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import av
 from av.container import InputContainer
@@ -13,7 +13,7 @@ from av.video.stream import VideoStream
 from agent.config.sources import Source
 from agent.config.urls import Url
 from agent.errors import SourceError
-from agent.vision.sources.inputs.time_stamps import without_strays
+from agent.vision.sources.inputs.time_stamps import mend_first, without_strays
 from agent.vision.sources.pixels.ffmpeg import Decoder, Feed, Packet, explained, open_video
 from agent.vision.sources.raw_frame import Damage, Position, RawFrame, RawFrames
 
@@ -80,7 +80,7 @@ class VideoFile:
         rate = (self._timed and stream.average_rate) or stream.guessed_rate
         self.step = 1 / float(rate or DEFAULT_RATE)
         self._tick = float(stream.time_base or 1 / av.time_base)
-        self._start = stream.start_time or 0
+        self._step_ticks = max(1, round(self.step / self._tick))
         ticks = (avi and stream.frames) or stream.duration  # a cut AVI's duration is a guess
         self.declared_length = (
             ticks * self._tick if ticks else (container.duration or 0) / av.time_base
@@ -88,6 +88,9 @@ class VideoFile:
         self.skipped = 0  # frames left undecoded since the last one given
         self.length = self.step  # as far as it has been read
         self._cut_off = False
+        self._first_packets = list(islice(self._demux(), 3))
+        mended = mend_first(self._first_packets, self._step_ticks)
+        self._start = (stream.start_time or 0) if mended is None else mended
 
     def scan_length(self) -> float:
         for _ in self._packets():
@@ -133,9 +136,9 @@ class VideoFile:
 
     def _packets(self) -> Iterator[Packet]:
         """The packets, with `length` following them even in a bare stream that has no times."""
-        packets = self._demux()
+        packets: Iterator[Packet] = chain(self._first_packets, self._demux())
         if self._timed:
-            packets = without_strays(packets, max(1, round(self.step / self._tick)))
+            packets = without_strays(packets, self._step_ticks)
         for count, packet in enumerate(packets):
             time = self._seconds(packet.dts if packet.pts is None else packet.pts)
             shown = (packet.duration or 0) * self._tick or self.step
@@ -159,6 +162,7 @@ class VideoFile:
             with suppress(av.FFmpegError):
                 target = self._start + int((time - SEEK_MARGIN) / self._tick)
                 self._container.seek(target, stream=self.stream)
+                self._first_packets.clear()
         packets = self._packets()
         group: list[Packet] = []
         for packet in packets:

@@ -186,7 +186,13 @@ def test_wide_pixels_reach_the_model_unsqueezed(
 
 @pytest.mark.parametrize(
     ("moved", "by", "pause"),
-    [([15], 3600, 0), ([15, 16, 17], 30, 0), ([29], 3600, 0), (range(15, 30), 30, 30)],
+    [
+        ([0], 3600, 0),
+        ([15], 3600, 0),
+        ([15, 16, 17], 30, 0),
+        ([29], 3600, 0),
+        (range(15, 30), 30, 30),
+    ],
 )
 def test_a_stray_stamp_is_mended_and_a_real_pause_is_kept(watch, tmp_path, moved, by, pause):
     file = write_video(tmp_path / "a.ts", PICTURES, bf="0")
