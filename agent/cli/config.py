@@ -61,8 +61,8 @@ def _send(
     replace: Annotated[
         bool, typer.Option("--replace", help="Drop a change that a device has yet to finish.")
     ] = False,
-    send_password: Annotated[
-        bool, typer.Option("--send-password", help="Send a URL that may hold a password.")
+    accept_new_device_key: Annotated[
+        bool, typer.Option("--accept-new-device-key", help="Seal secrets to a replaced board.")
     ] = False,
     timeout: options.Timeout = 900,
     expires: options.Expires = None,
@@ -73,9 +73,10 @@ def _send(
 ) -> None:
     from agent.cli import config_output, orders
     from agent.fleet.orders.kinds.settings import SettingsRequest
+    from agent.fleet.orders.sealer import Sealer
     from agent.signing.minisign import PublicKey
 
-    edit.check(send_password)
+    edit.check()
     names, scope = options.chosen(device, devices, group, site)
     orders.check_flags(key, dry_run, timeout)
     staged = stages is not None or max_failures is not None
@@ -86,6 +87,7 @@ def _send(
     )
     if secret := orders.read_key(key):
         request.keys = [secret.public, *keys]
+    request.sealer = Sealer(key, secret, accept_new_device_key)
     if secret and not dry_run:
         orders.send(job, secret, as_json)
         return
@@ -105,11 +107,15 @@ def _set(
     file: Annotated[
         Path | None, typer.Option("--file", metavar="FILE", help="Settings to merge in, as YAML.")
     ] = None,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=FILE", help="Seal a password or a URL. {device} is each id."),
+    ] = None,
 ) -> "Edit":
     """Change settings, and follow each device to its verdict. `null` removes a source or a rule."""
     from agent.fleet.orders.settings.edit import Edit
 
-    return Edit.setting(settings or [], file)
+    return Edit.setting(settings or [], file, secret or [])
 
 
 @commands.command("unset")

@@ -59,7 +59,8 @@ class LocalSettings:
                 if not before and "url" not in source:
                     mistake = unknown("source", name, [n for n in sources if n != name])
                     raise SettingsError(f"sources: a new source needs a `url`; else {mistake}")
-                sources[name] = overlays.without_local_login(source, before)
+                sent_password = overlays.look_up(overlay, ["sources", name, "password"])
+                sources[name] = overlays.without_local_login(source, before, sent_password)
         return _validate(given)
 
     def resolve_what_fits(self, overlay: Overlay) -> tuple[Settings, list[str]]:

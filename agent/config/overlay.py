@@ -140,13 +140,15 @@ def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> N
             raise SettingsError(f"{dotted(path)}: the device's `updates.locked` covers `{name}`")
 
 
-def without_local_login(source: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+def without_local_login(source: dict[str, Any], own: Overlay, sent_password: Any) -> dict[str, Any]:
     """Else whoever holds the key could have a camera's password sent to a server of their own."""
     url, verifies = source.get("url"), _tls_verify(source)
     weakened = _strictness(source) < _strictness(own)
     if not (isinstance(url, str) and is_url(url) and (url != own.get("url") or weakened)):
         return source
     source = {key: value for key, value in source.items() if key != "password_file"}
+    if source.get("password") != sent_password:
+        source.pop("password", None)
     if verifies is False or not re.match("(?i)rtsps:|https?:", url):
         source.pop("ca_file", None)  # it no longer applies, and could not be removed from afar
     if url == own.get("url"):

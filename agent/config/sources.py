@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from agent.config.fields import (
     Analysis,
@@ -22,7 +22,7 @@ from agent.config.fields import (
     unknown,
 )
 from agent.config.hours import HoursText, TimeZoneName
-from agent.config.urls import AmbiguousUrlError, Url, is_url
+from agent.config.urls import AmbiguousUrlError, Url, is_sealed, is_url
 from agent.protocol.topics import DEFAULT_MODEL
 
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
@@ -125,6 +125,7 @@ class Classify(Section):
 
 class Source(Section):
     url: PerDevice[str] = Field(repr=False)  # a URL, `picamera:N`, or an absolute path
+    password: PerDevice[SecretStr | None] = None
     password_file: LocalFile = None
     ca_file: LocalFile = None  # an authority's certificate, or the camera's own
     tls_verify: bool | None = None  # None: on, but `rtsps://` also trusts a first sight
@@ -226,10 +227,9 @@ class Source(Section):
         if self.track is False and (self.zones or self.lines):
             raise ValueError("zones and lines need tracking; remove `track: false`")
         with contextlib.suppress(AmbiguousUrlError):
-            if self.password_file and not (is_url(self.url) and Url.parse(self.url).username):
-                raise ValueError(
-                    "`password_file` needs a user name in the URL: rtsp://user@host/path"
-                )
+            key = "password" if self.password else self.password_file and "password_file"
+            if key and not (is_sealed(self.url) or (self.scheme and Url.parse(self.url).username)):
+                raise ValueError(f"`{key}` needs a user name in the URL: rtsp://user@host/path")
         if self.ca_file and self.tls_verify is False:
             raise ValueError("`ca_file` has no effect with `tls_verify: false`; remove one")
         if self.fingerprint and not self.trusts_first_sight:
@@ -276,9 +276,17 @@ class Source(Section):
         return self.model_dump(exclude=analysis) == other.model_dump(exclude=analysis)
 
     def address(self) -> Url:
-        """The URL of a stream, with the password from `password_file`."""
-        url = Url.parse(self.url)
-        return replace(url, password=read_secret(self.password_file)) if self.password_file else url
+        """The URL of a stream, with its password. Raises ValueError."""
+        url, password = Url.parse(self.url), self.password and self.password.get_secret_value()
+        for key, text in {"url": self.url, "password": password or ""}.items():
+            if is_sealed(text):
+                raise ValueError(
+                    f"its `{key}` was sealed for another board or another address; "
+                    "send it again with `config set --secret`"
+                )
+        if not password and self.password_file:
+            password = read_secret(self.password_file)
+        return url if password is None else replace(url, password=str(password))
 
     def models(self) -> list[str]:
         """The names of all the models that it needs, its own first."""

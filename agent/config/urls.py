@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
+SEALED = "sealed:"  # It starts a password or a URL's path that only one device can read.
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 _HOST_THEN_PATH = re.compile(r"(^|@)(\[[0-9A-Fa-f:.]+\]|[^:/?@]+)(:\d*)?[/?]")
 
@@ -22,6 +23,10 @@ class AmbiguousUrlError(ValueError):
 
 def is_url(text: str) -> bool:
     return _SCHEME.match(text) is not None
+
+
+def is_sealed(text: str) -> bool:
+    return re.fullmatch(rf"(\w+://[^/@]+/)?{SEALED}[\w-]{{100,}}", text) is not None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from agent.supervisor.broker.duplicate_id import DuplicateIdWatch
 from agent.supervisor.broker.status import Status
 from agent.supervisor.monitoring.commands import MonitoringCommands
 from agent.supervisor.monitoring.telemetry import Telemetry
+from agent.supervisor.orders import device_key
 from agent.supervisor.orders.health import DeviceHealth
 from agent.supervisor.orders.inbox import Inbox
 from agent.supervisor.orders.kinds.local_model import LocalModel
@@ -58,7 +59,9 @@ class Daemon:
         connection = self._connection = BrokerConnection(
             settings.mqtt, settings.device_id, settings.outbox.rate
         )
-        status = self.status = Status(settings, connection)
+        takes_secrets = settings.updates.settings or settings.updates.access
+        key = device_key.public_key(settings.state_dir) if takes_secrets else None
+        status = self.status = Status(settings, connection, key)
         watchdog = self.watchdog = WorkerWatchdog(settings, start_worker)
         commands = self.commands = Commands(connection)
         commands.decline("logs", "the log is not shared; set updates.logs in its file")

@@ -101,7 +101,8 @@ def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, 
         source = known.get(text) or settings.with_detect(read_source(text))
         alike = [text] if text in known else [n for n in known if known[n].url == source.url]
         if name := next(iter([*alike, *known]), None):
-            own = {} if alike else {"url": source.url, "password_file": None, "fingerprint": None}
+            logins = dict.fromkeys(("password", "password_file", "fingerprint"))
+            own = {} if alike else {"url": source.url, **logins}
             source = known[name].model_copy(update=own)
         source = KnownCertificates(settings.state_dir).pin(source)
         chosen.append((name or f"cam{number}", _as_a_recording(source)))

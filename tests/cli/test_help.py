@@ -17,7 +17,7 @@ def paths(command, path=()):
 def test_every_option_names_what_it_takes():
     app = _build_app([])
     texts = {path: CliRunner().invoke(app, [*path, "--help"]) for path in paths(get_command(app))}
-    assert "--send-password  " in texts["config", "set"].output
+    assert "--accept-new-device-key  " in texts["config", "set"].output
     for path, result in texts.items():
         assert result.exit_code == 0 and "Usage:" in result.output, path
         assert not re.search(r"(?m)^ +-[-\w, ]+ <(str|path|int|float|list)", result.output), path

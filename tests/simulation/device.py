@@ -355,7 +355,7 @@ class Device:
 
     @property
     def overlay(self):
-        return overlay_of(self.settings_record.in_force)
+        return overlay_of(self.settings_record.in_force, self.state_dir)
 
     def stored(self, name="default"):
         """The titles of the whole models on the card, by their keys."""

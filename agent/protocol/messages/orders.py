@@ -40,6 +40,7 @@ class SettingsState(OrderStatus):
 
     in_force: str | None  # SHA-256 of the text of the order that the device starts with
     fingerprint: str  # equal on devices whose settings differ only in addresses and logins
+    unopened: NotRequired[list[str]]  # the keys whose secrets must be sealed again for this board
 
 
 class KeysState(OrderStatus):

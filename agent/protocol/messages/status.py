@@ -50,4 +50,5 @@ class Status(TypedDict):
     backends: NotRequired[list[str]]  # those that this board has
     last_disconnect: NotRequired[Disconnect]  # from the broker, in this boot
     remote_settings: NotRequired[bool]  # whether it takes settings from afar
+    device_key: NotRequired[str]  # the public key to which secrets are sealed, in hexadecimal
     settings_fingerprint: NotRequired[str]  # as on `settings/state`

@@ -26,7 +26,9 @@ class Status:
     Any problem makes the device `degraded`. A warning leaves its state as it is.
     """
 
-    def __init__(self, settings: Settings, connection: BrokerConnection) -> None:
+    def __init__(
+        self, settings: Settings, connection: BrokerConnection, device_key: str | None = None
+    ) -> None:
         self.changed = Signal()
         self.models: dict[str, messages.Model | None] = dict.fromkeys(settings.models_in_use())
         self.sources = dict.fromkeys(settings.sources, SourceState("down"))
@@ -47,6 +49,8 @@ class Status:
         self._fixed: dict[str, Any] = {"version": __version__, "host": host}
         if settings.updates.settings:
             self._fixed["remote_settings"] = True
+        if device_key:
+            self._fixed["device_key"] = device_key
         self._place = _place(settings)
         self.use(settings)
 

@@ -7,16 +7,19 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
+from agent.config.overlay import Overlay, dotted
 from agent.errors import AgentError
 from agent.fleet.devices import Device
 from agent.fleet.orders.outcomes import UNDER_WAY, has_verdict
 from agent.fleet.orders.request import Lapse, Request
+from agent.fleet.orders.sealer import Sealer
 from agent.fleet.orders.settings.base import Base, refresh
 from agent.fleet.orders.settings.difference import Difference, differences
 from agent.fleet.orders.settings.edit import Edit
 from agent.fleet.orders.settings.read import settings_of
 from agent.fleet.requests import from_each
 from agent.fleet.watcher import FleetWatcher
+from agent.signing import secrets
 from agent.signing.minisign import PublicKey
 from agent.signing.orders import Addressed
 from agent.signing.settings_orders import SettingsOrder
@@ -31,6 +34,8 @@ class SettingsRequest(Request):
     expires: Lapse = None
     replaces: bool = False  # whether an order that has no verdict yet may be overridden
     staged: bool = False  # a reset then names its base too, so that it can be taken back
+    sealer: Sealer | None = None  # An edit that holds no secret needs none.
+    overlays: dict[str, Overlay] = field(default_factory=dict, repr=False)  # as each will be
     bases: dict[str, Base] = field(default_factory=dict)  # of the devices that can be sent it
     undoes: Mapping[str, Addressed] | None = None
 
@@ -44,6 +49,7 @@ class SettingsRequest(Request):
         for device in devices:
             try:
                 self.bases[device.name] = self._base(device, watcher.settings.prefix)
+                self.overlays[device.name] = self._overlay(device, watcher.settings.prefix)
                 self._check_sendable(device, watcher.settings.prefix)
             except AgentError as error:
                 self.bases.pop(device.name, None)
@@ -57,7 +63,7 @@ class SettingsRequest(Request):
         answers = await from_each(online, partial(settings_of, watcher.requests, own=True))
         own = {name: answer for name, answer in answers.items() if isinstance(answer, list)}
         return {
-            name: list(differences(base.overlay, self.edit.applied_to(base.overlay), own.get(name)))
+            name: list(differences(base.overlay, self.overlays[name], own.get(name)))
             for name, base in self.bases.items()
         }
 
@@ -70,7 +76,7 @@ class SettingsRequest(Request):
             return SettingsOrder(action="reset_settings", **fields)
         if self.replaces:
             fields["replaces"] = self._open_serial(to)
-        overlay = self.edit.applied_to(base.overlay)
+        overlay = dict(self.overlays[to.name])
         return SettingsOrder(action="set_settings", base=base.digest, overlay=overlay, **fields)
 
     def obstacle(self, device: Device) -> str | None:
@@ -86,8 +92,8 @@ class SettingsRequest(Request):
         return f"another change {how}; add --replace to drop that one"
 
     def is_held(self, device: Device) -> bool:
-        overlay = self.bases[device.name].overlay
-        return self.bases[device.name].is_known and self.edit.applied_to(overlay) == overlay
+        base = self.bases[device.name]
+        return base.is_known and self.overlays[device.name] == base.overlay
 
     def is_met(self, device: Device) -> bool:
         """Never so for a reset, which must not rest on what the broker says."""
@@ -96,6 +102,24 @@ class SettingsRequest(Request):
 
     def undoing(self, sent: Mapping[str, Addressed]) -> "SettingsRequest":
         return replace(self, undoes=sent, expires=None)
+
+    async def upload(self, watcher: FleetWatcher) -> None:
+        if self.sealer:
+            self.sealer.remember()
+
+    def _overlay(self, device: Device, prefix: str) -> Overlay:
+        """Raises AgentError if a secret that stays would no longer open."""
+        old = self.bases[device.name].overlay
+        new: Overlay = self.edit.for_device(device.name).applied_to(old)
+        if self.sealer:
+            new = secrets.sealed(new, partial(self.sealer.seal, prefix, device), self.edit.secrets)
+        for path, _ in secrets.sealed_texts(old).items() & secrets.sealed_texts(new).items():
+            if secrets.context_of(old, path) != secrets.context_of(new, path):
+                raise AgentError(
+                    f"{dotted(path)} is sealed for its present address and certificate check; "
+                    "give it again with --secret, or remove it with `config unset`"
+                )
+        return new
 
     def _base(self, device: Device, prefix: str) -> Base:
         """Raises AgentError if it would never answer an order. One that is not known yet may."""

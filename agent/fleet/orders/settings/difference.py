@@ -30,12 +30,12 @@ def differences(old: Overlay, new: Overlay, own: Sequence[Setting] | None) -> It
         if sent[0].get(path, ...) == sent[1].get(path, ...):
             continue
         before, after = (
-            _typed(hidden(overlays.look_up(settings, path)))
+            _typed(hidden(overlays.look_up(settings, path), path[-1]))
             if own is not None or path in leaves
             else UNKNOWN
             for settings, leaves in zip(whole, sent, strict=True)
         )
-        if before != after or path[-1] == "url":  # which may differ in the part that is hidden
+        if before != after or path[-1] in ("url", "password"):  # The hidden part may differ.
             yield Difference(overlays.dotted(path), before, after)
 
 

@@ -1,7 +1,8 @@
 """What an operator wants changed, and what that makes of a device's settings from afar."""
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from agent.config import overlay as overlays
 from agent.config.load import check_overlay
 from agent.config.overlay import KeyPath, Overlay
 from agent.config.textfiles import TextFileError, parse_yaml, read_yaml
-from agent.config.urls import is_url, may_hold_secret
+from agent.config.urls import is_url
 from agent.errors import SettingsError
+from agent.fleet.orders.sealer import read_secret_for
 
 SWITCHES = ("summaries", "motion", "site")  # groups that any key of theirs turns on
 DEFINING_KEYS = {
@@ -27,19 +29,22 @@ class Edit:
     patch: Overlay = field(default_factory=dict, repr=False)  # shaped as a settings file
     unset: Sequence[KeyPath] = ()  # these go back to the device's own file
     reset: bool = False  # all do
+    secrets: Mapping[KeyPath, str] = field(default_factory=dict)  # the file that holds each
 
     @classmethod
-    def setting(cls, assignments: Sequence[str], file: Path | None = None) -> "Edit":
-        """From a YAML file, and then each `dotted.key=YAML`."""
+    def setting(
+        cls, assignments: Sequence[str], file: Path | None = None, secrets: Sequence[str] = ()
+    ) -> "Edit":
+        """From a YAML file, then each `dotted.key=YAML`, and then each `dotted.key=FILE`."""
         try:
             patch = overlays.expanded(read_yaml(file)) if file else {}
             for assignment in assignments:
                 patch = _patched(patch, _read_assignment(assignment))
         except TextFileError as error:
             raise SettingsError(str(error)) from None
-        if not patch:
-            raise SettingsError("say what to set, as KEY=VALUE or with --file")
-        return cls(patch)
+        if not (patch or secrets):
+            raise SettingsError("say what to set, as KEY=VALUE, with --file or with --secret")
+        return cls(patch, secrets=dict(map(_read_secret_flag, secrets)))
 
     @classmethod
     def unsetting(cls, keys: Sequence[str]) -> "Edit":
@@ -47,17 +52,20 @@ class Edit:
             raise SettingsError("`unset` takes keys alone, with no value")
         return cls(unset=[_read_key(key) for key in keys])
 
-    def check(self, send_password: bool = False) -> None:
-        """Raises SettingsError for what no device would take, or should not be on a broker."""
+    def check(self) -> None:
+        """Raises SettingsError for what no device would take."""
         check_overlay(self.patch)
         for path in self.unset:
             check_overlay(overlays.nested(path, None))
-        for path, url in overlays.urls(self.patch):
-            if may_hold_secret(url) and not send_password:
-                raise SettingsError(
-                    f"{overlays.dotted(path)}: the URL may hold a password, and everyone who may "
-                    "read the device's topics could read it; add --send-password to send it anyway"
-                )
+
+    def for_device(self, name: str) -> "Edit":
+        """With that device's secrets in the patch. Raises SettingsError."""
+        patch = self.patch
+        for path, file in self.secrets.items():
+            patch = _patched(patch, overlays.nested(path, read_secret_for(name, file)))
+        if self.secrets:
+            check_overlay(patch)
+        return replace(self, patch=patch)
 
     def applied_to(self, overlay: Overlay) -> dict[str, Any]:
         """Raises SettingsError."""
@@ -96,6 +104,16 @@ def _read_assignment(text: str) -> Any:
     if is_url(value):  # as typed, or YAML would cut it at a ` #`
         return overlays.nested(path, value)
     return overlays.nested(path, parse_yaml(value, overlays.dotted(path)))
+
+
+def _read_secret_flag(text: str) -> tuple[KeyPath, str]:
+    key, _, file = text.partition("=")
+    if not (file and re.fullmatch(r"sources\.[\w-]+\.(password|url)|mqtt\.password", key)):
+        raise SettingsError(
+            "write --secret KEY=FILE, where KEY is sources.NAME.password, sources.NAME.url "
+            "or mqtt.password"
+        )
+    return _read_key(key), file
 
 
 def _read_key(text: str) -> KeyPath:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from agent.config.requirements import all_requirements, requirements
 from agent.config.settings import Settings
 from agent.errors import AgentError, UnsuitedError
 from agent.protocol.topics import model_levels
-from agent.signing import orders, settings_orders
+from agent.signing import orders, secrets, settings_orders
 from agent.signing.orders import OrderError
 from agent.signing.settings_orders import SettingsOrder
 from agent.supervisor.broker.status import Status
+from agent.supervisor.orders import device_key
 from agent.supervisor.orders.kind import Change, OrderFailedError, Progress, SignedKind
 from agent.supervisor.orders.lifecycle import Lifecycle
 from agent.supervisor.orders.record import Job, Record, RecordKeeper
@@ -31,21 +33,24 @@ class SettingsRecord(Record):
     @classmethod
     def _is_an_order(cls, payload: str | None) -> str | None:
         try:
-            overlay_of(payload)
+            if payload:
+                settings_orders.claimed(payload.encode())
         except OrderError as error:
             raise ValueError(str(error)) from None
         return payload
 
 
-def overlay_of(payload: str | None) -> Overlay:
-    return settings_orders.claimed(payload.encode()).overlay if payload else {}
+def overlay_of(payload: str | None, state_dir: Path) -> Overlay:
+    """With its secrets opened."""
+    overlay = settings_orders.claimed(payload.encode()).overlay if payload else {}
+    return secrets.opened(overlay, partial(device_key.unseal, state_dir))
 
 
 def stored_overlay(state_dir: Path) -> Overlay:
     """The one to start with. If it cannot be read, the record's keeper tries again and says so."""
     with contextlib.suppress(OSError, AgentError):
         record = records.read(state_dir / FILE, SettingsRecord)
-        return overlay_of(record.in_force if record else None)
+        return overlay_of(record.in_force if record else None, state_dir)
     return {}
 
 
@@ -80,7 +85,9 @@ class RemoteSettings(SignedKind):
     def state(self) -> dict[str, Any]:
         in_force = self.record.saved.in_force
         digest = orders.digest(in_force.encode()) if in_force else None
-        return {"in_force": digest, "fingerprint": self._status.fingerprint}
+        state: dict[str, Any] = {"in_force": digest, "fingerprint": self._status.fingerprint}
+        unopened = [dotted(path) for path in secrets.sealed_texts(self.live.overlay)]
+        return state | {"unopened": unopened} if unopened else state
 
     async def run(self, lifecycle: Lifecycle) -> None:
         await self._status.changed.until(lambda: self.record.is_read)
@@ -88,18 +95,21 @@ class RemoteSettings(SignedKind):
         await super().run(lifecycle)
 
     async def restore(self) -> None:
-        await self.live.change(overlay_of(self.record.value.in_force), is_new=False)
+        await self.live.change(self.overlay_of(self.record.value.in_force), is_new=False)
+
+    def overlay_of(self, payload: str | None) -> Overlay:
+        return overlay_of(payload, self.live.settings.state_dir)
 
     def _upcoming_overlay(self) -> Overlay | None:
         job = self.record.value.job
-        return overlay_of(job.payload) if job and not job.finished else None
+        return self.overlay_of(job.payload) if job and not job.finished else None
 
 
 class _NewSettings(Change):
     def __init__(self, job: Job, kind: RemoteSettings) -> None:
         self._job, self._kind, self._live = job, kind, kind.live
         order = settings_orders.claimed(job.payload.encode())
-        self._overlay = order.overlay
+        self._overlay = kind.overlay_of(job.payload)
         self._is_new = order.action == "set_settings" and not job.inherited
         self.has_probation = order.action != "revert_settings" and not job.inherited
         self._settings: Settings | None = None

@@ -39,9 +39,6 @@ def test_what_rests_on_the_devices_own_file_is_left_to_the_device():
 @pytest.mark.parametrize(
     ("word", "error"),
     [
-        ("sources.a.url=rtsp://me:hunter2@cam/", "--send-password"),
-        ("sources.a=http://cam/video?k=hunter2", "--send-password"),
-        ("sources.a={url: 'rtsp://me:hunter2@cam/', max_fps: 1}", "--send-password"),
         ("sources.a.url=rtsp://me:1/hunter2@cam/", "two ways"),
         ("rtsp://me:hunter2@cam/?a=b", "KEY=VALUE"),
         ("sources.a.lines.exit.points=[[640,0],[640,480]]", "fractions"),
@@ -52,7 +49,7 @@ def test_what_rests_on_the_devices_own_file_is_left_to_the_device():
 )
 def test_a_mistake_is_refused_before_anything_is_sent(word, error):
     with pytest.raises(SettingsError) as refusal:
-        Edit.setting([word]).check(send_password=error == "two ways")
+        Edit.setting([word]).check()
     assert error in str(refusal.value) and "hunter2" not in str(refusal.value)
 
 
