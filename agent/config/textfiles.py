@@ -1,8 +1,9 @@
 """Text and YAML files as people really save them."""
 
+import functools
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
@@ -10,9 +11,12 @@ from agent.config import yaml_loader
 from agent.errors import AgentError
 from agent.system.imports import hidden
 
+if TYPE_CHECKING:
+    from bs4.dammit import UnicodeDammit
+
 MAX_TEXT_BYTES = 2_000_000
 # Beautiful Soup loads whichever of these is installed, which can take over 10 MB.
-UNUSED_BY_US = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml")
+UNUSED_BY_US = ("cchardet", "chardet", "charset_normalizer", "html5lib", "lxml", "soupsieve")
 
 
 class TextFileError(AgentError):
@@ -21,9 +25,6 @@ class TextFileError(AgentError):
 
 def read_text(file: Path) -> str:
     """Read UTF-8, UTF-16 or Windows-1252, without the byte order mark and with plain newlines."""
-    with hidden(*UNUSED_BY_US):
-        from bs4.dammit import UnicodeDammit
-
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_TEXT_BYTES + 1)
@@ -31,10 +32,18 @@ def read_text(file: Path) -> str:
         raise TextFileError(f"{file}: {error.strerror}") from error
     if len(content) > MAX_TEXT_BYTES:
         raise TextFileError(f"{file} is over the limit of {MAX_TEXT_BYTES:,} bytes")
-    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = _decoder()(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text or "\ufffd" in text:
         raise TextFileError(f"{file} is not text in a known encoding; save it as UTF-8")
     return re.sub(r"\r\n?", "\n", text)
+
+
+@functools.cache
+def _decoder() -> "type[UnicodeDammit]":
+    with hidden(*UNUSED_BY_US):
+        from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit
 
 
 def read_yaml(file: Path) -> dict[str, Any]:

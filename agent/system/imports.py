@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import warnings
 from collections.abc import Iterator
 
 
@@ -11,7 +12,9 @@ def hidden(*packages: str) -> Iterator[None]:
     absent = [name for name in packages if name not in sys.modules]
     sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*not installed")
+            yield
     finally:
         for name in absent:
-            del sys.modules[name]
+            sys.modules.pop(name, None)

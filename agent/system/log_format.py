@@ -11,7 +11,7 @@ from typing import Any, TextIO, cast
 
 from agent.system.imports import hidden
 
-with hidden("rich"):  # structlog would spend 5 MB on it, for tracebacks that we do not use.
+with hidden("greenlet", "rich"):  # structlog would spend 6 MB on these, which we do not use.
     import structlog
     from structlog.typing import EventDict, WrappedLogger
 
