@@ -17,6 +17,10 @@ class BlindModelError(ModelError):
     """A new model does not find what the serving one was sure of."""
 
 
+class UnsettledError(ModelError):
+    """A fact that could change a model's results is neither stated nor shown."""
+
+
 class UnsuitedError(ModelError):
     """A model lacks a label or a task that the settings require."""
 

@@ -128,7 +128,7 @@ def match(evidence: Evidence) -> Decoder | None:
         )
     bins = evidence.settle("reg_max", levels[0].boxes.channels // 4)
     direct = bins == 1 or evidence.metadata.get("ultralytics_head", "").endswith("26")
-    # NMS finds next to nothing to drop from an NMS-free head, so it is the safe guess.
+    # NMS finds next to nothing to drop from an NMS-free head, so it is the safe default.
     end2end = evidence.settle("end2end", default=False)
     # DAMO-YOLO has YOLOv6's bins, but measures from a cell's corner, and has a spare class.
     spare = (evidence.label_count or DAMO_COCO_CLASSES - 1) + 1 == levels[0].scores.channels
@@ -137,7 +137,8 @@ def match(evidence: Evidence) -> Decoder | None:
     if alike or "cell_offset" in evidence.metadata:
         offset = evidence.settle("cell_offset", default=0 if spare else 0.5)
     if alike:
-        evidence.guess("cell_offset", f"its cells' offset is {offset}: DAMO-YOLO has 0, YOLOv6 0.5")
+        family = "YOLOv6" if offset else "DAMO-YOLO"
+        evidence.assume("cell_offset", f"it measures its boxes as {family} does", offset, 0, 0.5)
         levels = [at._replace(scores=evidence.without_spare(at.scores, last=True)) for at in levels]
     decode = AnchorFree(levels, _anchors(levels, offset), objects, direct, end2end, finished)
     return Decoder(objects.task, levels[0].scores.channels, decode, knows_scaling=not alike)

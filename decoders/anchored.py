@@ -29,6 +29,11 @@ PREPARATIONS: dict[str, Mapping[str, object]] = {
     "yolov5": {},
     "yolox": YOLOX_PREPARATION,
 }
+YOLOV7_ANCHORS = [
+    [12, 16, 19, 36, 40, 28],
+    [36, 75, 76, 55, 72, 146],
+    [142, 110, 192, 243, 459, 401],
+]
 ASK_ANCHORS = "its Darknet .cfg beside it, or `anchors` (a list for each stride, finest first)"
 
 
@@ -181,7 +186,7 @@ def _levels(evidence: Evidence, head: str, tensors: dict[int, Tensor], logits: b
         usual = head == "yolov5" and tensors.keys() == YOLOV5_ANCHORS.keys()
         default = list(YOLOV5_ANCHORS.values()) if usual else None
         anchors = evidence.settle("anchors", default=default, ask=ASK_ANCHORS)
-        evidence.guess("anchors", "it has YOLOv5's usual anchors (YOLOv7 has others)")
+        evidence.assume("anchors", "it has YOLOv5's anchors, not YOLOv7's", anchors, YOLOV7_ANCHORS)
         reaches = evidence.settle("scale_x_y", default=[2.0 if head == "yolov5" else 1.0])
     reaches = reaches * len(tensors) if len(reaches) == 1 else reaches
     counts = [tensor.grid[0] for tensor in tensors.values()]

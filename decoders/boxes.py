@@ -48,6 +48,26 @@ def has_y_first(corners: Array) -> bool:
     return bool(second > 4 * (first + 1))
 
 
+def corner_order(evidence: Evidence, corners: Array) -> str | None:
+    """`xyxy` or `yxyx`, if the trial shows which.
+
+    With nothing to find, a detector's best boxes end where the picture meets its padding.
+    """
+    for form in ("xyxy", "yxyx"):
+        if has_y_first(corners[:, [1, 0, 3, 2]] if form == "xyxy" else corners):
+            return form
+    if not (at := evidence.placement) or not at.top:
+        return None
+    height = evidence.size[0]
+    pixels = corners * (height if corners.max() <= MAX_NORMALISED else 1)
+    edges = np.repeat([at.top, at.top + at.height], 2)
+    # These are the shares of boxes that have their first or their second axis at both edges.
+    first, second = (np.abs(pixels - edges) < height / 100).mean(0).reshape(2, 2).min(0)
+    if max(first, second) < 5 * min(first, second) + 0.1:
+        return None
+    return "xyxy" if second > first else "yxyx"
+
+
 def are_off_centre(evidence: Evidence, sample: Array) -> bool:
     """Whether anchors' boxes cover the input evenly only if their first pair is a corner."""
     middle = 0.5 if sample.max() <= MAX_NORMALISED else np.array(evidence.size[::-1]) / 2

@@ -46,10 +46,10 @@ def match(evidence: Evidence) -> Decoder | None:
     if not (evidence.is_vouched_for or evidence.label_count or evidence.is_softmax(scores)):
         if logits and classes > 1 and abs(np.linalg.norm(evidence.sample(scores)) - 1) < 0.02:
             raise HeadError(f"it gives an embedding of {classes} numbers, which is not supported")
-        evidence.guess("names", f"its {classes} numbers score classes, and are no embedding")
+        evidence.assume("task", f"its {classes} numbers are scores, and no embedding", "classify")
     # Hugging Face's `problem_type` tells it too.
     if logits and classes > 1 and not evidence.is_from_ultralytics and "problem_type" not in stated:
-        evidence.guess("scores", "its classes exclude each other (`logits`, not `independent`)")
+        evidence.assume("scores", "its classes exclude each other", "logits", "independent")
     independent = evidence.metadata.get("scores") == "independent"
     if independent:
         evidence.settle("scores")

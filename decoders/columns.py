@@ -17,7 +17,7 @@ ONE_CLASS = ("box", "score")
 # The commonest come first, for when the values fit several.
 ORDERS = [
     *itertools.permutations(USUAL),
-    *(("batch", *order) for order in itertools.permutations(USUAL)),
+    *(("batch", *order) for order in itertools.permutations(("box", "class", "score"))),
     (*USUAL, "batch"),
 ]
 
@@ -118,9 +118,20 @@ def of_outputs(evidence: Evidence) -> Iterator[Columns]:
             yield Columns(boxes.part(0, 4), boxes.part(4), single[0], extras, used_rows=count)
         elif len(single) >= 2:
             pair = sorted(single[:2], key=lambda column: _class_signs(evidence, column))
-            yield Columns(boxes, pair[0], pair[1], extras, used_rows=count)
+            orders = [pair]
+            if _class_signs(evidence, pair[0]) == _class_signs(evidence, pair[1]):
+                orders.insert(0 if _has_classes_first(evidence, boxes, count) else 1, pair[::-1])
+            for scores, class_ids in orders:
+                yield Columns(boxes, scores, class_ids, extras, used_rows=count)
         elif boxes.channels == 4 and len(beside) == len(single) == 1 and _is_list(single[0]):
             yield Columns(boxes, single[0], extras, extras, used_rows=count)
+
+
+def _has_classes_first(evidence: Evidence, boxes: Tensor, count: Tensor | None) -> bool:
+    """TensorFlow 1 gives the boxes, the classes, the scores and their count, all as floats."""
+    if "outputs" in evidence.metadata or evidence.is_from_ultralytics or not count:
+        return False
+    return evidence.input.axes == "hwc" and boxes.index == 0 and not holds_ids(count.spec)
 
 
 def _is_list(column: Tensor) -> bool:
@@ -143,6 +154,7 @@ def _class_signs(evidence: Evidence, column: Tensor) -> tuple[bool, ...]:
         is_whole(evidence, column),
         not evidence.is_bounded(column),
         _is_named(column, "label", "class"),
+        not _is_named(column, "score", "conf"),
     )
 
 

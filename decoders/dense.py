@@ -85,9 +85,12 @@ def _match_table(evidence: Evidence, table: Table, prototypes: Tensor | None) ->
     if last <= first:
         raise HeadError(f"its {tensor.channels} channels leave no class; check `head` and `task`")
     logits = evidence.are_logits(tensor.part(4, last))
-    gated = first == 5 and not _is_always_one(evidence, tensor)
-    objectness = tensor.part(4, 5, logits=logits) if gated else None
-    classes = tensor.part(first, last, logits=logits)
+    column, start, stop = 4, first, last
+    if first == 5 and _objectness_place(evidence, tensor.part(4, last, logits=logits)) == "last":
+        column, start, stop = last - 1, 4, last - 1
+    gated = first == 5 and not _is_always_one(evidence, tensor, column)
+    objectness = tensor.part(column, column + 1, logits=logits) if gated else None
+    classes = tensor.part(start, stop, logits=logits)
     if head == "dense":
         classes = _without_background(evidence, classes)
     if evidence.is_loud(objectness or classes):
@@ -175,13 +178,27 @@ def _box_format(evidence: Evidence, boxes: Tensor) -> str | None:
     likely = "cxcywh" if not corners else "yxyx" if has_y_first(sample) else "xyxy"
     form: str = evidence.settle("box_format", likely)
     if not corners and not evidence.is_from_ultralytics and are_off_centre(evidence, sample):
-        evidence.guess("box_format", "its boxes start at their centre (`cxcywh`, not `xywh`)")
+        evidence.assume("box_format", "its boxes start at their centre", "cxcywh", "xywh")
     return form if are_boxes(evidence, sample, form) else None
 
 
-def _is_always_one(evidence: Evidence, table: Tensor) -> bool:
+def _is_always_one(evidence: Evidence, table: Tensor, column: int) -> bool:
     """YOLOv6 has no objectness, and fills that column to look like YOLOv5."""
-    return table.channels > 5 and bool((np.abs(evidence.sample(table.part(4, 5)) - 1) < 0.01).all())
+    values = evidence.sample(table.part(column, column + 1))
+    return table.channels > 5 and bool((np.abs(values - 1) < 0.01).all())
+
+
+def _objectness_place(evidence: Evidence, scores: Tensor) -> str:
+    """Objectness is either always 1 or, on an empty picture, far below every class's score."""
+    levels = typical(evidence.sample(scores))
+    is_quietest = levels[-1] == levels.min() and levels[0] > 10 * levels[-1]
+    if np.dtype(scores.spec.dtype).kind != "f" and not scores.logits:
+        is_quietest &= levels[0] > 2 * scores.spec.scale
+    is_filler = len(levels) > 2 and levels[-1] > 0.99
+    if levels[0] < 0.99 and (is_quietest or is_filler) and not evidence.is_from_ultralytics:
+        evidence.assume("objectness", "its objectness follows its classes", "last", "first")
+        return str(evidence.settle("objectness", default="last"))
+    return str(evidence.settle("objectness", "first"))
 
 
 def find_table(evidence: Evidence) -> Table | None:
@@ -206,7 +223,8 @@ def find_table(evidence: Evidence) -> Table | None:
 
 def _likely_head(evidence: Evidence, table: Table) -> str | None:
     tensor = table.tensor
-    if table.per_cell == 3 or _is_always_one(evidence, tensor):
+    ends = (4,) if evidence.metadata.get("task", "detect") != "detect" else (4, tensor.channels - 1)
+    if table.per_cell == 3 or any(_is_always_one(evidence, tensor, end) for end in ends):
         return "yolov5"
     if "ultralytics_head" in evidence.metadata or tensor.channels == 5:
         return "dense"

@@ -69,7 +69,7 @@ def match(evidence: Evidence) -> Decoder | None:
     if evidence.settle("head", likely) not in ("detr", "rtdetr"):
         return None
     if not sample.any() and not evidence.is_from_ultralytics:
-        evidence.guess("head", "it is a DETR, though its trial gave no boxes to show that")
+        evidence.assume("head", "it is a DETR, though its trial gave no boxes to show that", likely)
     logits = evidence.are_logits(scores)
     no_object = evidence.settle("no_object", _has_no_object(evidence, scores))
     if not no_object and evidence.is_loud(scores.part(0, logits=logits)):

@@ -16,6 +16,7 @@ from decoders.tensors import Outputs, Tensor, finite, sigmoid, typical
 STRIDES = (1, 2, 4, 8, 16, 32, 64, 128)
 MAX_NORMALISED = 2.5  # boxes that are fractions of the input may still overhang it
 MAX_ANCHORS = 9  # to a cell
+ENDS = ("first", "last")
 
 Decode = Callable[[Outputs, Placement, Thresholds], Result]
 
@@ -35,9 +36,20 @@ class Fact(NamedTuple):
     origin: Literal["read", "inferred", "default"]
 
 
+class Assumption(NamedTuple):
+    """A fact that nothing shows, and that could change the results."""
+
+    text: str
+    choices: Sequence[Mapping[str, Any]]  # Each is metadata that settles it. The first is assumed.
+
+    @classmethod
+    def about(cls, key: str, text: str, *values: Any) -> "Assumption":
+        return cls(text, [{key: v} for n, v in enumerate(values) if v not in values[:n]])
+
+
 @dataclass(frozen=True)
 class Decoder:
-    """Threads may share it."""
+    """It turns a model's outputs into results. Threads may share it."""
 
     task: str
     classes: int | None  # None where the outputs do not show how many there are
@@ -47,7 +59,9 @@ class Decoder:
     knows_scaling: bool = False  # all models of its family scale their input alike
     is_tensorflows: bool = False  # whose detectors number their classes in a way of their own
     names: Sequence[str] = ()  # where its family has only these classes
-    guesses: Sequence[str] = ()
+    may_count_from_1: bool = False  # nothing shows that its first class has the number 0
+    assumptions: Sequence[Assumption] = ()
+    fits: Callable[[Outputs], bool] = lambda outputs: True  # False if they disprove this reading
 
 
 @dataclass(frozen=True)
@@ -57,7 +71,8 @@ class Evidence:
     trial: Outputs  # what the model gave for a picture of nothing in particular
     metadata: Mapping[str, Any]
     facts: dict[str, Fact] = field(default_factory=dict)  # all that `settle` has settled
-    guesses: list[str] = field(default_factory=list)
+    assumptions: list[Assumption] = field(default_factory=list)
+    placement: Placement | None = None  # of the trial's picture in the input
     hypothetical: bool = False  # the metadata is being tried out, and nobody has stated it
 
     @property
@@ -79,12 +94,13 @@ class Evidence:
 
     def with_trial(self, trial: Outputs) -> "Evidence":
         specs = list(map(_as_tried, self.outputs, trial))
-        return Evidence(self.input, specs, trial, self.metadata)
+        return Evidence(self.input, specs, trial, self.metadata, placement=self.placement)
 
-    def guess(self, key: str, assumption: str) -> None:
-        """Own up to what could be wrong, unless the metadata has settled it."""
-        if key not in self.metadata:
-            self.guesses.append(describe_guess(assumption, f"`{key}`"))
+    def assume(self, key: str, text: str, *values: Any) -> None:
+        """Note that the first of these values is only assumed, unless the metadata has the key."""
+        assumption = Assumption.about(key, text, *values)
+        if key not in self.metadata and assumption not in self.assumptions:
+            self.assumptions.append(assumption)
 
     def settle(self, key: str, inferred: Any = None, *, default: Any = None, ask: str = "") -> Any:
         """The metadata's value, else the inferred one, else the default. With none, refuse."""
@@ -138,9 +154,9 @@ class Evidence:
             return scores
         sample = self.sample(scores)
         first = not last and _is_unused(sample, 0) and not _is_unused(sample, -1)
-        assumption = f"its {'first' if first else 'last'} class is a spare, as it has no label"
-        if (guess := describe_guess(assumption, "a label for it in `names`")) not in self.guesses:
-            self.guesses.append(guess)
+        end = self.settle("spare_class", default="first" if first else "last")
+        self.assume("spare_class", f"its {end} class is the one with no label", end, *ENDS)
+        first = end == "first"
         return scores.part(int(first), scores.channels - (not first), logits=scores.logits)
 
     def are_logits(self, *scores: Tensor) -> bool:
@@ -229,10 +245,6 @@ class Evidence:
 def is_from_ultralytics(metadata: Mapping[str, Any]) -> bool:
     """Its exporter says what it wrote, and all its models take their input alike."""
     return "ultralytics_head" in metadata or metadata.get("author") == "Ultralytics"
-
-
-def describe_guess(assumption: str, keys: str) -> str:
-    return f"it is assumed that {assumption}; settle that with {keys} in metadata.yaml"
 
 
 def _is_unused(logits: Array, column: int) -> bool:

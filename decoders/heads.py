@@ -10,9 +10,11 @@ import numpy as np
 from backends.contract import VARYING, Spec
 from decoders import anchor_free, anchored, classify, dense, detr, faces, maps, rows
 from decoders.evidence import Decoder, Evidence, Fact, HeadError, MissingKeyError
+from decoders.geometry import Placement
+from decoders.quantisation import check_score_steps
 from decoders.tensors import Outputs, Tensor
 
-# Each gives a decoder if the evidence is of its family, and raises if that leaves a doubt.
+# Each gives a decoder if the evidence is of its family, and raises if a key is missing.
 FAMILIES = (
     dense.match,
     rows.match,
@@ -34,19 +36,26 @@ Recognised = tuple[Decoder, dict[str, Fact]]
 
 
 def recognise(
-    input: Spec, outputs: Sequence[Spec], trial: Outputs, metadata: Mapping[str, Any]
+    input: Spec,
+    outputs: Sequence[Spec],
+    trial: Outputs,
+    metadata: Mapping[str, Any],
+    placement: Placement | None = None,
 ) -> Recognised:
     """The one decoder that fits, and what was read, inferred or assumed on the way to it."""
-    evidence = Evidence(input, outputs, (), metadata).with_trial(trial)
+    evidence = Evidence(input, outputs, (), metadata, placement=placement).with_trial(trial)
     with np.errstate(all="ignore"):
+        check_score_steps(evidence)
         try:
             if found := _match_outputs(evidence):
-                return found
+                decoder, facts = found
+                assumptions = [*evidence.assumptions, *decoder.assumptions]
+                return replace(decoder, assumptions=assumptions), facts
             key = "head"
-        except MissingKeyError as doubt:
-            if doubt.key not in SUGGESTIONS:
+        except MissingKeyError as error:
+            if error.key not in SUGGESTIONS:
                 raise
-            key = doubt.key
+            key = error.key
         raise HeadError(_explain(evidence, key))
 
 
@@ -64,21 +73,21 @@ def _match_outputs(evidence: Evidence) -> Recognised | None:
 
 
 def _match(evidence: Evidence) -> Recognised | None:
-    matches, doubts = [], []
+    matches, errors = [], []
     specs = evidence.with_plain_table()
     varying = any(VARYING in spec.shape for spec in specs)
     for match in [rows.match] if varying else FAMILIES:
-        own = replace(evidence, outputs=specs, facts={}, guesses=[])
+        own = replace(evidence, outputs=specs, facts={}, assumptions=[])
         try:
             if decoder := match(own):
-                matches.append((replace(decoder, guesses=own.guesses), own.facts))
-        except HeadError as doubt:
-            doubts.append(doubt)
+                matches.append((replace(decoder, assumptions=own.assumptions), own.facts))
+        except HeadError as error:
+            errors.append(error)
     if len(matches) > 1:
         choices = " or ".join(f"`head: {facts['head'].value}`" for _, facts in matches)
         raise HeadError(f"its outputs fit several heads; add {choices} to metadata.yaml")
-    if doubts and not matches:
-        raise doubts[0]
+    if errors and not matches:
+        raise errors[0]
     return matches[0] if matches else None
 
 
@@ -96,7 +105,7 @@ def _match_one_row(evidence: Evidence) -> Recognised | None:
 
 def _match_some(evidence: Evidence, kept: list[int]) -> Recognised | None:
     specs, trial = [evidence.outputs[i] for i in kept], [evidence.trial[i] for i in kept]
-    some = replace(evidence, outputs=specs, trial=trial, facts={}, guesses=[])
+    some = replace(evidence, outputs=specs, trial=trial, facts={}, assumptions=[])
     if not kept or not (found := _match(some)):
         return None
     decoder, facts = found
@@ -104,11 +113,12 @@ def _match_some(evidence: Evidence, kept: list[int]) -> Recognised | None:
     known = "head" in facts and facts["head"].value in ("dense", "yolov5", "yolox")
     known &= len({spec.shape for _, spec in evidence.of_rank(2)}) == 1
     some.settle("outputs", kept if known else None, default=kept)
-    some.guess("outputs", f"only the outputs {kept} matter, counted from 0")
+    some.assume("outputs", "only these outputs matter, counted from 0", kept)
     return replace(
         decoder,
         decode=lambda outputs, *rest: decoder.decode([outputs[i] for i in kept], *rest),
-        guesses=[*decoder.guesses, *([] if known else some.guesses)],
+        fits=lambda outputs: decoder.fits([outputs[i] for i in kept]),
+        assumptions=[*([] if known else some.assumptions), *decoder.assumptions],
     ), facts | some.facts
 
 
@@ -169,7 +179,7 @@ def _alternatives() -> Iterator[dict[str, Any]]:
 def _works(evidence: Evidence, metadata: Mapping[str, Any]) -> bool:
     try:
         return bool(_match_outputs(replace(evidence, metadata=metadata, hypothetical=True)))
-    except MissingKeyError as doubt:
-        return doubt.key in ("anchors", "depth_values", "output_layout", "branches")
+    except MissingKeyError as error:
+        return error.key in ("anchors", "depth_values", "output_layout", "branches")
     except HeadError:
         return False

@@ -14,6 +14,7 @@ from decoders.tensors import Outputs, Tensor, finite, holds_ids, sigmoid, typica
 
 LOG_DEPTH_RANGE = (-4, 5)
 METRES_RANGE = (1e-3, 1e6)
+DEPTH_VALUES = ("metres", "log", "scdepth")
 MIN_CELLS = 8  # on a side; a coarser map says little about regions
 COCO_POINTS = 17
 VOID = 255  # marks pixels of no class, in maps of fewer classes than that
@@ -139,7 +140,7 @@ def _may_be_classes(evidence: Evidence, values: Tensor, stride: int) -> bool:
     if coarse and any(side % stride > 1 for side in evidence.size):
         return False
     if stride > 1 and (coarse or not labelled or values.channels == COCO_POINTS):
-        evidence.guess("task", f"its {values.channels} maps are the classes of a segmenter")
+        evidence.assume("task", f"its {values.channels} maps are a segmenter's classes", "semantic")
     return True
 
 
@@ -153,7 +154,7 @@ def _depth(evidence: Evidence, values: Tensor, stride: int) -> Decoder:
         evidence.settle("depth_values", ask="`depth_values: log` or `depth_values: scdepth`")
     kind = evidence.settle("depth_values", default=usual)
     if not evidence.is_from_ultralytics and "cal_a" not in evidence.metadata:
-        evidence.guess("depth_values", f"its values are `{kind}`, and no relative depth")
+        evidence.assume("depth_values", "it gives no relative depth", kind, *DEPTH_VALUES)
     calibration = None
     if kind == "log":
         calibration = evidence.settle("cal_a", default=1.0), evidence.settle("cal_b", default=0.0)

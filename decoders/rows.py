@@ -3,22 +3,19 @@
 The columns come as one table, or as separate outputs as from an SSD or Sony's IMX500.
 """
 
-import contextlib
-from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from backends.contract import VARYING
+from backends.contract import VARYING, Array
 from decoders import columns
-from decoders.boxes import Boxes, are_corners
+from decoders.boxes import TO_CORNERS, Boxes, are_corners, corner_order
 from decoders.columns import USUAL, Columns
 from decoders.dense import find_table, has_class_column
-from decoders.evidence import MAX_NORMALISED, Decode, Decoder, Evidence, HeadError
+from decoders.evidence import MAX_NORMALISED, Decoder, Evidence
 from decoders.geometry import Placement
 from decoders.objects import Objects, Picks, may_have_boxes, rank
-from decoders.results import MAX_CLASS_ID, Detections, Result, Thresholds
+from decoders.results import MAX_CLASS_ID, Detections, Thresholds
 from decoders.tensors import Outputs, Tensor, holds_ids
 
 PREPARATIONS: dict[str, dict[str, object]] = {
@@ -27,7 +24,7 @@ PREPARATIONS: dict[str, dict[str, object]] = {
     "ssd": {"resize": "stretch", "mean": (0.5,), "std": (0.5,)},
 }
 MAX_FINISHED_ROWS = 1000  # more than these have not been through NMS
-DECIDING_ROWS, DECIDING_VOTES = 3, 25
+DECIDING_ROWS = 3  # Fewer than these in the trial can mislead.
 # TensorFlow's own names. Unlike its Lite models, these count classes from 1.
 SAVED_MODEL_NAMES = ("detection_classes", "detections:0")
 CORNER_NAMES = ("det_boxes", "dets")  # TensorRT's NMS and MMDeploy's always give x1, y1, x2, y2
@@ -59,38 +56,6 @@ class Rows:
         )
 
 
-class Undecided:
-    """For a model whose NMS left too few rows of the trial: its first results stand in.
-
-    One row can mislead, so each frame votes for the readings that it fits. Threads may share
-    this, since a lost vote does no harm.
-    """
-
-    def __init__(self, evidence: Evidence, assumed: Decode) -> None:
-        self._evidence, self._leader = replace(evidence, trial=()), assumed
-        self._votes: Counter[Hashable] = Counter()
-        self._decodes: dict[Hashable, Decode] = {}
-        self._is_decided = False
-
-    def __call__(self, outputs: Outputs, placement: Placement, wanted: Thresholds) -> Result:
-        if not self._is_decided:
-            self._vote(outputs)
-        return self._leader(
-            outputs, placement, wanted if self._votes else replace(wanted, max_results=0)
-        )
-
-    def _vote(self, outputs: Outputs) -> None:
-        evidence = self._evidence.with_trial(outputs)
-        for reading in _readings(evidence):
-            with contextlib.suppress(HeadError):
-                if reading.used(evidence).any() and (decoder := _decoder(evidence, reading)):
-                    key = reading.order, reading.scores.index, evidence.facts["box_format"].value
-                    self._decodes[key] = decoder.decode
-                    self._votes = self._votes + Counter([key])
-        for best, votes in self._votes.most_common(1):
-            self._leader, self._is_decided = self._decodes[best], votes >= DECIDING_VOTES
-
-
 def match(evidence: Evidence) -> Decoder | None:
     metadata = evidence.metadata
     if metadata.get("head", "rows") not in PREPARATIONS or not may_have_boxes(evidence):
@@ -101,23 +66,32 @@ def match(evidence: Evidence) -> Decoder | None:
     reading = (shown or readings)[0]
     if not (decoder := _decoder(evidence, reading)):
         return None
-    # A runtime that does NMS itself states its head, and its rows are in the usual order.
-    stated = evidence.is_from_ultralytics
-    stated |= "head" in metadata and reading.order == USUAL and VARYING not in reading.boxes.grid
+    is_unclear = reading.used(evidence).sum() < DECIDING_ROWS
     if reading.order:
         evidence.settle("columns", reading.order if shown else None, default=reading.order)
-    if reading.order and not stated and len([r for r in shown if not r.extras.channels]) > 1:
-        evidence.guess("columns", f"its columns are {', '.join(reading.order)}")
-    if stated or reading.used(evidence).sum() >= DECIDING_ROWS:
+    if _is_stated(evidence, reading):
         return decoder
-    if decoder.task != "detect":
-        evidence.guess("task", f"its task is {decoder.task}")
-        return decoder
-    if not decoder.is_tensorflows and reading.boxes.spec.name not in CORNER_NAMES:
-        evidence.guess("box_format", "its first results will show whether its boxes are corners")
-    if reading.order:
-        evidence.guess("columns", "its first results will show the order of its columns")
-    return replace(decoder, decode=Undecided(evidence, decoder.decode))
+    rivals = [r for r in (readings if is_unclear else shown) if not r.extras.channels]
+    if reading.order and (is_unclear or len(rivals) > 1):
+        orders = (list(each.order) for each in (reading, *rivals))
+        evidence.assume("columns", "its columns come in this order", *orders)
+    elif len(rivals) > 1 and not decoder.is_tensorflows:
+        places = (_output_order(evidence, each) for each in (reading, *rivals))
+        evidence.assume("outputs", "its scores come before its classes in this list", *places)
+    if is_unclear and decoder.task != "detect":
+        evidence.assume("task", f"its task is {decoder.task}", decoder.task)
+    return decoder
+
+
+def _is_stated(evidence: Evidence, reading: Columns) -> bool:
+    """A runtime that does NMS itself states its head, and its rows are in the usual order."""
+    is_usual = reading.order == USUAL and VARYING not in reading.boxes.grid
+    return evidence.is_from_ultralytics or ("head" in evidence.metadata and is_usual)
+
+
+def _output_order(evidence: Evidence, reading: Columns) -> list[int]:
+    first = [reading.boxes.index, reading.scores.index, reading.class_ids.index]
+    return list(dict.fromkeys([*first, *range(len(evidence.outputs))]))
 
 
 def _readings(evidence: Evidence) -> list[Columns]:
@@ -160,16 +134,26 @@ def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
     if evidence.hypothetical and head == "rtdetr" and not (centred and normalised):
         return None
 
+    # These exporters are known to give corners with x first, and to count classes from 0.
+    is_known = _is_stated(evidence, reading)
+    is_known |= reading.boxes.spec.name in CORNER_NAMES and not normalised
     usual = {"ssd": "yxyx", "rtdetr": "cxcywh"}.get(head, "cxcywh" if centred else "xyxy")
-    form = evidence.settle("box_format", usual)
-    familiar = reading.order == USUAL or evidence.is_from_ultralytics
     if head == "rows" and centred:
-        evidence.guess("box_format", "its boxes are a centre and a size (`cxcywh`)")
-    elif head == "rows" and not familiar and (normalised or evidence.input.axes == "hwc"):
-        evidence.guess("box_format", "its boxes have x before y (`xyxy`, not `yxyx`)")
-    units = evidence.size[::-1] if head == "rtdetr" else evidence.box_units(boxes)
+        evidence.assume("box_format", "its boxes are a centre and a size", usual, *TO_CORNERS)
+    elif not is_known and head != "ssd" and objects.task != "obb":
+        usual = _likely_format(evidence, boxes, usual)
+    form = evidence.settle("box_format", usual)
+    if head == "rows" and not (len(boxes) or is_known):
+        evidence.assume("coordinates", "its boxes are in pixels", "pixels", "normalized")
+    if head == "rtdetr" or (
+        head == "ssd" and not len(boxes) and "coordinates" not in evidence.metadata
+    ):
+        units = evidence.size[::-1]
+    else:
+        units = evidence.box_units(boxes)
 
-    first_class = int(reading.class_ids.spec.name.startswith(SAVED_MODEL_NAMES))
+    is_saved_model = reading.class_ids.spec.name.startswith(SAVED_MODEL_NAMES)
+    first_class = evidence.settle("first_class", default=int(is_saved_model))
     count = reading.boxes.grid[0]
     anchors = count > MAX_FINISHED_ROWS or (count % 100 and evidence.grids_of(count))
     suppress = bool(anchors) and not (evidence.is_from_ultralytics or reading.used_rows)
@@ -177,17 +161,41 @@ def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
     decode = Rows(
         Boxes.of(free.boxes, form, units, objects.task), free, objects, first_class, suppress
     )
-    found = used & (evidence.sample(reading.scores)[:, 0] > 0)
-    seen = np.rint(evidence.sample(reading.class_ids)[found]).max(initial=-1) - first_class
+    seen = _classes_seen(evidence, reading)
+    is_numbered = is_known or head == "ssd" or "first_class" in evidence.metadata or 0 in seen
+    familiar = reading.order == USUAL or evidence.is_from_ultralytics
+    untried = replace(evidence, trial=())
+
+    def fits(outputs: Outputs) -> bool:
+        shown = untried.with_trial(outputs)
+        return free.agree(shown) and first_class - 1 not in _classes_seen(shown, free)
+
     return Decoder(
         objects.task,
         evidence.metadata.get("nc") if reading.class_ids.channels else 1,
         decode,
         PREPARATIONS[head],
-        least_classes=int(seen) + 1,
+        least_classes=int(seen.max(initial=-1)) - first_class + 1,
         knows_scaling=familiar and head != "ssd" and not suppress,  # DeepStream takes any family
         is_tensorflows=head == "ssd",
+        may_count_from_1=bool(reading.class_ids.channels) and not is_numbered,
+        fits=fits,
     )
+
+
+def _likely_format(evidence: Evidence, boxes: Array, usual: str) -> str:
+    if len(boxes) < DECIDING_ROWS:
+        evidence.assume("box_format", "its boxes have the usual form", usual, *TO_CORNERS)
+    elif usual == "xyxy" and (shown := corner_order(evidence, boxes)) != usual:
+        usual = shown or usual
+        evidence.assume("box_format", f"its corners have {usual[0]} first", usual, "xyxy", "yxyx")
+    return usual
+
+
+def _classes_seen(evidence: Evidence, reading: Columns) -> Array:
+    found = reading.used(evidence) & (evidence.sample(reading.scores)[:, 0] > 0)
+    seen: Array = np.rint(evidence.sample(reading.class_ids)[found])
+    return seen
 
 
 def _is_tensorflows(evidence: Evidence, reading: Columns, normalised: bool) -> bool:

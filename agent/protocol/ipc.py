@@ -91,6 +91,7 @@ class Load(Numbered):
     compare: bool = False  # it must find again what the serving model was sure of
     name: str = DEFAULT_MODEL  # only the model of this name makes way for it
     isolation_seconds: float = 0  # for so long, it works only while other suspects do not
+    may_assume: bool = False  # it may serve although a fact about it is unsettled
 
 
 @dataclass(frozen=True)
@@ -215,7 +216,7 @@ class Loaded(Numbered):
     labels: Sequence[str]
     buffer_bytes: int
     note: str | None = None  # for the verdict: why it was not compared
-    guesses: Sequence[str] = ()  # what was assumed about it, and could be wrong
+    guesses: Sequence[str] = ()  # what is assumed about a model that may assume
     uncompared: bool = False  # it can be compared, but there were no frames to do so yet
 
 

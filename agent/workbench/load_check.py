@@ -17,8 +17,8 @@ CONF = 0.1  # for runtimes that do NMS themselves
 def loaded_here(candidates: Sequence[Candidate]) -> Generator[Model, None, None]:
     """Each file that this machine has a backend for, open until the next is asked for.
 
-    Raises for a file that fails on all of them. An accelerator's own file is passed over if it
-    fails, since it may be meant for another chip than this machine's.
+    Raises for a file that fails on all of them, or that leaves a fact unsettled. An accelerator's
+    own file is passed over if it fails, since it may be meant for another chip than this machine's.
     """
     by_file: dict[Path, list[Candidate]] = {}
     for candidate in candidates:
@@ -26,7 +26,7 @@ def loaded_here(candidates: Sequence[Candidate]) -> Generator[Model, None, None]
     for ways in by_file.values():
         if model := _load_any(ways):
             with contextlib.closing(model):
-                model.warn_of_guesses()
+                model.require_settled()
                 yield model
 
 

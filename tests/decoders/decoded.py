@@ -110,3 +110,9 @@ def floats(arrays):
 
 def specs(arrays):
     return [Spec(array.shape, array.dtype.name) for array in arrays]
+
+
+def assumed(decoder):
+    """What it assumes, with the keys that would settle each."""
+    said = [(each.text, *(f"`{key}`" for key in each.choices[0])) for each in decoder.assumptions]
+    return " ".join(word for words in said for word in words)

@@ -83,18 +83,18 @@ def test_rows_with_a_seventh_column_need_their_task():
     np.testing.assert_allclose(found.boxes[0], [45, 15, 75, 65], atol=1e-3)
 
 
-def test_one_misleading_row_does_not_settle_a_box_format():
+def test_frames_never_change_how_a_model_is_read():
     trial = floats([np.zeros((0, 6))])
     decoder, _ = recognise(INPUT, [Spec((VARYING, 6), "float32")], trial, {})
-    near_the_corner, usual = [30, 30, 40, 50, 0.9, 1], [60, 40, 50, 30, 0.9, 2]
-    for row in [near_the_corner, usual, usual, near_the_corner, *[usual] * 30, near_the_corner]:
+    for row in [*[[60, 40, 50, 30, 0.9, 2]] * 30, [30, 30, 40, 50, 0.9, 1]]:
         found = decoder.decode(floats([[row]]), WHOLE, Thresholds())
-    assert found.boxes.tolist() == [[10, 5, 50, 55]]
+    assert found.boxes.tolist() == [[30, 30, 40, 50]]
 
 
 def test_openvinos_rows_end_at_a_batch_of_minus_one():
     blank = np.vstack([[-1, 0, 0, 0, 0, 0, 0], np.zeros((2, 7))])
-    decoder, _ = decoder_for(floats([blank[None]]))
+    stated = {"columns": ["batch", "class", "score", "box"], "coordinates": "normalized"}
+    decoder, _ = decoder_for(floats([blank[None]]), **stated)
     outputs = floats([np.vstack([[0, 3, 0.9, 0.25, 0.25, 0.5, 0.75], blank[:2]])[None]])
     found = decoder.decode(outputs, WHOLE, Thresholds())
     assert (found.class_ids.tolist(), found.boxes.tolist()) == ([3], [[48, 32, 96, 96]])

@@ -12,6 +12,7 @@ from decoders.geometry import place
 from decoders.heads import recognise
 from decoders.results import Thresholds
 from decoders.tensors import softmax
+from tests.decoders.decoded import assumed
 from tests.decoders.synthetic import Chip, Network, assert_same, decode_slowly, sigmoid
 
 STRIDES = (8, 16, 32)
@@ -35,7 +36,7 @@ class Zoo:
             metadata["names"] = [f"c{index}" for index in range(metadata.pop("labels"))]
         input = Spec((*size, 3), "uint8", "hwc")
         self.decoder, self.facts = recognise(input, specs, trial, metadata)
-        self.guessed = " ".join(self.decoder.guesses)
+        self.guessed = assumed(self.decoder)
 
     def laid_out(self, arrays):
         planar = self.axes == "chw"
@@ -193,7 +194,7 @@ def test_an_embedding_is_refused_if_it_shows_and_else_flagged():
 def test_person_attributes_are_flagged_until_they_are_independent():
     logits = np.full(35, -4.0)
     logits[:7] = 3.9
-    assert "`independent`" in Zoo((224, 224), [logits], labels=35).guessed
+    assert "`scores`" in Zoo((224, 224), [logits], labels=35).guessed
     for scores in (logits, sigmoid(logits)):
         model = Zoo((224, 224), [scores], labels=35, scores="independent")
         found = model.decode([scores])

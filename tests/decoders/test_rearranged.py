@@ -1,4 +1,4 @@
-"""A detector whose outputs were rearranged is read rightly, or owns up to a guess."""
+"""A detector whose outputs were rearranged is read rightly, or says what it assumes."""
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from tests.decoders.decoded import (
     SCORES,
     SIZE,
     UNITS,
+    assumed,
     floats,
     normalised,
     queries,
@@ -29,7 +30,7 @@ def read(outputs, **metadata):
     shapes = [Spec(tuple(side or VARYING for side in each.shape), "float32") for each in trial]
     decoder, _ = recognise(INPUT, shapes, trial, metadata)
     found = decoder.decode(floats(outputs(1)), place(SIZE, SIZE, "stretch"), Thresholds())
-    return found, " ".join(decoder.guesses)
+    return found, assumed(decoder)
 
 
 def corners(objects):
@@ -75,10 +76,13 @@ def test_it_is_right(name):
     np.testing.assert_allclose(found.boxes, CORNERS, atol=1e-3)
 
 
-def test_stated_columns_leave_the_units_to_the_first_results():
-    found, guesses = read(lambda n: [normalised(kept(n))], columns=["box", "score", "class"])
+def test_stated_columns_leave_the_units_unsettled():
+    outputs, stated = lambda n: [normalised(kept(n))], {"columns": ["box", "score", "class"]}
+    _, guesses = read(outputs, **stated)
+    assert "`columns`" not in guesses and "`coordinates`" in guesses
+    found, guesses = read(outputs, **stated, coordinates="normalized", box_format="xyxy")
     np.testing.assert_allclose(found.boxes, CORNERS, atol=1e-3)
-    assert "`columns`" not in guesses
+    assert not guesses
 
 
 GUESSED = {

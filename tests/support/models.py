@@ -67,7 +67,7 @@ def colour_classifier(path, labels=COLOURS, size=32, **metadata):
         [numpy_helper.from_array(np.array(4, np.float32), "gain")],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-    metadata = {"task": "classify", "names": dict(enumerate(labels)), **metadata}
+    metadata = {"task": "classify", "names": dict(enumerate(labels)), "pixel_max": 1, **metadata}
     helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)

@@ -143,6 +143,9 @@ class Keys(BaseModel):
     coordinates: Annotated[Literal["pixels", "normalized", "offsets"], Word] | None = None
     box_format: Annotated[Literal["xyxy", "yxyx", "cxcywh", "xywh"], Word] | None = None
     columns: Annotated[list[Literal["box", "score", "class", "batch"]], Listed] | None = None
+    first_class: Annotated[int, Field(ge=0, le=1)] | None = None
+    objectness: Annotated[Literal["first", "last"], Word] | None = None
+    spare_class: Annotated[Literal["first", "last"], Word] | None = None
     outputs: Annotated[list[str], Field(min_length=1), Listed] | None = None
     branches: Annotated[list[Literal["boxes", "scores", "extras"]], Listed] | None = None
     reg_max: Count | None = None
@@ -203,6 +206,12 @@ def validate(given: Mapping[str, Any], source: Path) -> Metadata:
     return Metadata(typed, dict.fromkeys(typed, source))
 
 
+def metadata_file(folder: Path) -> Path:
+    """The folder's `metadata.yaml`, however it is spelt. It need not exist."""
+    files = {file.name.lower(): file for file in sorted(folder.iterdir())}
+    return files.get("metadata.yaml") or files.get("metadata.yml") or folder / "metadata.yaml"
+
+
 def _translate_head(values: dict[str, Any]) -> None:
     head = values.get("head")
     if not isinstance(head, str) or (head.islower() and head != "v10detect"):
@@ -217,7 +226,7 @@ def _translate_head(values: dict[str, Any]) -> None:
 def _documents(folder: Path, stem: str, need_names: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
     """What each file of a folder says, strongest first."""
     files = {f.name.lower(): f for f in sorted(folder.iterdir()) if not f.name.startswith(".")}
-    if file := files.get("metadata.yaml") or files.get("metadata.yml"):
+    if file := files.get(metadata_file(folder).name.lower()):
         values = read_yaml(file)
         _warn_of_misspellings(file, values)
         need_names &= not values.get("names")

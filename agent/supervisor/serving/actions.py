@@ -18,6 +18,7 @@ class Load:
     required: Sequence[Sequence[Requirement]] = ()
     compare: bool = False
     isolation_seconds: float = 0
+    may_assume: bool = False
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ class Held:
     releases: Sequence[Release] = ()
     missing: str | None = None  # why a model that would lead them is not there
     reference: Release | None = None  # the first has yet to be compared with this one
+    may_assume: Sequence[str] = ()  # the keys of releases that serve even with unsettled facts
 
 
 @dataclass(frozen=True)

@@ -239,8 +239,10 @@ class ServingMachine:
         if trial and trial.ends is None:
             required, compare = trial.required, trial.compare
         isolation = max(self._histories[candidate].suspected_until - now, 0)
-        answers = release.known_answers
-        return actions.Load(self.loading.id, candidate, answers, required, compare, isolation)
+        answers, may_assume = release.known_answers, release.stored.key in self.held.may_assume
+        return actions.Load(
+            self.loading.id, candidate, answers, required, compare, isolation, may_assume
+        )
 
     def _on_inference(self, serving: Instance, started: float, seconds: float) -> None:
         serving.has_inferred = True

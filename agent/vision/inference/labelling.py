@@ -10,9 +10,8 @@ import numpy as np
 from agent.errors import ModelError
 from agent.models.metadata.labels import Labels, by_index
 from agent.models.metadata.merge import Metadata
-from agent.system.logs import log
 from decoders import BOX_TASKS
-from decoders.evidence import Decoder, describe_guess
+from decoders.evidence import Assumption, Decoder
 from decoders.geometry import Placement
 from decoders.objects import merge_classes
 from decoders.results import Detections, Result, Thresholds
@@ -27,7 +26,7 @@ LED_BY_BACKGROUND = {"classify": 1001, "semantic": 21}  # TensorFlow's ImageNet,
 
 class Labelling(NamedTuple):
     labels: Labels
-    guesses: list[str]
+    assumptions: list[Assumption]
 
 
 def labels_for(file: Path, metadata: Metadata, decoder: Decoder) -> Labelling:
@@ -35,22 +34,24 @@ def labels_for(file: Path, metadata: Metadata, decoder: Decoder) -> Labelling:
     if decoder.task == "depth":
         return Labelling(Labels(names), [])
     if not names:
-        log.warning(f"{file} has no labels, so classes are numbered; add a labels.txt")
         count = decoder.classes or max(decoder.least_classes, UNCOUNTED_CLASSES)
         return Labelling(Labels(map(str, range(count))), [])
-    guesses: list[str] = []
+    assumptions: list[Assumption] = []
     if decoder.classes:
         fitted = _fit(names, decoder.classes, decoder.task)
     else:
-        fitted, guesses = _fit_uncounted(names, decoder)
+        fitted, assumptions = _fit_uncounted(names, decoder)
     if len(fitted) != (decoder.classes or len(fitted)) or len(fitted) < decoder.least_classes:
         count_text = max(decoder.classes or 0, decoder.least_classes)
         raise ModelError(
             f"{file} has {'' if count_text == decoder.classes else 'at least '}{count_text} "
             f"classes, but {metadata.sources['names']} names {len(names)}; use the labels that "
             "it was trained with"
+            + (", or add `first_class: 1`" if decoder.may_count_from_1 else "")
         )
-    return Labelling(Labels(fitted), guesses)
+    if decoder.may_count_from_1 and fitted == names and not _is_background(names[0]):
+        assumptions.append(Assumption.about("first_class", f"`{names[0]}` is its class 0", 0, 1))
+    return Labelling(Labels(fitted), assumptions)
 
 
 def _fit(names: Sequence[str], classes: int, task: str) -> Sequence[str]:
@@ -67,19 +68,24 @@ def _fit(names: Sequence[str], classes: int, task: str) -> Sequence[str]:
     return names
 
 
-def _fit_uncounted(names: Sequence[str], decoder: Decoder) -> tuple[Sequence[str], list[str]]:
+def _fit_uncounted(
+    names: Sequence[str], decoder: Decoder
+) -> tuple[Sequence[str], list[Assumption]]:
     """Rows of finished boxes show only the classes that the trial happened to get."""
     if decoder.task not in BOX_TASKS:
         return names, []
     by_id = _by_coco_id(names)
     if decoder.is_tensorflows:  # which has no class for the background, and keeps COCO's gaps
         if by_id and len(names) < len(by_id) - 1:
-            return by_id[1:], [describe_guess("it numbers its classes by COCO's 90 ids", "`nc`")]
+            text = "it numbers its classes by COCO's 90 ids"
+            return by_id[1:], [Assumption.about("nc", text, 90, len(COCO_IDS))]
         return names[_is_background(names[0]) :], []
     if by_id and len(names) < decoder.least_classes <= len(by_id):
-        return by_id, [describe_guess("it numbers its classes by COCO's 91 ids", "`nc`")]
+        text = "it numbers its classes by COCO's 91 ids"
+        return by_id, [Assumption(text, [{"nc": 91}, {"nc": len(COCO_IDS), "first_class": 1}])]
     if _is_background(names[0]) and len(names) > decoder.least_classes:
-        return names, [describe_guess(f"its class 0 is the label `{names[0]}`", "`nc`")]
+        text = f"`{names[0]}` is its class 0"
+        return names, [Assumption.about("nc", text, len(names), len(names) - 1)]
     return names, []
 
 

@@ -61,6 +61,7 @@ def load_best(
     iou: float = 0.7,
     backend_options: Mapping[str, Any] | None = None,
     cache_dir: Path | None = None,
+    quiet: bool = False,  # about what is assumed
 ) -> Model:
     cache_dir = cache_dir or defaults.state_dir() / "cache"
     failures: list[ModelError] = []
@@ -78,7 +79,8 @@ def load_best(
         for failure in failures:
             if not isinstance(failure, AbsentError):
                 log.warning("fell back", backend=candidate.backend, cause=str(failure))
-        model.warn_of_guesses()
+        for guess in () if quiet else model.guesses:
+            log.warning(guess, code="model_guessed")
         return model
     real = [failure for failure in failures if not isinstance(failure, AbsentError)]
     raise real[0] if real else ModelError("\n".join(map(str, failures)))

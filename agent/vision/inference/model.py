@@ -3,20 +3,20 @@
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from agent.errors import ModelError
+from agent.errors import ModelError, UnsettledError
 from agent.models.discovery import VERSION_DIGITS, check_content
 from agent.models.metadata.merge import Metadata, read_beside, validate
 from agent.protocol.ipc import Candidate, Load, ModelInfo
 from agent.system.logs import log
-from agent.vision.inference.doubts import guessed_scaling, warn_of_idle_keys
-from agent.vision.inference.labelling import labels_for, with_merged_classes
-from agent.vision.inference.preprocess import Preparation, Preparer, takes_pixels
+from agent.vision.inference.metadata_warnings import warn_of_idle_keys
+from agent.vision.inference.preprocess import Preparation, Preparer
+from agent.vision.inference.reading import TrialRun, as_lines, likeliest_reading, preparation
 from agent.vision.sources.frames import BgrPicture, Picture
 from backends.contract import (
     Array,
@@ -26,13 +26,13 @@ from backends.contract import (
     Options,
     Session,
     Slot,
-    Spec,
 )
 from backends.table import import_backend
-from decoders.evidence import Decoder, Fact, HeadError
+from decoders.evidence import Decoder, HeadError
 from decoders.geometry import Placement
-from decoders.heads import recognise
 from decoders.results import Result, Thresholds
+
+SETTLE = "run `edge-agent model inspect MODEL PICTURES --write`"
 
 Guard = Callable[[], contextlib.AbstractContextManager[Any]]
 
@@ -94,19 +94,35 @@ class Model:
         if session:
             session.close()
 
+    @property
+    def guesses(self) -> list[str]:
+        """A sentence for each assumption, with the metadata that would state it."""
+        sentences = []
+        for text, choices in self.assumptions:
+            lines = ", ".join(f"`{line}`" for line in as_lines(choices[0]))
+            sentences.append(f"{self.file.name}: it is assumed that {text} ({lines}); {SETTLE}")
+        return sentences
+
+    def require_settled(self) -> None:
+        """Refuse to go on with an assumption, since a wrong one gives wrong results unnoticed."""
+        if not self.assumptions:
+            return
+        lines = [line for each in self.assumptions for line in as_lines(each.choices[0])]
+        texts = ", and that ".join(each.text for each in self.assumptions)
+        raise UnsettledError(
+            f"{self.file}: nothing shows that {texts}; {SETTLE} or, if you know that it is so, "
+            "paste these lines into metadata.yaml:\n" + "\n".join(lines)
+        )
+
     def _set_up(self, session: Session, candidate: Candidate, guard: Guard) -> None:
         values = self.metadata.values
         self.warm_up_picture: Picture = _warm_up_picture()
-        trials = self._warm_up(session, guard)
-        decoder, self.facts = recognise(session.input, session.outputs, trials[0], values)
-        how = self._preparation(decoder.preparation)
-        self.facts |= _preparation_facts(session.input, how, values)
-        self.labels, assumed = labels_for(self.file, self.metadata, decoder)
-        if self.labels:
-            self.facts["names"] = Fact(self.labels, "read" if "names" in values else "default")
-        decoder = with_merged_classes(decoder, self.labels)
-        assumed += [*decoder.guesses, *guessed_scaling(session.input, decoder, how, values)]
-        self.guesses = [f"{self.file.name}: {guess}" for guess in assumed]
+        placement, trials = self._warm_up(session, guard)
+        trial = TrialRun(session.input, session.outputs, trials[0], placement)
+        reading = likeliest_reading(self.file, self.metadata, trial)
+        how, decoder, self.labels, self.facts, self.assumptions = reading
+        if self.labels and self.facts["names"].origin == "default" and not decoder.names:
+            log.warning(f"{self.file} has no labels, so classes are numbered; add a labels.txt")
         warn_of_idle_keys(self.file, self.metadata, self.facts, session.input)
         self.conf: float | None = values.get("conf")
         name = values.get("name", candidate.name)
@@ -120,32 +136,16 @@ class Model:
             tensors = lane.slot.input, *outputs
             self.buffer_bytes += lane.prepare.buffer_bytes + sum(t.nbytes for t in tensors)
 
-    def _warm_up(self, session: Session, guard: Guard) -> list[Sequence[Array]]:
+    def _warm_up(self, session: Session, guard: Guard) -> tuple[Placement, list[Sequence[Array]]]:
         """All slots at once, as they will work, so that the memory they need is known now."""
+        how = preparation(self.metadata, {})
         for slot in session.slots:
-            Preparer(session.input, slot.input, self._preparation({}))(self.warm_up_picture)
+            placement = Preparer(session.input, slot.input, how)(self.warm_up_picture)
         started = time.monotonic()
         with guard(), ThreadPoolExecutor(len(session.slots)) as threads:
             trials = list(threads.map(lambda slot: slot.run(), session.slots))
         self.warm_up_seconds = time.monotonic() - started
-        return trials
-
-    def _preparation(self, defaults: Mapping[str, Any]) -> Preparation:
-        keys = [field.name for field in dataclasses.fields(Preparation)]
-        given = {key: value for key, value in self.metadata.values.items() if key in keys}
-        how = Preparation(**{**defaults, **given})
-        for key in given.keys() & {"mean", "std"}:
-            source = self.metadata.sources[key]
-            if len(given[key]) not in (1, 3):
-                raise ModelError(f"{source}: `{key}` is wrong: give one number, or three")
-            if max(given[key]) > 2 and "pixel_max" not in given and how.pixel_max == 1:
-                raise ModelError(f"{source}: `{key}` is for pixels of 0-255; add `pixel_max: 255`")
-        return how
-
-    def warn_of_guesses(self) -> None:
-        """For commands. The daemon puts them in its status."""
-        for guess in self.guesses:
-            log.warning(guess, code="model_guessed")
+        return placement, trials
 
 
 def _merge(beside: Metadata, own: Metadata) -> Metadata:
@@ -153,12 +153,6 @@ def _merge(beside: Metadata, own: Metadata) -> Metadata:
     if own.values.get("head") == "rows":  # a runtime's NMS hides whatever head the network has
         return Metadata({"head": "rows"}, {"head": own.sources["head"]}).over(merged)
     return merged
-
-
-def _preparation_facts(spec: Spec, how: Preparation, given: Mapping[str, Any]) -> dict[str, Fact]:
-    keys = ["resize", *{"crop": ["crop_fraction"], "stretch": []}.get(how.resize, ["pad"]), "color"]
-    keys += [] if takes_pixels(spec) else ["pixel_max", "mean", "std"]
-    return {key: Fact(getattr(how, key), "read" if key in given else "default") for key in keys}
 
 
 def _warm_up_picture() -> BgrPicture:

@@ -11,6 +11,7 @@ from agent.vision.sources.frames import Picture
 from backends.contract import Array, Spec
 from decoders.geometry import Placement, place
 
+SCALING_KEYS = ("pixel_max", "mean", "std")
 MAX_OVERSAMPLING = 4
 MAX_CROP_OVERHANG = 4  # times the input's size; a longer strip of a picture is squeezed to that
 

@@ -231,6 +231,8 @@ class ModelSwapper:
             self.recent.check_serving(self._pipeline.exercise(self._name))
         model = self._load_within(request)
         try:
+            if not request.may_assume:
+                model.require_settled()
             self._check_requirements(model, request)
             if request.known_answers:
                 from agent.vision.checks import known_answers

@@ -16,9 +16,8 @@ from agent.models.discovery import find_candidates
 from agent.system import logs
 from agent.system.disk import move_into_place
 from agent.vision.checks.comparison import distance
-from agent.vision.inference.doubts import SCALING_KEYS
 from agent.vision.inference.model import Model
-from agent.vision.inference.preprocess import Preparer
+from agent.vision.inference.preprocess import SCALING_KEYS, Preparer
 from agent.vision.sources.inputs.images import read_picture
 from agent.workbench.accuracy.scoring import EVALUATOR
 from agent.workbench.optimise import graph, head, inputs
@@ -86,6 +85,7 @@ def optimise(
         _scratch_beside(output, path) as scratch,
         contextlib.closing(load_for_timing(path, ONNX_RUNTIME)) as original,
     ):
+        original.require_settled()  # or the new model would have the assumption built in
         pictures = choose_pictures(site, data, scratch)
         with _without_warnings():
             search = Search(original, pictures, tolerance, scratch, on_trial)
@@ -219,7 +219,12 @@ class Search:
     def _cut(self) -> Variant:
         facts = {key: fact.value for key, fact in self._original.facts.items()}
         model, keys = head.cut_head(self._graph(), facts)
-        return Variant(model, self._base.metadata_without(OF_THE_OLD_HEAD) | keys)
+        metadata = self._base.metadata_without(OF_THE_OLD_HEAD) | keys
+        folder = self._write(Variant(model, metadata), ONNX_RUNTIME)
+        with contextlib.closing(load_for_timing(folder, ONNX_RUNTIME)) as cut:
+            for assumption in cut.assumptions:  # The comparison with the original will test each.
+                metadata |= assumption.choices[0]
+        return Variant(model, metadata)
 
     def _refit(self) -> Variant:
         model = inputs.refit(self._graph(), self._pictures.sizes, self._how)

@@ -16,7 +16,7 @@ from backends import openvino
 # What described the outputs before a cut, and would mislead the decoder after it.
 OF_THE_OLD_HEAD = (
     *("args", "nms", "outputs", "scores", "coordinates"),
-    *("box_format", "columns", "branches", "no_object"),
+    *("box_format", "columns", "branches", "no_object", "first_class", "objectness"),
 )
 
 
@@ -57,8 +57,7 @@ def metadata_of(model: Model) -> dict[str, Any]:
     values = {**model.metadata.values, "task": model.info.task}
     values["imgsz"] = model.lanes[0].input_spec.picture_size
     values |= {k: v for k, v in asdict(preparation_of(model)).items() if k in model.facts}
-    if "box_format" in model.facts and not any("`box_format`" in each for each in model.guesses):
-        values["box_format"] = model.facts["box_format"].value
+    values |= {k: model.facts[k].value for k in ("box_format", "first_class") if k in model.facts}
     values.pop("model_version", None)  # it is another model, whose digest will be its version
     if "names" in values:
         values["names"] = values.pop("names")  # last, being long

@@ -45,7 +45,7 @@ def test_a_background_label_goes_only_if_it_has_no_class():
     assert fit(["a", "b", "no_object"], 2).labels == ("a", "b")
     assert fit(["background", "a", "b"], 3).labels == ("background", "a", "b")
     labels, (guess,) = fit(["background", "a", "b"], None)
-    assert labels[0] == "background" and "`nc`" in guess
+    assert labels[0] == "background" and guess.choices == [{"nc": 3}, {"nc": 2}]
 
 
 def test_tensorflows_imagenet_has_a_class_before_the_thousand():

@@ -1,13 +1,15 @@
-"""Real graphs with an NMS or a second input load and are right, on a real runtime."""
+"""Real graphs with an NMS or a second input are right once a picture has settled them."""
 
 import contextlib
 import itertools
 
+import cv2
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from agent.cli.inspect import inspect
 from agent.vision.inference.loading import load_best
 from agent.vision.sources.frames import BgrPicture
 from backends import size_inputs
@@ -56,7 +58,11 @@ class Graph:
         del self.model.graph.output[:]
         self.model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
         onnx.save(self.model, self.file)
+        picture = self.file.with_name("cells.png")
+        cv2.imwrite(str(picture), colour_picture(*CELLS))
+        inspect(str(self.file), [picture], write=True, backend="onnxruntime")
         with contextlib.closing(load_best(self.file, "onnxruntime")) as model:
+            model.require_settled()
             for count in counts:
                 picture = BgrPicture(colour_picture(*CELLS[:count]))
                 result = model.lanes[0].infer(picture, Thresholds())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from agent.errors import AgentError, ModelError, SettingsError
+from agent.errors import AgentError, ModelError, SettingsError, UnsettledError
 from agent.models import bundle
 from agent.models.discovery import (
     VERSION_DIGITS,
@@ -74,7 +74,7 @@ def prepare(model: Path, recipe: Recipe, scratch: Path, lenient: bool = False) -
     except ModelError as error:
         raise ModelError(str(error).replace(str(folder), str(model))) from None
     if archive is model and recipe.check:
-        _warn_of_guesses(folder)
+        _require_settled(folder, model)
     digest = sha256(archive)
     named = bundle.read_manifest(folder) or bundle.Manifest(
         _title(re.sub(r"(\.tar)?\.t?gz$", "", model.name)), digest[:VERSION_DIGITS]
@@ -136,13 +136,17 @@ def _check(candidates: list[Candidate], answers: Path | None, lenient: bool) -> 
     return metadata
 
 
-def _warn_of_guesses(unpacked: Path) -> None:
-    """Whether a finished bundle loads is for the devices to judge."""
+def _require_settled(unpacked: Path, archive: Path) -> None:
+    """Whether a finished bundle loads is otherwise for the devices to judge."""
     from agent.workbench.load_check import loaded_here
 
     candidates = [each for each in find_candidates(unpacked) if not is_code(each.file.name)]
-    with contextlib.suppress(ModelError):
+    try:
         list(loaded_here(candidates))
+    except UnsettledError as error:
+        raise UnsettledError(str(error).replace(str(unpacked), str(archive))) from None
+    except ModelError:
+        pass
 
 
 def _title(text: str) -> str:

@@ -33,6 +33,8 @@ class ModelRecord(Record):
     reference: Stored | None = None  # the active one has yet to be compared with this one
     orders: dict[str, str] = Field(default_factory=dict)  # that brought these two, by their keys
     local: Job | None = None  # for the files that the settings name; its payload is their mark
+    # The releases from before 0.3, by their keys. They keep serving even with unsettled facts.
+    may_assume: list[str] = Field(default_factory=list)
 
     @model_validator(mode="before")
     @classmethod
@@ -40,6 +42,10 @@ class ModelRecord(Record):
         if not isinstance(fields, dict) or "in_force" in fields:
             return fields
         job, suspect = fields.get("job") or {}, fields.get("suspect")
+        held = [fields.get(slot) for slot in ("active", "previous", "reference")]
+        fields = fields | {
+            "may_assume": [each.get("key") for each in held if isinstance(each, dict)]
+        }
         if job.get("state") == "active":
             fields = fields | {"in_force": job.get("payload")}
         if suspect:
@@ -111,8 +117,9 @@ class ModelReleases:
         held = [] if self.is_paused else self.held
         releases = [self.stand_in, *held] if self.stand_in else held
         is_empty = self.is_examined and not (self.held or self.local_path)
-        missing, reference = NO_MODEL if is_empty else self.missing, self.reference
-        self.serving.tell(events.Held(releases, missing, reference if held == releases else None))
+        missing = NO_MODEL if is_empty else self.missing
+        reference = self.reference if held == releases else None
+        self.serving.tell(events.Held(releases, missing, reference, self.record.value.may_assume))
 
     def unpause(self) -> None:
         if self.is_paused:

@@ -1,12 +1,20 @@
-"""What is assumed about a model is said wherever it is loaded, until a key settles it."""
+"""A model with an unsettled fact runs at a desk, and on no device that does not yet hold it."""
 
+import json
+import tempfile
+from pathlib import Path
+
+import cv2
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from structlog.testing import capture_logs
 
+from agent.cli.inspect import inspect
+from agent.errors import UnsettledError
 from agent.fleet.orders.bundles.packing import Recipe, prepare
+from agent.vision.inference.loading import load_best
 from agent.workbench.inspection import inspect_model
 from tests.support.models import colour_detector
 
@@ -31,31 +39,49 @@ def colour_classifier(file):
     return file.parent
 
 
-def guesses_of(function, *arguments):
-    with capture_logs() as logs:
-        function(*arguments)
-    return [log["event"] for log in logs if log.get("code") == "model_guessed"]
-
-
-def test_commands_warn_of_a_scale_until_it_is_stated(tmp_path):
+def test_commands_say_what_they_assume_until_it_is_stated(tmp_path):
     folder = colour_classifier(tmp_path / "colours/model.onnx")
-    (guess,) = guesses_of(inspect_model, folder, "auto")
-    assert "scale is from 0 to 1" in guess and "`mean`" in guess
-    (tmp_path / "pack").mkdir()
-    assert guesses_of(prepare, folder, Recipe(), tmp_path / "pack") == [guess]
-    assert guesses_of(prepare, tmp_path / "pack/bundle.tar.gz", Recipe(), tmp_path) == [guess]
+    with capture_logs() as logs:
+        load_best(folder, "auto").close()
+    assert ["scale is from 0 to 1 (`pixel_max: 1" in log["event"] for log in logs] == [True]
     (folder / "metadata.yaml").write_text("pixel_max: 1")
-    assert guesses_of(inspect_model, folder, "auto") == []
+    assert inspect_model(folder, "auto")["guesses"] == []
+
+
+def test_packing_refuses_it_with_lines_that_settle_it(tmp_path):
+    folder = colour_classifier(tmp_path / "colours/model.onnx")
+    (scratch := tmp_path / "pack").mkdir()
+    prepare(folder, Recipe(check=False), scratch)
+    for model in folder, scratch / "bundle.tar.gz":
+        with pytest.raises(UnsettledError, match="paste these lines") as refusal:
+            prepare(model, Recipe(), Path(tempfile.mkdtemp(dir=tmp_path)))
+    (folder / "metadata.yaml").write_text(str(refusal.value).split("metadata.yaml:")[1])
+    prepare(folder, Recipe(), tmp_path)
+
+
+def test_a_classifier_is_settled_only_by_pictures_in_named_folders(tmp_path):
+    folder = colour_classifier(tmp_path / "colours/model.onnx")
+    (metadata := folder / "metadata.yaml").write_text("# mine\nname: colours")
+    picture = np.full((8, 8, 3), (0, 0, 255), np.uint8)
+    for name in "unsorted", "red":
+        (tmp_path / name).mkdir()
+        cv2.imwrite(str(tmp_path / name / "1.png"), picture)
+    with pytest.raises(UnsettledError, match="folders named for their classes"):
+        inspect(str(folder), [tmp_path / "unsorted"], write=True)
+    assert metadata.read_text() == "# mine\nname: colours"
+    inspect(str(folder), [tmp_path / "red"], write=True)
+    assert metadata.read_text().startswith("# mine\nname: colours\npixel_max: 1")
+    assert inspect_model(folder, "auto")["guesses"] == []
 
 
 @pytest.mark.faults
-def test_the_status_has_the_guesses_of_the_model_that_serves(daemon):
+def test_the_daemon_refuses_it_unless_it_held_it_before_0_3(daemon, monkeypatch):
     colour_classifier(daemon.model)
-    (warning,) = daemon.start().status("online")["warnings"]
-    assert warning["code"] == "model_guessed" and "`pixel_max`" in warning["message"]
-    assert daemon.restart().status("online")["warnings"] == [warning]
-    daemon.model.with_name("metadata.yaml").write_text("pixel_max: 1")
-    daemon.now("status", lambda status: status["state"] == "online" and not status["warnings"])
+    status = daemon.start().status("no_model")
+    assert "paste these lines into metadata.yaml" in json.dumps(status)
+    daemon.stop()
+
+    (stored,) = [each.name for each in (daemon.state / "models").iterdir() if each.is_dir()]
 
 
 @pytest.mark.parametrize(
