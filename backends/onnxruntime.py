@@ -2,6 +2,10 @@
 
 import importlib.util
 import os
+import platform
+import signal
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +21,7 @@ CPU = "CPUExecutionProvider"
 AUTOMATIC_PROVIDERS = ("CUDAExecutionProvider", "ROCMExecutionProvider", CPU)
 NUMBER_TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(uint8)": "uint8"}
 SIZE_TYPES = {**NUMBER_TYPES, "tensor(int32)": "int32", "tensor(int64)": "int64"}
+TRIAL = f"import sys, onnxruntime; onnxruntime.InferenceSession(sys.argv[1], providers=['{CPU}'])"
 
 
 def probe() -> str | None:
@@ -35,6 +40,7 @@ def diagnose() -> list[Finding]:
 
 def open(file: Path, options: Options) -> "Session | simple_session.Session":
     metadata = onnx_file.read_metadata(file)
+    _refuse_if_it_aborts(file)
     runtime = import_runtime()
     cores = host.usable_cores()
     # Two frames side by side use the cores better than one frame spread over all of them.
@@ -96,6 +102,19 @@ def import_runtime() -> Any:
     return onnxruntime
 
 
+def _refuse_if_it_aborts(file: Path) -> None:
+    """Some releases abort on an Arm board with cores turned off, so a child process goes first."""
+    online, present = (host.read(f"/sys/devices/system/cpu/{n}") for n in ("online", "present"))
+    if online == present or platform.machine() != "aarch64":
+        return
+    command = [sys.executable, "-c", TRIAL, file]
+    if subprocess.run(command, capture_output=True, check=False).returncode == -signal.SIGABRT:
+        raise BackendError(
+            f"ONNX Runtime aborts while only cores {online} of {present} are on; choose a power "
+            "mode that has them all (`nvpmodel` on a Jetson), or another release of onnxruntime"
+        )
+
+
 def _tuning(runtime: Any, threads: int) -> Any:
     tuning = runtime.SessionOptions()
     tuning.log_severity_level = 4  # failures reach us as exceptions
@@ -103,6 +122,8 @@ def _tuning(runtime: Any, threads: int) -> Any:
     tuning.enable_mem_pattern = False  # its planned block is not returned after a swap
     # Spinning threads take the cores from video decoding.
     tuning.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without this, sums of 8-bit products overflow on an x86 CPU that lacks VNNI.
+    tuning.add_session_config_entry("session.x64quantprecision", "1")
     return tuning
 
 

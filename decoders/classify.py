@@ -29,7 +29,7 @@ class Classifier:
         order = (-scores).argsort(kind="stable")
         if wanted.class_ids is not None:
             order = order[np.isin(order, list(wanted.class_ids))]
-        count = np.count_nonzero(scores[order] > wanted.conf) if self.independent else TOP
+        count = np.count_nonzero(scores[order] >= wanted.conf) if self.independent else TOP
         order = order[: min(count, wanted.max_results)]
         return Classes(scores[order], order, self.independent)
 
@@ -53,6 +53,8 @@ def match(evidence: Evidence) -> Decoder | None:
     independent = evidence.metadata.get("scores") == "independent"
     if independent:
         evidence.settle("scores")
+    elif not logits and classes > 1:  # A softmax adds up to 1, give or take its rounding.
+        independent = bool(abs(evidence.sample(scores).sum() - 1) > 0.05 + classes / 256)
     decode = Classifier(scores, logits, independent)
     height, width = evidence.size
     return Decoder(

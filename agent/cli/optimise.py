@@ -35,7 +35,7 @@ def optimise(
         float, typer.Option(min=0, max=1, metavar="0..1", help="How far mAP50-95 may fall.")
     ] = 0.02,
     backend: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only for onnxruntime, or openvino.")
+        str | None, typer.Option(metavar="NAME", help="Only for onnxruntime, openvino or tensorrt.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -78,6 +78,8 @@ def _print_summary(outcome: "Outcome", output: Path, tolerance: float) -> None:
     )
     if best.backend != "onnxruntime":
         print(f"Devices need {best.backend} to run it. If they lack it, add --backend onnxruntime.")
+    elif best.step.startswith("8 bits"):
+        print("TensorRT cannot read these 8 bits. For a Jetson, add --backend tensorrt.")
 
 
 def _as_json(outcome: "Outcome", output: Path, tolerance: float) -> dict[str, Any]:

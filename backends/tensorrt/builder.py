@@ -80,6 +80,11 @@ def _compile(file: Path, recipe: Recipe, settings: Mapping[str, Any]) -> tuple[b
     parser = trt.OnnxParser(network, logger)  # holds the weights, so it outlives the build
     if not parser.parse_from_file(str(file)):
         reasons = " ".join(str(parser.get_error(i)) for i in range(parser.num_errors))
+        if "shiftIsAllZeros" in reasons:
+            reasons = (
+                "its 8 bits have zero points other than 0; deploy the model in floats, or the "
+                "result of `edge-agent model optimise --backend tensorrt`"
+            )
         raise BackendError(f"TensorRT {recipe.library.version} cannot read it: {reasons[:400]}")
     config = builder.create_builder_config()
     megabytes = settings.get("workspace_mb") or WORKSPACE_MB

@@ -9,7 +9,7 @@ from decoders.geometry import place
 from decoders.heads import recognise
 from decoders.results import Thresholds
 from tests.decoders import decoded
-from tests.decoders.decoded import CORNERS, HEADS, INPUT, LABELS, SCORES, SIZE, floats, specs
+from tests.decoders.decoded import CORNERS, HEADS, INPUT, LABELS, SCORES, SIZE, floats, specs, table
 
 WHOLE = place(SIZE, SIZE, "stretch")
 
@@ -144,3 +144,28 @@ def test_an_unknown_head_is_refused_with_its_shapes():
 def test_a_scalar_output_is_refused_too():
     with pytest.raises(HeadError, match="not supported"):
         decoder_for([np.ones(shape, np.float32) for shape in [(3, 5, 7), (3, 5, 7), ()]])
+
+
+@pytest.mark.parametrize("trial", [[0.03, 0.02, 0.01], [0.9, 0.8, 0.1]])
+def test_probabilities_that_do_not_add_up_are_independent(trial):
+    decoder, _ = decoder_for(floats([trial]), names=["hat", "vest", "bag"])
+    found = decoder.decode(floats([[0.9, 0, 0.6]]), WHOLE, Thresholds())
+    assert found.independent and found.class_ids.tolist() == [0, 2]
+
+
+def quantised(step, dtype):
+    """The dense table, with one scale for its boxes and its scores."""
+    steps = np.rint(table(0).T / step)
+    if dtype == "float32":
+        return floats([steps * step]), [Spec(steps.shape, dtype)]
+    return [steps.astype(dtype)], [Spec(steps.shape, dtype, scale=step)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_scores_on_the_scale_of_boxes_are_refused(dtype):
+    trial, outputs = quantised(2.51, dtype)
+    with pytest.raises(HeadError, match=r"share a quantisation scale.*every score is 0"):
+        recognise(INPUT, outputs, trial, {"head": "dense"})
+    trial, outputs = quantised(1.26, dtype)  # A model of 320 pixels keeps its surest objects.
+    (assumption,) = recognise(INPUT, outputs, trial, {"head": "dense"})[0].assumptions
+    assert assumption.choices == [{"conf": 0.63}]

@@ -30,6 +30,7 @@ class Class(TypedDict):
 class Attribute(TypedDict):
     label: str
     score: float
+    labels: NotRequired[list[str]]  # if the scores are independent: all that reach 0.5, best first
 
 
 Attributes = dict[str, Attribute]  # by their names in `classify`

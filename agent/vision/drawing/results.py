@@ -58,7 +58,8 @@ def _draw_detections(canvas: Array, found: Detections, labels: Sequence[str]) ->
         track = found.track_ids[row] if found.track_ids is not None else 0
         text = f"{_name(labels, class_id)}{f' #{track}' if track else ''} {found.scores[row]:.2f}"
         for name, attribute in ({} if found.attributes is None else found.attributes[row]).items():
-            text += f", {name}: {attribute['label'] if attribute['label'].isascii() else '?'}"
+            said = " ".join(attribute.get("labels", [attribute["label"]])) or "-"
+            text += f", {name}: {said if said.isascii() else '?'}"
         x, y = min(outlines[row].tolist(), key=lambda corner: corner[::-1])
         _write(canvas, text, x, y, _colour(class_id))
 

@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -25,12 +25,25 @@ LOOKS = 3  # at a new track, and at one whose answer is in doubt
 LOOK_SECONDS = 0.29  # between those, so that they do not all see the same blur
 GROWTH = 1.5  # of its area, after which an object gets another look
 EDGE = 0.003  # of the longer side: a box that ends this near an edge is cut off
+PRESENT = 0.5  # the score from which a label holds, where labels do not exclude each other
 
 
 class Classifiers(Protocol):
     def model(self, name: str) -> Model | None: ...
 
     def classify(self, name: str, crop: Frame) -> Outcome | None: ...
+
+
+class _Look(NamedTuple):
+    scores: dict[str, float]  # of the likeliest labels, best first
+    independent: bool
+
+    @property
+    def labels(self) -> list[str]:
+        """The labels that hold."""
+        if self.independent:
+            return [label for label, score in self.scores.items() if score >= PRESENT]
+        return list(self.scores)[:1]
 
 
 class _Votes:
@@ -43,25 +56,30 @@ class _Votes:
     def restart(self) -> None:
         """The answer stands until the next look."""
         self._scores: deque[dict[str, float]] = deque(maxlen=VOTES)
+        self._labels: set[str] = set()
         self._owed, self._time, self._area = LOOKS, -math.inf, 0
 
     def is_due(self, now: float, area: int, interval: float) -> bool:
         soon = self._owed or area >= GROWTH * self._area
         return now - self._time >= (min(LOOK_SECONDS, interval) if soon else interval)
 
-    def add(self, scores: dict[str, float], now: float, area: int) -> None:
+    def add(self, look: _Look, now: float, area: int) -> None:
         if self._owed:
             self._owed -= 1
-        elif self.answer and next(iter(scores)) != self.answer["label"]:
+        elif set(look.labels) != self._labels:
             self._owed = LOOKS - 1
-        self._scores.append(scores)
+        self._scores.append(look.scores)
         self._time, self._area = now, max(area, self._area)
         totals: defaultdict[str, float] = defaultdict(float)
-        for look in self._scores:
-            for label, score in look.items():
+        for scores in self._scores:
+            for label, score in scores.items():
                 totals[label] += score
-        best = max(totals, key=totals.__getitem__)
-        self.answer = {"label": best, "score": round(totals[best] / len(self._scores), 4)}
+        ranked = sorted(totals, key=totals.__getitem__, reverse=True)
+        means = {label: round(totals[label] / len(self._scores), 4) for label in ranked}
+        labels = look._replace(scores=means).labels
+        self._labels, self.answer = set(labels), {"label": ranked[0], "score": means[ranked[0]]}
+        if look.independent:
+            self.answer["labels"] = labels
 
 
 class _Attribute:
@@ -148,20 +166,21 @@ class _Crops:
                 continue
             if not attribute.can_judge(box, self._outcome.windows[0]):
                 work["crops_unfit"] += 1
-            elif left and (scores := self._scores(settings.model, box)):
-                votes.add(scores, now, area)
+            elif left and (look := self._look(settings.model, box)):
+                votes.add(look, now, area)
                 work["crops_classified"] += 1
                 left -= 1
             else:
                 work["crops_skipped"] += 1
 
-    def _scores(self, model: str, box: Window) -> dict[str, float]:
-        """Of the likeliest labels, best first. There are none while the classifier is away."""
+    def _look(self, model: str, box: Window) -> _Look | None:
+        """There is none while the classifier is away."""
         crop = replace(self._outcome.frame, picture=box.cut(self._pixels))
         look = self._classifiers.classify(model, crop)
         if not (look and isinstance(look.result, Classes)):
-            return {}
+            return None
         scores: dict[str, float] = {}
         for class_id, score in zip(look.result.class_ids, look.result.scores.tolist(), strict=True):
             scores.setdefault(look.model.labels[int(class_id)], score)  # two may share a label
-        return scores
+        # A lone score says yes or no, and has no rival to beat.
+        return _Look(scores, look.result.independent or len(look.model.labels) == 1)

@@ -186,7 +186,8 @@ class SceneAnalyser:
     def _meets(self, rule: Conditional, track_id: int) -> bool:
         """An attribute that is not known has none of the labels."""
         has = self._attributes.get(track_id, {})
-        return all(name in has and has[name]["label"] in rule.when[name] for name in rule.when)
+        labels = {name: each.get("labels", [each["label"]]) for name, each in has.items()}
+        return all(set(labels.get(name, ())) & set(rule.when[name]) for name in rule.when)
 
     def _with_attributes(
         self, counter: ZoneCounter | LineCounter, events: Iterable[Event]

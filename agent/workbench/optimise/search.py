@@ -36,7 +36,7 @@ from backends.contract import Array, Spec
 from backends.table import import_backend
 from decoders.evidence import HeadError
 
-ONNX_RUNTIME = "onnxruntime"
+ONNX_RUNTIME, TENSORRT = "onnxruntime", "tensorrt"
 CANNOT_CONVERT = ("litert", "mnn", "ncnn")
 WORTHWHILE = 1.05  # times as fast; less may be chance
 GROUPS = 8  # of neighbouring layers, each of which is quantised or left alone as one
@@ -75,8 +75,11 @@ def optimise(
     backend: str | None,
     on_trial: Callable[[Trial], None],
 ) -> Outcome:
-    if backend and backend not in RUNTIMES:
-        raise AgentError(f"models can be optimised for {' or '.join(RUNTIMES)}, not {backend}")
+    if backend and backend not in (names := (*RUNTIMES, TENSORRT)):
+        raise AgentError(f"models can be optimised for {', '.join(names)}, not {backend}")
+    # TensorRT refuses our 8 bits, whose zero points are not 0. It builds in 16 bits by itself.
+    floats_only = backend == TENSORRT or not (backend or import_backend(TENSORRT).probe())
+    backend = ONNX_RUNTIME if floats_only else backend
     if backend and (absent := import_backend(backend).probe()):
         raise AgentError(absent)
     find_candidates(path, ONNX_RUNTIME)
@@ -89,7 +92,7 @@ def optimise(
         pictures = choose_pictures(site, data, scratch)
         with _without_warnings():
             search = Search(original, pictures, tolerance, scratch, on_trial)
-            best = search.run([backend] if backend else list(RUNTIMES))
+            best = search.run([backend] if backend else list(RUNTIMES), floats_only)
         if best:
             assert best.folder
             move_into_place(best.folder, output)
@@ -141,13 +144,16 @@ class Search:
         # The model with every step so far that was good enough, still in floats.
         self._base = Variant(onnx.load(original.file), metadata_of(original))
 
-    def run(self, backends: Sequence[str]) -> Trial | None:
+    def run(self, backends: Sequence[str], floats_only: bool = False) -> Trial | None:
         ms = self.judge.original_ms
         self._record(Trial("original", ONNX_RUNTIME, ms=ms, speed=1, within_tolerance=True))
         steps = {"cut the head": self._cut, "refit the input": self._refit, "bytes in": self._bytes}
         for step, change in steps.items():
             if changed := self._try(step, ONNX_RUNTIME, change):
                 self._base = changed
+        if floats_only:
+            self._record(Trial("8 bits", TENSORRT, "it builds the model in 16 bits by itself"))
+            return self._best(backends)
         too_coarse = []
         for backend in backends:
             if absent := import_backend(backend).probe():

@@ -14,6 +14,7 @@ from structlog.testing import capture_logs
 from agent.cli.inspect import inspect
 from agent.errors import UnsettledError
 from agent.fleet.orders.bundles.packing import Recipe, prepare
+from agent.models.store import Store, combined_digest
 from agent.vision.inference.loading import load_best
 from agent.workbench.inspection import inspect_model
 from tests.support.models import colour_detector
@@ -75,13 +76,24 @@ def test_a_classifier_is_settled_only_by_pictures_in_named_folders(tmp_path):
 
 
 @pytest.mark.faults
-def test_the_daemon_refuses_it_unless_it_held_it_before_0_3(daemon, monkeypatch):
-    colour_classifier(daemon.model)
-    status = daemon.start().status("no_model")
-    assert "paste these lines into metadata.yaml" in json.dumps(status)
+def test_the_daemon_refuses_it_unless_it_held_it_before_0_3(daemon):
+    metadata = colour_classifier(daemon.model) / "metadata.yaml"
+    daemon.start().problem("no_model")
+    assert "paste these lines into metadata.yaml" in json.dumps(daemon.messages("status"))
     daemon.stop()
 
-    (stored,) = [each.name for each in (daemon.state / "models").iterdir() if each.is_dir()]
+    files = {file.name: file for file in daemon.model.parent.iterdir()}
+    key = combined_digest(Store(daemon.state_dir).copy(files))
+    held = {"key": key, "contents": key, "name": "colours", "source": daemon.settings["model"]}
+    (daemon.state_dir / "models.json").write_text(json.dumps({"format": 1, "active": held}))
+    for start in daemon.start, daemon.restart:
+        (warning,) = start().status("online")["warnings"]
+        assert warning["code"] == "model_guessed" and "`pixel_max" in warning["message"]
+
+    metadata.write_text("name: changed")
+    daemon.problem("model_rejected")
+    metadata.write_text("pixel_max: 1")
+    daemon.now("status", lambda status: status["state"] == "online" and not status["warnings"])
 
 
 @pytest.mark.parametrize(

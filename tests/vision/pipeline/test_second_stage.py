@@ -31,6 +31,8 @@ WHEN_BARE = {"when": {"helmet": "bare"}}
 class Site:
     """A source at ten frames a second, and a classifier that says whatever is in `says`."""
 
+    independent = False
+
     def __init__(self, helmet=(), **keys):
         classify = {"helmet": {"model": "helmets", "classes": ["person"], **dict(helmet)}}
         source = Source(url="x", classify=classify, **keys)
@@ -47,7 +49,8 @@ class Site:
         if self.says is None:
             return None
         self.looks.append((self.frames, crop.picture.width))
-        scores = Classes(np.array(list(self.says.values())), np.arange(2))
+        scores = np.array(list(self.says.values()))
+        scores = Classes(scores, np.arange(len(scores)), self.independent)
         return Outcome(crop, SimpleNamespace(labels=list(self.says)), result=scores)
 
     def see(self, *boxes, frames=1, class_id=0):
@@ -227,3 +230,19 @@ def test_a_model_that_does_not_suit_is_refused(predict, keys, error):
     done = predict(**keys)
     assert (done.returncode != 0, done.stdout) == (True, "")
     assert error in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("says", "independent", "matches"),
+    [
+        ({"hat": 0.03, "vest": 0.02}, True, []),
+        ({"hat": 0.95, "vest": 0.5, "bag": 0.49}, True, ["hat", "vest"]),
+        ({"hat": 0.03}, False, []),
+        ({"hat": 0.4, "vest": 0.35, "bag": 0.25}, False, ["hat"]),
+    ],
+)
+def test_when_matches_each_independent_label_from_a_half(says, independent, matches):
+    site = Site(zones={label: PIT | {"when": {"helmet": label}} for label in says})
+    site.says, site.independent = says, independent
+    site.see(STANDING, frames=30)
+    assert sorted(each["name"] for each in site.events if each["type"] == "zone_enter") == matches

@@ -140,7 +140,7 @@ function drawLabel(view, detection) {
   const { label, score, track_id: track } = detection;
   const points = scaled(view, outline(detection));
   const [x, y] = points.reduce((best, point) => (point[1] < best[1] ? point : best));
-  const attributes = Object.values(detection.attributes ?? {}).map((attribute) => attribute.label);
+  const attributes = Object.values(detection.attributes ?? {}).flatMap((attribute) => attribute.labels ?? attribute.label);
   const text = [label, track != null && `#${track}`, ...attributes, view.width > 480 && percent(score)];
   tag(view, text.filter(Boolean).join(" "), x - 1, y - 19, colourOf(detection));
 }
