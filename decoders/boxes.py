@@ -75,6 +75,12 @@ def are_off_centre(evidence: Evidence, sample: Array) -> bool:
     return bool((np.abs(offset + sides / 2) < np.abs(offset) / 3).all())
 
 
+def overhang(fractions: Array, form: str) -> float:
+    """How far normalised boxes of this form reach beyond the input, in all."""
+    corners = fractions @ TO_CORNERS[form]
+    return float(np.abs(corners - corners.clip(0, 1)).sum())
+
+
 def are_boxes(evidence: Evidence, sample: Array, form: str) -> bool:
     """Whether most have a size, and lie about the input. Blank rows show nothing either way."""
     sample = sample[sample.any(1)]

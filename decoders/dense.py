@@ -254,7 +254,8 @@ def _has_offsets(evidence: Evidence, table: Table) -> bool:
         return True
     # Normalised centres sweep down the picture with their anchors; offsets do not.
     rows, columns = evidence.grid_at(table.strides[0])
-    sweep = np.diff(boxes[: rows * columns, 1].reshape(rows, columns)[[0, -1]].mean(1))[0]
+    pairs = boxes[: rows * columns, :2].reshape(rows, columns, 2)  # Either may be the y.
+    sweep = (pairs[-1] - pairs[0]).mean(0).max()
     expected = evidence.metadata.get("head") == "yolox" or (
         table.tensor.order == (0, 1) and evidence.label_count != table.tensor.channels - 4
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from backends.contract import VARYING, Array
 from decoders import columns
-from decoders.boxes import TO_CORNERS, Boxes, are_corners, corner_order
+from decoders.boxes import TO_CORNERS, Boxes, are_corners, corner_order, overhang
 from decoders.columns import USUAL, Columns
 from decoders.dense import find_table, has_class_column
 from decoders.evidence import MAX_NORMALISED, Decoder, Evidence
@@ -138,7 +138,10 @@ def _decoder(evidence: Evidence, reading: Columns) -> Decoder | None:
     is_known = _is_stated(evidence, reading)
     is_known |= reading.boxes.spec.name in CORNER_NAMES and not normalised
     usual = {"ssd": "yxyx", "rtdetr": "cxcywh"}.get(head, "cxcywh" if centred else "xyxy")
-    if head == "rows" and centred:
+    is_queries = head == "rtdetr" and (
+        is_known or overhang(boxes, "cxcywh") < overhang(boxes, "xywh")
+    )
+    if centred and not is_queries and head != "ssd":
         evidence.assume("box_format", "its boxes are a centre and a size", usual, *TO_CORNERS)
     elif not is_known and head != "ssd" and objects.task != "obb":
         usual = _likely_format(evidence, boxes, usual)

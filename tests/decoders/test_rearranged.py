@@ -85,7 +85,21 @@ def test_stated_columns_leave_the_units_unsettled():
     assert not guesses
 
 
+def by_corner_and_size(objects):
+    values = rows(objects)
+    values[:, :2] *= 0.1
+    values[:, 2:4] -= values[:, :2]
+    values[::2, :4] = 100, 70, 30, 30
+    return [normalised(values)]
+
+
 GUESSED = {
+    "rows with a corner and a size": (by_corner_and_size, "box_format"),
+    "rows with y first": (lambda n: [rows(n)[:, [1, 0, 3, 2, 4, 5]]], "box_format"),
+    "objectness last": (
+        lambda n: [table(n, 3, True)[:, [*range(4), *range(5, 12), 4]]],
+        "objectness",
+    ),
     "a corner and a size": (lambda n: [np.c_[corners(n)[:, :2], table(n)[:, 2:]]], "box_format"),
     "no rows, apart": (lambda n: [kept(n)[:, :4], kept(n)[:, 4], kept(n)[:, 5]], "box_format"),
     "no rows, transposed": (lambda n: [rows(n, 0)[:100].T], "task"),

@@ -68,3 +68,8 @@ def test_classes_that_share_a_label_are_one_for_nms():
     merged = with_merged_classes(decoder, ["car", "dog", "car"]).decode((), None, Thresholds())
     assert merged.class_ids.tolist() == [2, 1, 0]
     assert with_merged_classes(decoder, ["car", "dog", "bus"]) is decoder
+
+
+def test_rows_that_showed_no_class_0_may_count_from_1():
+    _, (assumption,) = fit(["a", "b"], None, may_count_from_1=True)
+    assert assumption.choices == [{"first_class": 0}, {"first_class": 1}]

@@ -85,3 +85,8 @@ def test_what_cannot_be_done_says_why(site, tmp_path):
         cv2.imwrite(str(empty / f"{number}.jpg"), Scene(objects=0).picture(0))
     with pytest.raises(AgentError, match="add some that hold objects"):
         optimise(empty, tmp_path / "fast")
+
+
+def test_a_model_for_tensorrt_stays_in_floats(site, tmp_path, monkeypatch):
+    each_step_is_faster(monkeypatch)
+    assert optimise(site, tmp_path / "fast", backend="tensorrt").best.steps == ("bytes in",)
