@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 
 from backends import onnxruntime, opencv
 from backends.contract import BackendError, Options
@@ -61,16 +62,22 @@ def test_an_operator_that_opencv_lacks_is_an_error_of_the_contract(tmp_path):
         opencv.open(file, Options())
 
 
-def test_damage_to_the_inputs_never_gives_another_kind_of_error(tmp_path):
+def test_a_damaged_file_gives_its_own_inputs_or_an_error_of_the_contract(tmp_path):
+    """ONNX's parser is the judge. OpenCV is not tried, as it can crash on a damaged graph."""
     file = colour_detector(tmp_path / "net.onnx", size=8)
-    content, chance, refused = file.read_bytes(), random.Random(0), 0
+    content, chance, compared = file.read_bytes(), random.Random(0), 0
     for _ in range(500):
         damaged = bytearray(content)
         for _ in range(3):
             damaged[chance.randrange(len(damaged))] = chance.randrange(256)
         file.write_bytes(damaged)
         try:
-            read_inputs(file)
-        except BackendError:
-            refused += 1
-    assert 0 < refused < 500
+            ours, graph = read_inputs(file), onnx.load(file).graph
+        except (BackendError, DecodeError):
+            continue
+        if [each.name for each in graph.input] == ["images"]:
+            sides = graph.input[0].type.tensor_type.shape.dim
+            assert [(each.name, len(each.dims)) for each in ours] == [("images", len(sides))]
+            assert all(s.dim_value in (0, n) for s, n in zip(sides, ours[0].dims, strict=True))
+            compared += 1
+    assert 50 < compared < 500

@@ -3,6 +3,7 @@
 tests/runtimes has the tests against NVIDIA's real server.
 """
 
+import contextlib
 import json
 import random
 import socket
@@ -70,7 +71,7 @@ def test_a_connection_that_the_server_dropped_is_made_again(server, tmp_path):
         assert slot.run()[0].tolist() == [24, 48, 72]
 
 
-def test_damaged_replies_never_give_another_kind_of_error(server):
+def test_damaged_replies_give_the_right_values_or_an_error_of_the_contract(server):
     chance, refused = random.Random(0), 0
 
     def damage(content):
@@ -84,7 +85,11 @@ def test_damaged_replies_never_give_another_kind_of_error(server):
     server.damage = damage
     for _ in range(150):
         try:
-            triton.open(server.url, Options()).close()
+            with contextlib.closing(triton.open(server.url, Options())) as session:
+                slot = session.slots[0]
+                slot.input[:] = 1
+                (sums,) = slot.run()
+                assert sums.ravel().tolist() == [slot.input.size / 3] * 3
         except BackendError:
             refused += 1
     assert 0 < refused < 150

@@ -1,6 +1,5 @@
 """Whatever a model's outputs are, they are refused or decoded into something possible."""
 
-import contextlib
 from typing import get_args
 
 import numpy as np
@@ -13,6 +12,7 @@ from decoders.evidence import HeadError
 from decoders.geometry import place
 from decoders.heads import recognise
 from decoders.results import Classes, Depth, Detections, Thresholds
+from tests.decoders import decoded
 
 SIDE, FRAME = 64, (45, 80)
 CHANNELS = st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 10, 17, 18, 20, 21, 32, 64, 65, 68])
@@ -74,7 +74,22 @@ def models(draw):
     keys = draw(st.lists(st.sampled_from(list(METADATA)), max_size=3))
     with np.errstate(all="ignore"):
         runs = [arrays(), arrays(), arrays(draw(st.sampled_from(list(VALUES))))]
-    return specs, runs, {key: draw(METADATA[key]) for key in keys}
+    return (
+        Spec((3, SIDE, SIDE), "float32", "chw"),
+        specs,
+        runs,
+        {key: draw(METADATA[key]) for key in keys},
+    )
+
+
+@st.composite
+def detectors(draw):
+    """Few random outputs pass for a detector, so these show a true trial and then any values."""
+    chance = np.random.default_rng(draw(st.integers(0, 9)))
+    trial = decoded.floats(decoded.HEADS[draw(st.sampled_from(list(decoded.HEADS)))][0](0))
+    values = VALUES[draw(st.sampled_from(list(VALUES)))]
+    frame = decoded.floats([values(chance, each.shape) for each in trial])
+    return decoded.INPUT, decoded.specs(trial), [trial, frame], {}
 
 
 def assert_possible(result, classes):
@@ -90,13 +105,23 @@ def assert_possible(result, classes):
         assert result.keypoints is None or np.isfinite(result.keypoints).all()
 
 
-@settings(max_examples=300)
-@given(models())
-def test_no_crash_and_no_impossible_result(model):
-    specs, (trial, *runs), metadata = model
-    input = Spec((3, SIDE, SIDE), "float32", "chw")
-    with contextlib.suppress(HeadError), np.errstate(all="ignore"):
-        decoder, _ = recognise(input, specs, trial, metadata)
+def test_no_crash_and_no_impossible_result():
+    results = []
+
+    @settings(max_examples=300, derandomize=True)
+    @given(models() | detectors())
+    def check(model):
+        input, specs, (trial, *runs), metadata = model
+        try:
+            decoder, _ = recognise(input, specs, trial, metadata)
+        except HeadError:  # Only loading may refuse. A frame must always give a result.
+            return
+        placement = place(FRAME, input.picture_size, "letterbox")
         for outputs in runs:
-            result = decoder.decode(outputs, place(FRAME, (SIDE, SIDE), "letterbox"), Thresholds())
-            assert_possible(result, decoder.classes)
+            with np.errstate(all="ignore"):
+                results.append(decoder.decode(outputs, placement, Thresholds()))
+            assert_possible(results[-1], decoder.classes)
+
+    check()
+    assert any(isinstance(each, Classes) for each in results)
+    assert sum(isinstance(each, Detections) and len(each) > 0 for each in results) >= 10

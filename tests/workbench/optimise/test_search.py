@@ -44,7 +44,7 @@ def test_the_result_is_an_ordinary_model_that_agrees(site, tmp_path, monkeypatch
 
 def test_layers_are_spared_until_the_loss_is_small_enough(site, tmp_path, monkeypatch):
     each_step_is_faster(monkeypatch)
-    losses = iter([1, 0, 0.05, 0.03, 0.01])  # the cut, bytes, and then 8 bits
+    losses = iter([0, 0.05, 0.03, 0.01])  # bytes, and then 8 bits
     monkeypatch.setattr(Judge, "loss", lambda *_: next(losses))
     best = optimise(site, tmp_path / "fast").best
     assert (best.step, best.loss) == ("8 bits (6/8 of it)", 0.01)
@@ -78,7 +78,7 @@ def test_what_cannot_be_done_says_why(site, tmp_path):
         optimise(site, tmp_path / "fast", model=tmp_path)
     with pytest.raises(AgentError, match="at least 8"):
         optimise(site / "0.jpg", tmp_path / "fast")
-    with pytest.raises(AgentError, match="onnxruntime or openvino"):
+    with pytest.raises(AgentError, match="onnxruntime, openvino, tensorrt, not"):
         optimise(site, tmp_path / "fast", backend="hailo")
     (empty := tmp_path / "empty").mkdir()
     for number in range(8):
