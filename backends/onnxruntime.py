@@ -107,7 +107,7 @@ def _refuse_if_it_aborts(file: Path) -> None:
     online, present = (host.read(f"/sys/devices/system/cpu/{n}") for n in ("online", "present"))
     if online == present or platform.machine() != "aarch64":
         return
-    command = [sys.executable, "-c", TRIAL, file]
+    command = [sys.executable, "-c", TRIAL, str(file)]
     if subprocess.run(command, capture_output=True, check=False).returncode == -signal.SIGABRT:
         raise BackendError(
             f"ONNX Runtime aborts while only cores {online} of {present} are on; choose a power "

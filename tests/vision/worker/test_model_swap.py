@@ -43,7 +43,7 @@ def classifier(path, **metadata):
     scores = helper.make_tensor_value_info("output0", TensorProto.FLOAT, [1, 3])
     graph = helper.make_graph(nodes, "colour", [images], [scores])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
-    metadata = {"task": "classify", "names": dict(enumerate(COLOURS)), **metadata}
+    metadata = {"task": "classify", "names": dict(enumerate(COLOURS)), "pixel_max": 1, **metadata}
     helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
     onnx.save(model, path)
 
