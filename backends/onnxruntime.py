@@ -59,7 +59,7 @@ def open(file: Path, options: Options) -> "Session | simple_session.Session":
 
 
 class Session:
-    """For a graph that declares all its sizes, and so can write into our own buffers."""
+    """Runs a graph that declares all its sizes, and so can write into our own buffers."""
 
     def __init__(self, session: Any, input: Spec, slots: int, metadata: dict[str, str]) -> None:
         self.input, self.metadata = input, metadata

@@ -66,7 +66,7 @@ class Columns(NamedTuple):
 
 
 def of_table(evidence: Evidence, table: Tensor) -> Iterator[Columns]:
-    """Each way to read one table."""
+    """Yield each way to read one table."""
     metadata = evidence.metadata
     if order := metadata.get("columns"):
         if not set(ONE_CLASS) <= set(order) or len(order) + 3 > table.channels:
@@ -102,7 +102,7 @@ def _cut(table: Tensor, order: Sequence[str]) -> Columns:
 
 
 def of_outputs(evidence: Evidence) -> Iterator[Columns]:
-    """Each way to read separate outputs. The scores may be the boxes' fifth column."""
+    """Yield each way to read separate outputs. The scores may be the boxes' fifth column."""
     tables = [Tensor.of(*output) for output in evidence.of_rank(2)]
     tables += [Tensor.of(i, spec, split=(*spec.shape, 1)) for i, spec in evidence.of_rank(1)]
     for boxes in (table for table in tables if table.channels in (4, 5)):
@@ -135,7 +135,7 @@ def _has_classes_first(evidence: Evidence, boxes: Tensor, count: Tensor | None) 
 
 
 def _is_list(column: Tensor) -> bool:
-    """As an NMS gives. Before it, even the scores of one class are a table."""
+    """Tell whether this is a list from an NMS. Before NMS, even one class has a table."""
     return len(column.spec.shape) == 1 or VARYING in column.grid
 
 

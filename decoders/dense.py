@@ -172,7 +172,7 @@ def has_class_column(evidence: Evidence, table: Tensor) -> bool:
 
 
 def _box_format(evidence: Evidence, boxes: Tensor) -> str | None:
-    """None if they are no boxes."""
+    """Return the format of these boxes, or None if they are not boxes."""
     sample = evidence.sample(boxes)
     corners = are_corners(sample) and not evidence.is_from_ultralytics
     likely = "cxcywh" if not corners else "yxyx" if has_y_first(sample) else "xyxy"

@@ -99,7 +99,7 @@ def _holds_rows(evidence: Evidence, table: Tensor) -> bool:
 
 
 def _has_no_object(evidence: Evidence, scores: Tensor) -> bool:
-    """On an empty picture that class wins nearly every query, where a sigmoid's all stay low."""
+    """Tell whether the last class means "no object", which wins on an empty picture."""
     values = evidence.sample(scores)
     if not values.any() or scores.channels == 1:
         return evidence.label_count == scores.channels - 1

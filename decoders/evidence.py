@@ -214,7 +214,7 @@ class Evidence:
         return maps
 
     def levels(self) -> tuple[dict[int, list[Tensor]], Tensor | None]:
-        """If every output is a map: the maps by stride, finest first, and any mask prototypes."""
+        """If all outputs are maps, return them by stride, finest first, and any prototypes."""
         maps = self.maps()
         groups: dict[int, list[Tensor]] = {}
         for tensor in sorted(maps, key=lambda tensor: tensor.grid, reverse=True):
@@ -243,7 +243,7 @@ class Evidence:
 
 
 def is_from_ultralytics(metadata: Mapping[str, Any]) -> bool:
-    """Its exporter says what it wrote, and all its models take their input alike."""
+    """Tell whether Ultralytics exported it. All their models take their input alike."""
     return "ultralytics_head" in metadata or metadata.get("author") == "Ultralytics"
 
 

@@ -132,7 +132,7 @@ def _named_outputs(evidence: Evidence) -> list[int]:
 
 
 def _main_outputs(evidence: Evidence) -> Iterator[list[int]]:
-    """Without repeats, and without the raw maps and tables that the results were made from."""
+    """Yield sets of outputs without repeats, and without the raw maps behind the results."""
     shapes = [spec.shape for spec in evidence.outputs]
     # Of YOLOv9's two tables the second is the main one. Other networks put theirs first.
     tables = sorted({shape: i for i, shape in enumerate(shapes) if len(shape) == 2}.values())

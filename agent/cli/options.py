@@ -82,7 +82,7 @@ def read_expiry(text: str | None) -> datetime | timedelta | None:
 
 
 def span_seconds(text: str) -> float | None:
-    """Of a span such as 90s or 1.5h. None if the text is not one."""
+    """Return the seconds in a span such as 90s or 1.5h, or None if the text is not a span."""
     span = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhd]?)", text.strip())
     return float(span[1]) * UNITS[span[2]] if span else None
 

@@ -20,7 +20,7 @@ _TIME = r"\s*([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)\s*"
 
 
 def time_zone(name: str | None) -> tzinfo | None:
-    """None stands for the machine's own, as it does in `datetime`."""
+    """Look up a time zone. None stands for the machine's own, as it does in `datetime`."""
     if name is None:
         return None
     import zoneinfo

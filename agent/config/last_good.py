@@ -43,7 +43,7 @@ def keep(file: Path, accepted: LocalSettings, state_dir: Path) -> None:
 
 
 def recall(file: Path, flags: Mapping[str, Any]) -> LocalSettings | None:
-    """None if this file has never been accepted."""
+    """Return the last accepted copy of this settings file, or None if there is none."""
     given = LocalSettings.read(None, flags)
     for folder in _state_dirs(file, given):
         with contextlib.suppress(OSError, records.DamagedRecordError):

@@ -41,7 +41,7 @@ class LocalSettings:
         return cls(_from_file(file) if file else {}, _from_environment(), given)
 
     def resolve(self, overlay: Overlay | None = None) -> Settings:
-        """With these settings from afar over the file. Raises SettingsError."""
+        """Lay the remote settings over the file, and validate them. Raises SettingsError."""
         own = self._under_flags(self.file)
         if not overlay:
             settings = _validate(own)
@@ -64,7 +64,7 @@ class LocalSettings:
         return _validate(given)
 
     def resolve_what_fits(self, overlay: Overlay) -> tuple[Settings, list[str]]:
-        """For an overlay that the file may have outgrown. Also says what was left out, and why."""
+        """Apply the parts of an overlay that still fit the file, and say why the rest do not."""
         settings, left_out = self.resolve(), []  # the overlay must not hide a mistake in the file
         with contextlib.suppress(SettingsError):
             return self.resolve(overlay) if overlay else settings, []
@@ -104,7 +104,7 @@ def check_overlay(overlay: Overlay) -> None:
 
 
 def _file_may_mend(mistake: ErrorDetails) -> bool:
-    """As when a key is left to it, one of its own is removed, or one of its models is named."""
+    """Tell whether a device's own file could supply what this mistake says is missing."""
     if not mistake["loc"] or mistake["input"] is None:
         return True
     if mistake["type"] == "value_error" and mistake["loc"][:-1] == ("sources",):
@@ -120,7 +120,7 @@ def _validate(given: Mapping[str, Any]) -> Settings:
 
 
 def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
-    """For a command that runs once, and so cannot wait for the broker's files to appear."""
+    """Load the settings for a one-off command, which fails if a broker's file is missing."""
     settings = LocalSettings.read(file, flags or {}).resolve()
     settings.mqtt.check_files()
     return settings
@@ -134,7 +134,7 @@ def read_source(url: str) -> Source:
 
 
 def as_read_from(file: Path, value: Any) -> Any:
-    """With each text knowing that a relative path starts at the file's folder."""
+    """Mark each text with its file, so that a relative path starts at that file's folder."""
     if isinstance(value, dict):
         return {key: as_read_from(file, item) for key, item in value.items()}
     if isinstance(value, list) and not (value and isinstance(value[0], list)):  # not points

@@ -43,7 +43,7 @@ def look_up(tree: Any, path: Sequence[str]) -> Any:
 
 
 def expanded(settings: Overlay) -> dict[str, Any]:
-    """With each `door: URL` written out as `door: {url: URL}`, so that the two forms merge."""
+    """Write each `door: URL` out as `door: {url: URL}`, so that the two forms merge."""
     if str(settings.get("summaries")).lower() in ON:  # or it would replace the file's `keep_days`
         settings = {**settings, "summaries": {}}
     if isinstance(name := settings.get("site"), str):
@@ -61,7 +61,7 @@ def merged(base: Any, over: Any) -> Any:
 
 
 def laid_over(base: Any, overlay: Any) -> Any:
-    """Like `merged`, but what the overlay removes is gone."""
+    """Merge an overlay into the base, and drop the keys that the overlay sets to null."""
     if not isinstance(overlay, Mapping):
         return overlay
     base = base if isinstance(base, Mapping) else {}
@@ -70,7 +70,7 @@ def laid_over(base: Any, overlay: Any) -> Any:
 
 
 def without(overlay: Overlay, path: Sequence[str]) -> dict[str, Any]:
-    """With that key taken out, along with the groups that this leaves empty."""
+    """Return the overlay without that key, and without the groups that this leaves empty."""
     key, rest = path[0], dict(overlay)
     if len(path) == 1:
         rest.pop(key, None)
@@ -141,7 +141,7 @@ def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> N
 
 
 def without_local_login(source: dict[str, Any], own: Overlay, sent_password: Any) -> dict[str, Any]:
-    """Else whoever holds the key could have a camera's password sent to a server of their own."""
+    """Drop a redirected camera's login, or an order could send its password anywhere."""
     url, verifies = source.get("url"), _tls_verify(source)
     weakened = _strictness(source) < _strictness(own)
     if not (isinstance(url, str) and is_url(url) and (url != own.get("url") or weakened)):

@@ -207,12 +207,12 @@ class Settings(Section):
 
     @property
     def cache_dir(self) -> Path:
-        """For what a backend builds from a model."""
+        """A backend keeps here what it builds from a model."""
         return self.state_dir / "cache"
 
     @property
     def model_paths(self) -> dict[str, str | None]:
-        """Of every model, by name."""
+        """Return the path of every model, by the model's name."""
         return {DEFAULT_MODEL: self.model, **self.models}
 
     def models_in_use(self) -> list[str]:
@@ -221,14 +221,14 @@ class Settings(Section):
         return [name for name in self.model_paths if name in used] or [DEFAULT_MODEL]
 
     def narrowed_to(self, name: str) -> "Settings":
-        """With this one as `model`, its own state, and only the sources whose frames it takes."""
+        """Return the settings as one model sees them, with its own state and sources."""
         sources = {key: source for key, source in self.sources.items() if source.model == name}
         folder = self.state_dir if name == DEFAULT_MODEL else self.state_dir / NAMED / name
         own = {"model": self.model_paths[name], "state_dir": folder, "sources": sources}
         return self.model_copy(update=own)
 
     def effective_sources(self) -> dict[str, Source]:
-        """Each source, with `detect` and `timezone` filled in wherever it has none of its own."""
+        """Return the sources, with the device's `detect` and `timezone` as their defaults."""
         return {name: self.with_detect(source) for name, source in self.sources.items()}
 
     def with_detect(self, source: Source) -> Source:

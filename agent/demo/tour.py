@@ -29,14 +29,14 @@ OWN_MODEL_SECONDS = 10
 
 class Tour:
     def __init__(self, folder: Path, show: Callable[[str], None], waits: bool = False) -> None:
-        """If it `waits`, it falls quiet after the tour, with the address as its last line."""
+        """With `waits`, the tour falls quiet at its end, and its last line is the address."""
         self.viewer = Viewer(show)
         self._folder, self._show, self._waits = folder, show, waits
         self._config = folder / "settings.yaml"
         self._key = SecretKey.generate()
 
     async def run(self, source: str | None, model: str | None, seconds: float | None) -> None:
-        """Until the time is up, or a signal comes."""
+        """Run the demo until the time is up or a signal comes."""
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)

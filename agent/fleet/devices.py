@@ -23,7 +23,7 @@ HEADINGS = ("device", "devices", "device_id", "device id", "id", "name")  # The 
 
 @dataclass
 class Device:
-    """Each message is the last one heard, as `parse.read` leaves it."""
+    """Holds the last message of each kind from one device, as `parse.read` left it."""
 
     name: str  # from the topic, so it may be any text
     status: Status | None = None
@@ -70,13 +70,13 @@ class Device:
         return self.orders.get(topic) or OrderTopics()
 
     def model_orders(self) -> dict[str, OrderTopics]:
-        """By the model's name. The default one comes first, and is always there."""
+        """Return each model's order topics by its name. The default model is always first."""
         levels = sorted(topic.partition("/") for topic in self.orders)
         named = {name: self.orders[f"models/{name}"] for top, _, name in levels if top == "models"}
         return {DEFAULT_MODEL: self.under("model"), **named}
 
     def note_time(self, kind: str, payload: bytes) -> None:
-        """Of a message that the broker retains. A will has none."""
+        """Remember when a retained message was sent. A will carries no time."""
         self.retained_at.pop(kind, None)
         envelope = parse.read(Envelope, payload)
         if envelope and re.fullmatch(TIMESTAMP, stamp := envelope.get("ts", "")):
@@ -138,7 +138,7 @@ def is_device_id(name: str) -> bool:
 
 
 def named_devices(flags: list[str], file: Path | None) -> list[str] | None:
-    """Those of `--device` and `--devices`, if any are."""
+    """Return the ids that `--device` and `--devices` name, or None if they name none."""
     names = [name.strip() for flag in flags for name in flag.split(",")]
     for name in names:
         if not is_device_id(name):

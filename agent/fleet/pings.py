@@ -30,7 +30,7 @@ async def ping(watcher: FleetWatcher, devices: Sequence[Device]) -> None:
 
 
 async def ping_newcomers(watcher: FleetWatcher, scope: Scope = WHOLE_FLEET) -> NoReturn:
-    """Each is asked once, as its own reports follow; a silent one is asked again now and then."""
+    """Ping each device that has not been heard yet, and try a silent one again now and then."""
     asked: dict[str, float] = {}
     while True:
         now = time.monotonic()

@@ -40,7 +40,7 @@ class SettingsSummary(TypedDict):
 
 
 class LastKnown(TypedDict):
-    """Of a device that is not there. It may have run for long after its newest retained message."""
+    """Describes an absent device, which may have run for long after its last message."""
 
     models: dict[str, Model]
     newest_retained: str | None  # by its own clock
@@ -66,7 +66,7 @@ class Row(TypedDict):
 
 
 def usual_releases(devices: Iterable[Device]) -> dict[str | None, str]:
-    """For each group, the name and version of the deployed model that most of it runs."""
+    """Return the name and version of the deployed model that most of each group runs."""
     counts = Counter(
         (device.group, f"{model['name']} {model['version']}")
         for device in devices
@@ -76,7 +76,7 @@ def usual_releases(devices: Iterable[Device]) -> dict[str | None, str]:
 
 
 def odd_settings(devices: Iterable[Device]) -> set[str]:
-    """Those that lack their group's commonest settings. In a tie, that is all of the group."""
+    """Name the devices that lack their group's commonest settings. A tie names them all."""
     groups: dict[str, dict[str, str]] = {}
     for device in devices:
         if device.group and (fingerprint := _fingerprint(device)):

@@ -154,7 +154,7 @@ class FleetWatcher:
         self._announce()
 
     async def _ask_for_states(self, client: mqtt.Client) -> None:
-        """Where nothing is retained, a device repeats them each minute, and when it is pinged."""
+        """Ping the devices for their states, since this broker retains nothing."""
         if not self.listed:
             log.warning("the broker retains nothing, so name the devices with --devices")
         for name in list(self.devices):
@@ -260,6 +260,6 @@ async def follow(
 
 
 async def subscribe(client: mqtt.Client, filters: Sequence[str]) -> None:
-    """At QoS 0, since Mosquitto cuts a burst of retained messages short at QoS 1."""
+    """Subscribe at QoS 0, since Mosquitto cuts a burst of retained messages short at QoS 1."""
     if refused := await client.subscribe(filters, qos=0):
         raise mqtt.MqttError(f"it refused a subscription to {min(refused)}; check its ACL")

@@ -189,7 +189,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class AtWork:
-    """Until the next of these, only the models of these names can bring the worker down."""
+    """Names the only models that can crash the worker until the next such message."""
 
     names: frozenset[str]
 
@@ -317,7 +317,7 @@ class Processed:
 
     @property
     def seconds(self) -> float:
-        """That the source's own model took, or 0 if it did not run."""
+        """Return the time that the source's own model took, or 0 if it did not run."""
         ran = "infer" in self.stages
         return sum(self.stages.values()) - self.stages.get("classify", 0) if ran else 0
 

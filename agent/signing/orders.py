@@ -124,7 +124,7 @@ def with_signature(payload: bytes, signature: str) -> bytes:
 
 @functools.lru_cache(maxsize=2)
 def digest(payload: bytes) -> str:
-    """Of the signed text alone, since anyone can change the JSON around it."""
+    """Hash only the signed text, since anyone can change the JSON around it."""
     return hashlib.sha256(
         str(_fields(payload).get("order")).encode(errors="surrogatepass")
     ).hexdigest()

@@ -106,7 +106,7 @@ class Daemon:
             self._jobs.append(partial(metrics.serve, settings.metrics))
 
     async def run(self) -> None:
-        """Until cancelled."""
+        """Run every part of the daemon until it is cancelled."""
         await self._events.open()
         await first_of(*(job() for job in self._jobs))
 
@@ -125,7 +125,7 @@ class Daemon:
         return []
 
     def _orders(self, settings: Settings) -> Inbox:
-        """With each kind of order that this device takes."""
+        """Build the inbox, with each kind of order that this device takes."""
         connection, status, live = self._connection, self.status, self._live
         health = DeviceHealth(self.watchdog, self._serving, status)
         inbox = Inbox(self._verifier, health, connection, status)

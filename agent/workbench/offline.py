@@ -95,7 +95,7 @@ def outcomes(
 
 
 def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, Source]]:
-    """Each takes the settings of the source of that name or URL, else those of the first."""
+    """Give each input the settings of the source with that name or URL, or of the first."""
     known, chosen = settings.effective_sources(), []
     for number, text in enumerate(given or known):
         source = known.get(text) or settings.with_detect(read_source(text))

@@ -63,7 +63,7 @@ class Liveness:
         return self._records.get(name) or self._records.setdefault(name, Record())
 
     def state(self, device: Device) -> str:
-        """Its own word if that is current, else `silent`, or `checking` until that is settled."""
+        """Return the reported state if it is current, and otherwise `checking` or `silent`."""
         if not device.reachable:
             return device.state
         heard = device.heard_at or -math.inf
@@ -72,7 +72,7 @@ class Liveness:
         return device.state if self._is_current(heard) else "checking"
 
     def telemetry(self, device: Device) -> messages.Telemetry | None:
-        """Its figures, if they are current."""
+        """Return the device's telemetry, or None if it is stale."""
         record = self.record(device.name)
         is_current = self.state(device) == device.state and self._is_current(record.measured_at)
         return device.telemetry if device.reachable and is_current else None

@@ -38,7 +38,7 @@ def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> 
 
 
 def _last_known(device: Device, record: Record) -> dict[str, Any]:
-    """From its last status if we saw one, and else from what it left on the broker."""
+    """Describe an absent device by its last status, or else by its retained messages."""
     retained, status = summary.last_known(device), record.status
     models = retained["models"]
     reported = parse.seconds_of(retained["newest_retained"])
@@ -58,7 +58,7 @@ def _from_settings(device: Device) -> Iterator[Problem]:
 
 
 def _from_readings(record: Record) -> Iterator[Problem]:
-    """From the last readings, however old: they may tell why a device went."""
+    """Yield the problems in the last telemetry, which may tell why a device went offline."""
     if not (telemetry := record.telemetry):
         return
     cpu, disk = telemetry["cpu"], telemetry.get("disk")

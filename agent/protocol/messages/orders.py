@@ -27,7 +27,7 @@ class OrderStatus(TypedDict):
 
 
 class ModelState(OrderStatus):
-    """On `model/state` and `models/<name>/state`, retained."""
+    """This is retained on `model/state` and `models/<name>/state`."""
 
     active: Model | None
     bundle: str | None  # SHA-256 of the deployed bundle that the device starts with
@@ -36,7 +36,7 @@ class ModelState(OrderStatus):
 
 
 class SettingsState(OrderStatus):
-    """On `settings/state`, retained, where settings may be changed from afar."""
+    """This is retained on `settings/state` if settings may be changed from afar."""
 
     in_force: str | None  # SHA-256 of the text of the order that the device starts with
     fingerprint: str  # equal on devices whose settings differ only in addresses and logins
@@ -44,7 +44,7 @@ class SettingsState(OrderStatus):
 
 
 class KeysState(OrderStatus):
-    """On `keys/state`, retained. The lists are `trusted`, `upgrade` and `recovery`."""
+    """This is retained on `keys/state`. The lists are `trusted`, `upgrade` and `recovery`."""
 
     keys: dict[str, list[str]]  # those in force, as in their .pub files
     own_keys: dict[str, list[str]]  # those of the device's own file, where the chain starts

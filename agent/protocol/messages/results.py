@@ -60,7 +60,7 @@ class Depth(TypedDict):
 
 
 class Result(TypedDict):
-    """On `detections/<source>`."""
+    """This is sent on `detections/<source>`."""
 
     source: str
     frame: Frame

@@ -35,7 +35,7 @@ class Site(TypedDict):
 
 
 class Status(TypedDict):
-    """On `status`, retained. Also the will."""
+    """This is retained on `status`, and is also the device's will."""
 
     state: Literal["online", "degraded", "offline"]
     problems: list[Problem]

@@ -40,7 +40,7 @@ class Commands:
         self._handlers[name] = handler
 
     def decline(self, name: str, reason: str) -> None:
-        """For a feature that is off. Were its command unknown, the device would seem too old."""
+        """Answer that this command's feature is off, or the device would seem too old for it."""
         self._handlers.pop(name, None)
         self._declined[name] = reason
 

@@ -124,7 +124,7 @@ class Status:
     def report_for_a_while(
         self, subject: str, code: str, message: str, seconds: float = 3600
     ) -> None:
-        """For what happened once, and has no end to wait for."""
+        """Report something that happened once, and clear it after this many seconds."""
         self.report(subject, code, message)
         if earlier := self._expiries.get(subject):
             earlier.cancel()

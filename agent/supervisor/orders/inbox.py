@@ -59,7 +59,7 @@ class Inbox:
         return any(each.lifecycle.is_pending for each in self._topics if each.kind.topic == topic)
 
     async def announce(self, request: Fields) -> Fields:
-        """For a tool that finds that the broker has lost what we retained, or had it replaced."""
+        """Publish the retained states again, for a tool that finds them lost or replaced."""
         self._publish(again=True)
         return {}
 

@@ -70,7 +70,7 @@ class Kind(ABC):
 
 
 class SignedKind(Kind):
-    """Its orders come on `<topic>/desired`, and it answers on `<topic>/state`."""
+    """Takes signed orders from `<topic>/desired`, and answers on `<topic>/state`."""
 
     topic: str
     order_type: ClassVar[type[Addressed]]

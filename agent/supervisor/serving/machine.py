@@ -223,7 +223,7 @@ class ServingMachine:
                 yield (release, candidate), failure.retry_at(blind, self.usage.shared)
 
     def _exercise_at(self) -> float:
-        """Once a trial's time is over, a slow camera or a still scene is not waited for."""
+        """Return when to run the model on trial without waiting for the camera's next frame."""
         serving = self.serving
         trial = self._trial_of(serving.candidate) if serving else None
         if not serving or serving.exercising or self.loading or not trial or trial.is_proven:

@@ -49,7 +49,7 @@ def load(
 
 
 def build(candidate: Candidate, options: Options) -> None:
-    """With the metadata that loading will have: its `imgsz` fixes a dynamic input."""
+    """Build with the metadata that loading will use, since `imgsz` fixes a dynamic input."""
     options = replace(options, metadata=read_beside(candidate.file, candidate.root).values)
     cast(Builder, import_backend(candidate.backend)).build(candidate.file, options)
 

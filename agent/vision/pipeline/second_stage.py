@@ -115,7 +115,7 @@ class _Attribute:
 
 
 class SecondStage:
-    """For one source. Call `describe` in capture order."""
+    """Classifies the objects of one source. Call `describe` in capture order."""
 
     def __init__(self, source: Source, earlier: "SecondStage | None" = None) -> None:
         """An attribute whose settings are as in `earlier` keeps its answers."""
@@ -146,7 +146,7 @@ class SecondStage:
 
 
 class _Crops:
-    """Of one frame's objects."""
+    """Cuts out and classifies the objects of one frame."""
 
     def __init__(self, classifiers: Classifiers, outcome: Outcome, found: Detections) -> None:
         self._classifiers, self._outcome = classifiers, outcome

@@ -91,7 +91,7 @@ class SceneAnalyser:
         self._zones = [each for each in self._counters if isinstance(each, ZoneCounter)]
 
     def reported(self, attributes: Classes) -> Classes:
-        """Those that reach their own thresholds."""
+        """Return the attributes that reach their own thresholds."""
         return attributes.select(attributes.scores >= self._thresholds[attributes.class_ids])
 
     def observe(

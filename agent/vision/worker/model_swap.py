@@ -137,7 +137,7 @@ class ModelSwapper:
         return {name: source for name, source in sources.items() if source.model == self._name}
 
     def _sampled(self) -> dict[str, Source]:
-        """With those whose crops it classifies, to which none of their other settings apply."""
+        """Return this model's sources, and the bare URLs of those whose crops it classifies."""
         users = {n: s for n, s in self._all_sources.items() if self._name in s.models()}
         return {name: Source(url=source.url) for name, source in users.items()} | self._sources
 
@@ -187,7 +187,7 @@ class ModelSwapper:
         self.late = None
 
     def _load_previous(self, request: ipc.Load) -> tuple[Model, Guard]:
-        """Only into room that is free: nothing makes way for it."""
+        """Load the previous model if it fits, without unloading any other."""
         file = request.candidate.file
         try:
             if not self._likely_fits(request):

@@ -102,7 +102,7 @@ def optimise(
 
 @contextlib.contextmanager
 def _without_warnings() -> Iterator[None]:
-    """Each trial would repeat those that the original gave."""
+    """Silence warnings, since each trial would repeat those that the original gave."""
     before, logs.threshold = logs.threshold, "error"
     try:
         yield
@@ -112,7 +112,7 @@ def _without_warnings() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _scratch_beside(output: Path, model: Path) -> Iterator[Path]:
-    """On the output's own disk, so that the result is moved there whole or not at all."""
+    """Make a scratch folder on the output's disk, so that the result moves there whole."""
     if model.is_dir() and output.resolve().is_relative_to(model.resolve()):
         raise ModelError(
             f"{output} is inside {model}, and would change it; choose another --output"

@@ -120,7 +120,7 @@ def _on_version(
 
 
 def _number(version: str) -> tuple[int, ...]:
-    """Of a version such as 11 or v2.0.1; empty for any other, such as the start of a digest."""
+    """Return the numbers in a version such as 11 or v2.0.1, and none for any other text."""
     is_number = re.fullmatch(r"v?[0-9]{1,8}([.-][0-9]{1,8})*", version)
     return tuple(map(int, re.findall("[0-9]+", version))) if is_number else ()
 

@@ -119,7 +119,7 @@ class KeysRequest(Request):
     async def _retained_orders(
         self, watcher: FleetWatcher, devices: Sequence[Device]
     ) -> dict[str, dict[str, bytes]]:
-        """By device and topic, if any may have to be signed again."""
+        """Fetch the orders that may have to be signed again, by device and topic."""
         if self.action != "remove_key" or not self.signs_again:
             return {}
         names = [device.name for device in devices] if watcher.listed else ["+"]

@@ -96,7 +96,7 @@ class SettingsRequest(Request):
         return base.is_known and self.overlays[device.name] == base.overlay
 
     def is_met(self, device: Device) -> bool:
-        """Never so for a reset, which must not rest on what the broker says."""
+        """Tell whether the device has these settings. A reset is sent whatever it reports."""
         is_idle = device.reachable and self._open_serial(device) is None
         return is_idle and self.is_held(device) and not self.edit.reset
 
@@ -145,7 +145,7 @@ class SettingsRequest(Request):
             )
 
     def _open_serial(self, device: Device) -> int | None:
-        """Of the latest order that the device may yet take, or is trying."""
+        """Return the serial of the latest order that the device is trying or may yet take."""
         held = self.topics_of(device)
         state, standing = held.state, held.standing(SettingsOrder)
         taken = (state and state["serial"]) or 0

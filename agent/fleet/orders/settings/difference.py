@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 
 def differences(old: Overlay, new: Overlay, own: Sequence[Setting] | None) -> Iterator[Difference]:
-    """Between two overlays on the device's `own` settings, which an offline one cannot give."""
+    """Compare two overlays on the device's own settings, which are None if it is offline."""
     file: Overlay = {}
     for setting in own or ():
         file = overlays.merged(file, overlays.nested(setting["key"], setting["value"]))

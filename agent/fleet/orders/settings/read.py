@@ -24,7 +24,7 @@ async def read(
 
 
 async def settings_of(requests: Requests, name: str, own: bool = False) -> list[Setting]:
-    """With `own`, as they would be with none from afar. Raises RequestError."""
+    """Fetch a device's settings, or with `own` only its local ones. Raises RequestError."""
     for _ in range(ATTEMPTS):
         pages = [page async for page in requests.pages(name, "config", own=own)]
         if all(page.get("revision") == pages[0].get("revision") for page in pages):

@@ -55,7 +55,7 @@ class ModelRecord(Record):
 
     @property
     def models(self) -> list[Stored]:
-        """Best first."""
+        """Return the stored models, in the order in which they would be tried."""
         return list(dict.fromkeys(filter(None, (self.active, self.reference, self.previous))))
 
     @property

@@ -116,7 +116,7 @@ class _NewSettings(Change):
 
     @property
     def is_waiting(self) -> bool:  # type: ignore[override]
-        """For the order of a model whose labels they need, or that they bring into use."""
+        """Tell whether these settings need a model whose own order is still pending."""
         new, live = self._settings, self._live
         for name in new.models_in_use() if new else ():
             if new and self._kind.is_pending(model_levels(name)):
