@@ -23,6 +23,7 @@ COMMANDS = (
     "val",
     "sample",
     "deploy",
+    "upgrade",
     "fleet",
     "logs",
     "report",

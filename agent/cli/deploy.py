@@ -114,6 +114,7 @@ def deploy(
                     advice = f"upload {file} there and run this again, or add --no-check"
                     asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))
         if secret:
-            orders.send(job, secret, as_json, deploy_output.how_to_revert(request.bundle, target))
+            way_back = deploy_output.how_to_revert("deploy", request.bundle, target)
+            orders.send(job, secret, as_json, way_back)
         else:
             deploy_output.print_plan(orders.dry_run(job), request, staged, as_json)

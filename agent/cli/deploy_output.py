@@ -1,28 +1,28 @@
-"""What `deploy` alone prints: its plan, and how to go back."""
+"""What `deploy` and `upgrade` print: the plan, and how to go back."""
 
 import json
 import shlex
 from collections.abc import Mapping
 
 from agent.cli.order_output import print_line, print_names, print_offline, print_stages
-from agent.fleet.orders.kinds.model import ModelRequest
+from agent.fleet.orders.kinds.bundle import BundleRequest
 from agent.fleet.orders.run import DryRun
 from agent.signing.orders import BundleRef
 
 
-def how_to_revert(bundle: BundleRef | None, flags: Mapping[str, object]) -> str:
+def how_to_revert(verb: str, bundle: BundleRef | None, flags: Mapping[str, object]) -> str:
     """What is said of the devices that a failed rollout did not take back."""
     if not bundle:
         return ""
     words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
-    command = shlex.join(["edge-agent", "deploy", "--revert", "--from", bundle.version, *words])
+    command = shlex.join(["edge-agent", verb, "--revert", "--from", bundle.version, *words])
     return (
         f"had {bundle.name} {bundle.version} before this run, and kept it. "
         f"To take it back from them too:\n  {command}"
     )
 
 
-def print_plan(found: DryRun, request: ModelRequest, staged: bool, as_json: bool) -> None:
+def print_plan(found: DryRun, request: BundleRequest, staged: bool, as_json: bool) -> None:
     plan, action = found.plan, request.action
     named = [request.bundle] if request.bundle else request.leaving.values()
     bundles = list({bundle.sha256: bundle for bundle in named}.values())

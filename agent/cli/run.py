@@ -1,6 +1,7 @@
 """`edge-agent run`"""
 
 import asyncio
+import json
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import typer
 
 from agent.cli import options
 from agent.system import logs, memory
+from agent.upgrades import launcher
 
 
 def run(
@@ -33,6 +35,7 @@ def run(
     home_assistant: Annotated[
         bool, typer.Option("--home-assistant", help="Announce the device to Home Assistant.")
     ] = False,
+    rehearse: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Run the daemon."""
     from agent.supervisor.service import Service
@@ -50,7 +53,13 @@ def run(
     }
 
     async def serve() -> None:
-        await Service(config, flags, start_worker).run()
+        service = Service(config, flags, start_worker)
+        if rehearse:
+            from agent.supervisor.rehearsal import complaints
+
+            print(json.dumps(list(complaints(service.daemon, rehearse))), flush=True)
+        elif await service.run() == "restart":
+            launcher.restart()
         sys.stderr.flush()
         os._exit(0)  # Python would wait for any thread that is stuck on a name lookup
 

@@ -1,9 +1,12 @@
 """Defaults that depend on the board."""
 
+import hashlib
 import os
 from pathlib import Path
 
 SERVICE_STATE_DIR = Path("/var/lib/edge-agent")
+# This finds the setting in a file that may not parse.
+STATE_DIR_LINE = r"""(?m)^[^#\n]*?\bstate_dir["']?\s*:\s*["']?(.+?)\s*(?:["',}]| #|$)"""
 
 
 def state_dir() -> Path:
@@ -13,3 +16,9 @@ def state_dir() -> Path:
         return SERVICE_STATE_DIR
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (pathlib raises for a user with no home)
     return Path(os.environ.get("XDG_STATE_HOME") or home / ".local/state", "edge-agent")
+
+
+def state_dir_link(file: Path) -> Path:
+    """The place of the link to the state directory that this settings file has chosen."""
+    digest = hashlib.sha256(os.fsencode(os.path.normpath(file.absolute()))).hexdigest()[:16]
+    return state_dir() / f"state-of-{digest}"

@@ -5,7 +5,6 @@ one leads to it. Variables and flags are not copied, as each start is given its 
 """
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -32,7 +31,7 @@ class Copy(BaseModel, defer_build=True):
 def keep(file: Path, accepted: LocalSettings, state_dir: Path) -> None:
     """It writes only what has changed. Raises OSError."""
     records.mend(state_dir / FILE, Copy(file=_name(file), content=dict(accepted.file)))
-    link = _link(file)
+    link = defaults.state_dir_link(file)
     with contextlib.suppress(OSError):  # as on a read-only root, where the file's text must do
         if link.is_symlink() and link.readlink() != state_dir:
             link.unlink()
@@ -58,21 +57,15 @@ def _state_dirs(file: Path, given: LocalSettings) -> Iterator[Path]:
     if folder := _given_state_dir(given):
         yield locate(folder)
         return
-    yield _link(file)
+    yield defaults.state_dir_link(file)
     with contextlib.suppress(TextFileError):  # The text is searched, since it may not parse.
-        line = r"""(?m)^[^#\n]*?\bstate_dir["']?\s*:\s*["']?(.+?)\s*(?:["',}]| #|$)"""
-        if named := re.search(line, read_text(file)):
+        if named := re.search(defaults.STATE_DIR_LINE, read_text(file)):
             yield locate(as_read_from(file, named[1]))
     yield defaults.state_dir()
 
 
 def _given_state_dir(settings: LocalSettings) -> Any:
     return settings.flags.get("state_dir") or settings.environment.get("state_dir")
-
-
-def _link(file: Path) -> Path:
-    digest = hashlib.sha256(os.fsencode(_name(file))).hexdigest()[:16]
-    return defaults.state_dir() / f"state-of-{digest}"
 
 
 def _name(file: Path) -> str:

@@ -70,6 +70,11 @@ class Updates(Section):
     )
     logs: bool = False  # whether `cmd/logs` is answered, as it also is with `settings`
 
+    @property
+    def takes_upgrades(self) -> bool:
+        """A recovery key may add the first upgrade key later."""
+        return bool(self.upgrade_keys or (self.access and self.recovery_keys))
+
     @field_validator("locked")
     @classmethod
     def _are_single_names(cls, names: list[str]) -> list[str]:

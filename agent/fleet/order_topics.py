@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.fleet import parse
-from agent.protocol.messages import MAX_BYTES, KeysState, ModelState, SettingsState
+from agent.protocol.messages import MAX_BYTES, AgentState, KeysState, ModelState, SettingsState
 from agent.signing.orders import OrderError, OrderT, claimed_as
 
 Report = Mapping[str, Any]  # an OrderStatus, with the fields that its kind adds
@@ -17,6 +17,7 @@ REPORTS: dict[str, Any] = {
     r"model|models/[\w-]{1,64}": ModelState,
     "settings": SettingsState,
     "keys": KeysState,
+    "agent": AgentState,
 }
 
 

@@ -10,7 +10,7 @@ from typing_extensions import NotRequired, TypedDict
 from agent.config.settings import Settings
 from agent.protocol import messages
 from agent.signing.keys_orders import KeysOrder
-from agent.signing.orders import Order
+from agent.signing.orders import AgentOrder, Order
 from agent.signing.settings_orders import SettingsOrder
 
 
@@ -41,12 +41,14 @@ SHAPES: dict[str, Any] = {
     "model-state": _from_a_device(messages.ModelState),
     "settings-state": _from_a_device(messages.SettingsState),
     "keys-state": _from_a_device(messages.KeysState),
+    "agent-state": _from_a_device(messages.AgentState),
     "reply": _from_a_device(messages.Reply),
     "cmd": messages.Command,
     "model-desired": Desired,
     "order": Order,
     "settings-order": SettingsOrder,
     "keys-order": KeysOrder,
+    "agent-order": AgentOrder,
     "settings": Settings,
 }
 

@@ -59,6 +59,7 @@ class Row(TypedDict):
     update: Update | None
     named_updates: dict[str, Update]  # the last order for each named model that has had one
     settings: SettingsSummary | None
+    upgrade: Update | None  # the last order for the agent's own release
     last_known: LastKnown | None
     fps: float | None  # of all sources together
     memory_bytes: int | None  # PSS of both processes
@@ -108,6 +109,7 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
         "update": updates.pop(DEFAULT_MODEL),
         "named_updates": {name: update for name, update in updates.items() if update},
         "settings": _settings(device, is_odd),
+        "upgrade": _update(OrderTopics(state=device.under("agent").state)),
         "last_known": None if device.reachable or not device.known else last_known(device),
         "fps": frame_rate(telemetry) if telemetry else None,
         "memory_bytes": memory_used(telemetry) if telemetry else None,
@@ -131,7 +133,7 @@ def hottest(telemetry: Telemetry) -> float | None:
 def rank(row: Row) -> int:
     """Lower is more unwell. A failed update is a lesser trouble, as the old model serves on."""
     updates: Iterable[Update | SettingsSummary] = filter(
-        None, [row["update"], row["settings"], *row["named_updates"].values()]
+        None, [row["update"], row["settings"], row["upgrade"], *row["named_updates"].values()]
     )
     failed = any(update["state"] in FAILED for update in updates)
     failed = failed or any(problem["code"] == DIFFERS for problem in row["problems"])

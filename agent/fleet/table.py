@@ -12,7 +12,7 @@ from agent.protocol.messages import Model
 from agent.protocol.topics import DEFAULT_MODEL
 
 NUMBERS = ("FPS", "MEMORY", "TEMP")
-HEADINGS = ("DEVICE", "STATE", "GROUP", "SITE", "MODEL", "BACKEND", *NUMBERS, "PROBLEMS")
+HEADINGS = ("DEVICE", "STATE", "GROUP", "SITE", "MODEL", "BACKEND", *NUMBERS, "AGENT", "PROBLEMS")
 COLOURS = {"online": "green", "degraded": "yellow", "offline": "red", "unknown": "magenta"}
 MAX_CELL = 100
 MAX_NOTE = 300
@@ -70,6 +70,7 @@ def _cells(row: Row) -> list[str]:
         "-" if fps is None else f"{fps:.1f}",
         "-" if memory is None else f"{memory / 1e6:,.0f} MB",
         "-" if heat is None else f"{heat:.0f} °C",
+        row["version"] or "-",
     ]
 
 
@@ -96,6 +97,7 @@ def _notes(row: Row) -> str:
     if (sent := row["update"]) and sent["failure"]:
         notes.append(f"the rollout of {sent['release']} failed: {sent['failure']}")
     updates: dict[str, Update | SettingsSummary | None] = {"update": sent, "settings": settings}
+    updates["upgrade"] = row["upgrade"]
     updates |= {f"update of {name}": each for name, each in row["named_updates"].items()}
     for what, update in updates.items():
         if update and update["state"] and update["state"] != "active":

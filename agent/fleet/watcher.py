@@ -18,6 +18,7 @@ from agent.system.tasks import backoff
 RETAINED = ("status", "model/state")
 ORDER = "model/desired"  # retained too, but many devices have none
 SETTINGS = "settings/state"  # likewise
+UPGRADES = "agent/state"  # likewise
 NAMED_STATES = "models/+/state"
 MAX_NAME = 128
 QUIET_SECONDS = 0.3  # with no retained message, after which the broker has sent them all
@@ -51,7 +52,7 @@ class FleetWatcher:
         self.requests = Requests(self)
         self._awaited = [f"{orders}/state", *RETAINED] if orders else list(RETAINED)
         # Those that a device may lack come first, as only the others can be waited for.
-        followed = [f"{orders}/{end}" for end in ENDS] if orders else []
+        followed = [f"{orders}/{end}" for end in ENDS] if orders else [UPGRADES]
         self._retained_kinds = list(dict.fromkeys([*followed, ORDER, SETTINGS, *RETAINED]))
         self._kinds = [*self._retained_kinds, "telemetry", self.requests.replies, *also]
         self._kinds += [] if orders else [NAMED_STATES]

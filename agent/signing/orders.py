@@ -92,21 +92,28 @@ class Addressed(_Part):
 OrderT = TypeVar("OrderT", bound=Addressed)
 
 
-class Order(Addressed):
+class BundleOrder(Addressed):
     action: Action
-    model: Name | None = None  # absent for the default one
     bundle: BundleRef | None = None  # the one to install, or for `revert` the one to leave
     expires: Expiry = None
-    min_fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
-    compare: Literal[False] | None = None  # It is absent unless the comparison is turned off.
 
     @model_validator(mode="after")
-    def _check_bundle(self) -> "Order":
+    def _check_bundle(self) -> "BundleOrder":
         if self.bundle is None and self.action != "reset":
             raise ValueError(f"`{self.action}` needs a `bundle`")
         if self.action == "install" and self.bundle and not self.bundle.size:
             raise ValueError("`install` needs the bundle's size")
         return self
+
+
+class Order(BundleOrder):
+    model: Name | None = None  # absent for the default one
+    min_fps: Annotated[float, Field(gt=0, le=MAX_FPS)] | None = None
+    compare: Literal[False] | None = None  # It is absent unless the comparison is turned off.
+
+
+class AgentOrder(BundleOrder):
+    software: Literal["edge-agent"]  # so that no order for a model can be replayed as this
 
 
 def sign(order: Addressed, key: SecretKey, failure: str = "", **beside: Any) -> bytes:

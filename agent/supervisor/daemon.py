@@ -80,6 +80,7 @@ class Daemon:
 
         self._live = LiveSettings(local_settings, overlay, watchdog, serving, status)
         self._live.warn_of(left_out)
+        self.left_out, self.inbox = left_out, self._orders(settings)
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)
 
@@ -95,7 +96,7 @@ class Daemon:
             summaries.run,
             telemetry.run,
             commands.run,
-            self._orders(settings).run,
+            self.inbox.run,
         ]
         if settings.home_assistant.enabled:
             self._jobs.append(self._home_assistant(settings))
@@ -152,6 +153,10 @@ class Daemon:
         else:
             reason = "remote settings are off; set updates.settings in its file"
             self.commands.decline("config", reason)
+        if settings.updates.takes_upgrades:
+            from agent.supervisor.orders.kinds.agent import AgentUpgrades
+
+            inbox.add(AgentUpgrades(settings, health, connection, status))
         return inbox
 
     def _home_assistant(self, settings: Settings) -> Runnable:

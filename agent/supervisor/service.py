@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from agent import __version__
 from agent.config import identity, last_good
@@ -16,9 +16,11 @@ from agent.config.load import LocalSettings
 from agent.errors import AgentError, SettingsError
 from agent.supervisor.daemon import Daemon
 from agent.supervisor.monitoring import systemd
+from agent.supervisor.orders.kind import RestartNeeded
 from agent.supervisor.worker.watchdog import StartWorker
 from agent.system import disk, logs
 from agent.system.logs import log
+from agent.system.notices import notify
 from agent.system.tasks import first_of
 
 if TYPE_CHECKING:
@@ -32,6 +34,7 @@ class Service:
         """Raises SettingsError if the settings are wrong, and the file has never been good."""
         self._file, self._flags, self._start_worker = file, flags, start_worker
         self._reload_asked, self._stop_asked = asyncio.Event(), asyncio.Event()
+        self._needs_restart = False
         self._recent_log: RecentLog | None = None  # outlives a restart of the daemon's parts
         try:
             self._settings = self._read()
@@ -42,21 +45,26 @@ class Service:
             self._settings, self._daemon = earlier, Daemon(earlier, start_worker)
             self._report_mistake(error)
 
-    async def run(self) -> None:
-        """Until SIGTERM or SIGINT. SIGHUP reads the settings again."""
+    @property
+    def daemon(self) -> Daemon:
+        return self._daemon
+
+    async def run(self) -> Literal["stop", "restart"]:
+        """Until SIGTERM, SIGINT or an upgrade. SIGHUP reads the settings again."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop_asked.set)
-        while not self._stop_asked.is_set():
+        while not (self._stop_asked.is_set() or self._needs_restart):
             with _holding(self._daemon.state_dir):
                 self._set_up_log(self._daemon)
                 await asyncio.to_thread(self._keep_settings)
                 await self._run_daemon(self._daemon)
+        return "stop" if self._stop_asked.is_set() else "restart"
 
     async def _run_daemon(self, daemon: Daemon) -> None:
         log.info("starting", device=daemon.device_id, version=__version__)
-        systemd.notify("READY=1")
+        notify("READY=1")
         try:
             await first_of(
                 daemon.run(),
@@ -65,6 +73,11 @@ class Service:
                 self._reload_until_restart(),
                 self._await_stop(),
             )
+        except RestartNeeded:
+            self._needs_restart = True
+            log.info("restarting, to change the release")
+            await self._save_log()
+            notify("WATCHDOG=1")
         except Exception as error:
             if not isinstance(error, AgentError):
                 log.exception("crashed")
@@ -92,20 +105,20 @@ class Service:
 
     async def _await_stop(self) -> None:
         await self._stop_asked.wait()
-        systemd.notify("STOPPING=1")
+        notify("STOPPING=1")
 
     async def _reload_until_restart(self) -> None:
         daemon = self._daemon
         while self._daemon is daemon:
             await self._reload_asked.wait()
             self._reload_asked.clear()
-            systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+            notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
             try:
                 await self._reload()
             except SettingsError as error:
                 self._report_mistake(error)
             if self._daemon is daemon:
-                systemd.notify("READY=1")
+                notify("READY=1")
 
     async def _reload(self) -> None:
         settings = await asyncio.to_thread(self._read)

@@ -9,10 +9,10 @@ PR_SET_PDEATHSIG = 1
 
 
 def command(module: str, *arguments: str) -> list[str]:
-    """Call `main` of a module, with no way for a stray agent.py in this folder to be imported."""
+    """Call `main` of a module in our own release, and never in a stray agent.py in this folder."""
     steps = (
         "import sys",
-        "sys.path = [folder for folder in sys.path if folder]",
+        f"sys.path = {[folder for folder in sys.path if folder]!a}",
         f"import agent.system.child_process; agent.system.child_process.die_with({os.getpid()})",
         f"import {module}; {module}.main()",
     )

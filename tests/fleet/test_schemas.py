@@ -76,7 +76,8 @@ def test_every_message_of_a_daemon_fits_and_the_example_reads_them(daemon, broke
     daemon.process.kill()
     daemon.status("offline")
 
-    assert topics.keys() == {name for name in SHAPES if not name.startswith(("order", "settings"))}
+    turned_off = ("order", "settings", "keys", "agent")
+    assert topics.keys() == {name for name in SHAPES if not name.startswith(turned_off)}
     for name, topic in topics.items():
         validator = jsonschema.Draft202012Validator(published(name, closed=True))
         for message in daemon.messages(topic)[:50]:

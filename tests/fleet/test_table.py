@@ -31,13 +31,14 @@ def test_the_unwell_come_first_with_their_reasons(fleet, boards):
     boards.say("gate-30", "model/desired", install_order("gate-30", 9), retain=True)
     verdict = {"serial": 9, "state": "rolled_back", "reason": "it crashed"}
     boards.say("gate-30", "model/state", verdict, retain=True)
+    boards.say("gate-30", "agent/state", verdict | {"reason": "it hung"}, retain=True)
     done = fleet()
-    well = "gates yolov8n 7 hailo 12.5 150 MB 61 °C"
+    well = "gates yolov8n 7 hailo 12.5 150 MB 61 °C 1.0"
     assert [" ".join(line.split()) for line in done.stdout.splitlines()] == [
-        "DEVICE STATE GROUP MODEL BACKEND FPS MEMORY TEMP PROBLEMS",
-        "gate-50 offline gates - - - - -",
+        "DEVICE STATE GROUP MODEL BACKEND FPS MEMORY TEMP AGENT PROBLEMS",
+        "gate-50 offline gates - - - - - 1.0",
         f"gate-40 degraded {well} door: no route to host",
-        f"gate-30 online {well} update rolled back: it crashed",
+        f"gate-30 online {well} update rolled back: it crashed; upgrade rolled back: it hung",
         f"gate-2 online {well}",
         f"gate-10 online {well}",
     ]

@@ -10,6 +10,7 @@ import yaml
 from tests.platforms import roots
 from tests.platforms.machine import booted
 from tests.platforms.roots import COMMAND, documented
+from tests.support import wheels
 from tests.support.models import colour_detector, colour_picture
 from tests.support.waiting import wait_for
 
@@ -125,6 +126,28 @@ def test_the_watchdog_replaces_a_frozen_daemon_and_spares_a_working_one(serving)
     started = int(show(serving, "ActiveEnterTimestampMonotonic"))
     wait_for(lambda: int(show(serving, "WatchdogTimestampMonotonic")) - started > 35e6)
     assert show(serving, "NRestarts") == "1"
+
+
+def test_it_upgrades_and_rolls_back_inside_the_sandbox(serving):
+    serving.do(f"cd /etc/edge-agent; {COMMAND} model keygen release; chmod 644 release.pub")
+    # The probation outlasts the watchdog, which the launcher must feed meanwhile.
+    reload(serving, GOOD | {"updates": {"upgrade_keys": ["release.pub"], "probation": 35}})
+    wait_for(lambda: hear(serving, "status").get("remote_upgrades"))
+    pid, folder = show(serving, "MainPID"), serving.path("/opt")
+    upgrade = f"{COMMAND} upgrade --device gate --key /etc/edge-agent/release.key"
+
+    serving.do(f"{upgrade} /opt/{wheels.good(folder, '0.9.0', whole=True).name}")
+    assert hear(serving, "status")["version"] == "0.9.0" and sees(serving) == ["red"]
+    bad = wheels.bad(folder, "exits as for wrong settings", "0.9.1", whole=True)
+    failed = serving.run(f"{upgrade} /opt/{bad.name}")
+    assert failed.returncode == 1 and "it exited with status 2" in failed.stdout
+    assert hear(serving, "status")["version"] == "0.9.0" and sees(serving) == ["red"]
+    assert (show(serving, "MainPID"), show(serving, "NRestarts")) == (pid, "0")
+
+    serving.do("systemctl restart edge-agent")
+    assert sees(serving) == ["red"] and hear(serving, "status")["version"] == "0.9.0"
+    as_root = serving.do(f"systemctl stop edge-agent; {COMMAND} --version")
+    assert as_root != "0.9.0"
 
 
 def test_a_stop_is_clean(serving):

@@ -36,6 +36,8 @@ from agent.supervisor.serving.events import Built
 from agent.system import logs, memory
 from agent.system.tasks import Signal
 from tests.simulation import scripted
+from tests.simulation.launcher import Launcher
+from tests.support import wheels
 from tests.support.virtual_time import in_virtual_time
 
 PROBATION = 10
@@ -120,12 +122,14 @@ class Device:
         self.worker, self.task, self.handlers, self.engines, self.loads = None, None, {}, set(), []
         self.models, self.sent, self.serial = {}, {}, 0  # by title; by serial; the last
         self.key = KEY  # the one that the operator signs with
+        self.launcher, self.upgrade_key = Launcher(self), SecretKey.generate()
         self.history = []  # of (topic, state)
         self._forget_promises()
         KEY.public.write(folder / "k.pub")
         RECOVERY.public.write(folder / "safe.pub")
+        self.upgrade_key.public.write(folder / "release.pub")
         updates = {"trusted_keys": ["k.pub"], "settings": True, "probation": PROBATION}
-        updates |= {"access": True, "recovery_keys": ["safe.pub"]}
+        updates |= {"access": True, "recovery_keys": ["safe.pub"], "upgrade_keys": ["release.pub"]}
         self.own = {"device_id": "d", "state_dir": "state", "sources": {"door": camera("door")}}
         self.own |= {"updates": updates | {"stall_timeout": 20}, "telemetry": {"interval": 86_400}}
 
@@ -149,6 +153,8 @@ class Device:
             "os.fsync": lambda descriptor: None,
             "agent.config.defaults.state_dir": lambda: self.state_dir,
             "agent.supervisor.daemon.BrokerConnection": connection,
+            "agent.supervisor.orders.kinds.agent.Launch.current": lambda: self.launcher.launch,
+            "agent.supervisor.orders.kinds.agent_files._run": self.launcher.run_child,
             "agent.supervisor.orders.record._disk_thread": lambda: self.disk,
             "agent.supervisor.serving.engine_build.build": build,
             "agent.supervisor.monitoring.telemetry.Telemetry.run": lambda _: asyncio.Event().wait(),
@@ -182,12 +188,19 @@ class Device:
             self.worker = scripted.Worker(self)
             return self.worker
 
-        self.disk.has_power, self._last_worked = True, {}
-        self.task = asyncio.create_task(Service(self.file, {}, start_worker).run())
+        def serve():
+            self.disk.has_power, self._last_worked = True, {}
+            return Service(self.file, {}, start_worker).run()
+
+        self.task = self.launcher.start(serve)
+
+    def stop_writing(self):
+        if self.disk.has_power:
+            self.disk.cut_power()
+            self._count_power_cut()
 
     async def switch_off(self):
-        self.disk.cut_power()
-        self._count_power_cut()
+        self.stop_writing()
         if self.task:
             self.task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
@@ -266,6 +279,22 @@ class Device:
         order = orders.Order(action=action, **fields, **self._address())
         return self._sign(model_levels(name), order, self.key, post)
 
+    def upgrade(self, behaviour="good"):
+        """Returns the release's bundle."""
+        version, files = f"1.{len(self.models)}", {"agent/upgrades/launcher.py": ""}
+        content = wheels.build(self.folder, version, files).read_bytes()
+        sha256 = hashlib.sha256(content).hexdigest()
+        ref = orders.BundleRef(name="agent", version=version, size=len(content), sha256=sha256)
+        self.models[version] = SimpleNamespace(ref=ref, content=content)
+        self.launcher.behaviours[sha256] = behaviour
+        self.order_release("install", version)
+        return ref
+
+    def order_release(self, action, version=None):
+        fields = {"bundle": version and self.models[version].ref, **self._address()}
+        order = orders.AgentOrder(action=action, software="edge-agent", **fields)
+        return self._sign("agent", order, self.upgrade_key, post=True)
+
     def set(self, overlay, action="set_settings", key=None, post=True, **fields):
         fields = self._address() | {"base": self.state("settings").get("in_force")} | fields
         return self._sign(
@@ -303,7 +332,7 @@ class Device:
     def post(self, sent):
         if getattr(sent.order, "action", "") == "install":
             model = self.models[sent.order.bundle.version]
-            topic = chunk_topic("edge", model.ref.sha256, 0, named=sent.topic != "model")
+            topic = chunk_topic("edge", model.ref.sha256, 0, named="/" in sent.topic)
             self.broker.retain(topic, model.content)
         self.broker.retain(f"edge/d/{sent.topic}/desired", sent.payload)
 
@@ -436,13 +465,15 @@ class Device:
             return
         name = topic.removeprefix("models/") if topic != "model" else "default"
         record = self.settings_record if topic == "settings" else self.record(name)
+        record = self.launcher.record if topic == "agent" else record
         order, job = self.sent[serial].order, record.job
         is_final = not (state.get("comparing") or state.get("code") == "unsuited")
         if is_final:
             assert self._verdicts.setdefault(serial, state["state"]) == state["state"]
             assert job.serial > serial or job.state == state["state"], "a restart would undo it"
         if (job.serial, job.state, order.action) == (serial, "active", "install"):
-            assert record.bundle == order.bundle.sha256, "a restart would undo the verdict"
+            held = record.active.key if topic == "agent" else record.bundle
+            assert held == order.bundle.sha256, "a restart would undo the verdict"
         if "went down" in reason:
             assert self._power_cuts[serial] >= 3, "clean restarts were held against the order"
         is_new = (topic, serial) not in self._judged
@@ -456,7 +487,8 @@ class Device:
             assert not back < changed, "a rollback left less working than the change did"
 
     def _count_power_cut(self):
-        for record in (self.record(), self.record("second"), self.settings_record):
+        models = self.record(), self.record("second")
+        for record in (*models, self.settings_record, self.launcher.record):
             self._power_cuts[record.job and record.job.serial] += 1
 
     def lose_record(self, file):

@@ -156,7 +156,8 @@ class Worker:
         await asyncio.sleep(STEP)
         while True:
             for name, source in self.sources.items():
-                state = UP if self.device.is_plugged_in(source) else DOWN
+                can_open = self.device.launcher.behaviour != "loses a camera"
+                state = UP if can_open and self.device.is_plugged_in(source) else DOWN
                 if state != self._cameras[name]:
                     self._cameras[name] = state
                     self.report(ipc.SourceChanged(name, state))
@@ -194,6 +195,8 @@ class Connection(BrokerConnection):
 
     async def run(self, offline):
         broker = self.device.broker
+        if self.device.launcher.behaviour == "cannot reach the broker":
+            await asyncio.Future()
         try:
             while await broker.changed.until(lambda: broker.is_reachable):
                 await self._stay_connected(broker)
@@ -241,13 +244,15 @@ class Connection(BrokerConnection):
 
     def deliver(self, topic, retained):
         if topic in self._joined:
-            payload = self.device.broker.retained[topic]
+            payload = self._encode(topic, self.device.broker.retained[topic])
             self._incoming.append(lambda: self.subscriptions.dispatch(topic, payload, retained))
             self.device.broker.changed.fire()
 
     def _queue_retained(self, topic):
         if self.client and self.device.disk.has_power:
             self.device.publish(topic, self._retained[topic])
+            if topic.endswith("/agent/state"):  # a new release listens for its own
+                self.deliver(topic, retained=False)
 
 
 class Disk(concurrent.futures.Executor):

@@ -14,8 +14,9 @@ from agent.signing.minisign import SecretKey
 from tests.simulation.device import KINDS, PROBATION, VERDICTS, camera, counting, simulated
 
 NAMES = ("default", "default", "second")
-TOPICS = ("model", "models/second", "settings")
+TOPICS = ("model", "models/second", "settings", "agent")
 LABELS = ("person", "bus", "coach")
+ALWAYS_BAD = ("cannot be imported", "crashes", "cannot reach the broker")
 STRANGER = SecretKey.generate()
 # After each event: too little time for the work to end, or enough.
 PAUSES = (0, 0.06, 0.12, 0.3, 0.7, 3, PROBATION + 3, 45)
@@ -60,6 +61,14 @@ class Life:
         odd = [{"replaces": 2**50}, {"key": STRANGER}, {"device": "d2"}, {"base": "0" * 64}]
         overlay = overlays.merged(self.choice([{}, self.device.overlay]), change)
         self.device.set(overlay, **self.choice([{}] * 8 + odd))
+
+    async def upgrade(self):
+        device = self.device
+        if (active := device.launcher.record.active) and self.choice([True, False]):
+            device.order_release(*self.choice([("revert", active.version), ("reset",)]))
+        else:
+            device.upgrade(self.choice(["good", "good", *ALWAYS_BAD]))
+        device.sweep()
 
     async def replace_the_key(self):
         device, old, new = self.device, self.device.key, SecretKey.generate()
@@ -152,7 +161,8 @@ class Life:
 
     def _in_force(self):
         device = self.device
-        return [device.record().bundle, device.record("second").bundle, device.overlay]
+        models = device.record().bundle, device.record("second").bundle
+        return [*models, device.overlay, device.launcher.launch.key]
 
 
 @seeds(8, 50)
@@ -165,6 +175,7 @@ async def test_whatever_has_happened_it_takes_a_correct_next_order(device, seed)
     )
     events = {life.deploy: 6, life.go_back: 3, life.set: 6, life.replay: 1, life.suffer: 5}
     events |= {
+        life.upgrade: 3,
         life.replace_the_key: 2,
         life.swap_local_files: 2,
         life.change_the_world: 4,
@@ -186,6 +197,8 @@ async def test_whatever_has_happened_it_takes_a_correct_next_order(device, seed)
         title = device.deploy("chip", name, LABELS)
         assert await device.verdict(model_levels(name)) == "active", device.history[-1]
         assert device.held(name)[0] == title
+    device.upgrade()
+    assert await device.verdict("agent") == "active", device.history[-1]
 
 
 @seeds(8, 40)

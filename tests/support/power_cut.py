@@ -9,19 +9,17 @@ import sys
 
 from agent import cli
 
-state_dir, log, fatal = (
-    sys.argv[1],
-    os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT),
-    int(sys.argv[3]),
-)
+state_dir, fatal = sys.argv[1], int(sys.argv[3])
+log = os.open(sys.argv[2], os.O_RDWR | os.O_CREAT | os.O_APPEND)
 del sys.argv[1:4]
-steps, real_fsync = [], os.fsync
+main, real_fsync = os.getpid(), os.fsync
 
 
 def step(*words):
     if words[1].startswith(state_dir):
-        steps.append(words)
-        if len(steps) == fatal:
+        # The log keeps the count, since an upgrade goes on in other processes.
+        if os.pread(log, 1_000_000, 0).count(b"\n") + 1 == fatal:
+            os.kill(main, signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)
         os.write(log, "\t".join(words).encode() + b"\n")
 

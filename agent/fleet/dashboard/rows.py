@@ -21,7 +21,7 @@ def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> 
     listed, record = summary.summarise(device, usual), liveness.record(device.name)
     state = liveness.state(device)
     reported = device.status.get("warnings", []) if device.status else []
-    warnings = [*reported[: summary.MAX_PROBLEMS], *_from_settings(device), *_from_readings(record)]
+    warnings = [*reported[: summary.MAX_PROBLEMS], *_from_orders(device), *_from_readings(record)]
     orders = {DEFAULT_MODEL: listed["update"], **listed["named_updates"]}
     updates = [{**update, "model": name} for name, update in orders.items() if update]
     found: dict[str, Any] = {**listed, "state": state, "warnings": warnings, "updates": updates}
@@ -51,10 +51,11 @@ def _last_known(device: Device, record: Record) -> dict[str, Any]:
     }
 
 
-def _from_settings(device: Device) -> Iterator[Problem]:
-    if (report := device.under("settings").state) and report["state"] in summary.FAILED:
-        verdict = str(report["state"]).replace("_", " ")
-        yield {"code": "settings_failed", "message": f"settings {verdict}: {report['reason']}"}
+def _from_orders(device: Device) -> Iterator[Problem]:
+    for topic, what in {"settings": "settings", "agent": "upgrade"}.items():
+        if (report := device.under(topic).state) and report["state"] in summary.FAILED:
+            verdict = str(report["state"]).replace("_", " ")
+            yield {"code": f"{what}_failed", "message": f"{what} {verdict}: {report['reason']}"}
 
 
 def _from_readings(record: Record) -> Iterator[Problem]:

@@ -35,6 +35,20 @@ class ModelState(OrderStatus):
     comparing: NotRequired[bool]  # it is `active`, but goes back if it proves to be blind
 
 
+class Software(TypedDict):
+    name: str
+    version: str
+
+
+class AgentState(OrderStatus):
+    """On `agent/state`, retained, where the agent may be upgraded from afar."""
+
+    active: Software  # the release that runs
+    installed: str  # the version that was installed on the board
+    bundle: str | None  # SHA-256 of the upgrade that the device starts with
+    previous: NotRequired[str]  # SHA-256 of the upgrade that it would go back to
+
+
 class SettingsState(OrderStatus):
     """This is retained on `settings/state` if settings may be changed from afar."""
 

@@ -51,4 +51,5 @@ class Status(TypedDict):
     last_disconnect: NotRequired[Disconnect]  # from the broker, in this boot
     remote_settings: NotRequired[bool]  # whether it takes settings from afar
     device_key: NotRequired[str]  # the public key to which secrets are sealed, in hexadecimal
+    remote_upgrades: NotRequired[bool]  # whether it takes releases of the agent from afar
     settings_fingerprint: NotRequired[str]  # as on `settings/state`

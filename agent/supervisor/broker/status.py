@@ -51,6 +51,8 @@ class Status:
             self._fixed["remote_settings"] = True
         if device_key:
             self._fixed["device_key"] = device_key
+        if settings.updates.takes_upgrades:
+            self._fixed["remote_upgrades"] = True
         self._place = _place(settings)
         self.use(settings)
 

@@ -1,26 +1,14 @@
 """Telling systemd how we are. Without systemd, none of this does anything."""
 
 import asyncio
-import contextlib
 import os
-import socket
 import time
 
 from agent.supervisor.broker.status import Status
 from agent.supervisor.worker.watchdog import WorkerWatchdog
+from agent.system.notices import notify
 
 NEGLECT_SECONDS = 20  # the watchdog looks every second, and waits at most 8 between workers
-
-
-def notify(*assignments: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        message = "\n".join(" ".join(text.split()) for text in assignments)
-        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.settimeout(0.5)  # its queue may be full for a moment
-            with contextlib.suppress(OSError):
-                abstract = address.startswith("@")
-                target = "\0" + address[1:] if abstract else address
-                sender.sendto(message.encode(errors="replace"), target)
 
 
 async def show_status(status: Status) -> None:

@@ -1,8 +1,8 @@
 """The one test of health for every order: what worked before the change still works."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from agent.config.sources import Source
@@ -90,7 +90,13 @@ class Probation:
         self.wake_at = self._ends = now + seconds
         self._before, self._worked = before, before.working
         self._seconds, self._is_strict, self._all_cameras = seconds, is_strict, all_cameras
+        self._can_go_back_to_compare = True
         self._faulty_since: dict[str, float] = {}
+
+    def span_restart(self, worked: Collection[str]) -> None:
+        """The change began in an earlier process, so it has reopened every camera."""
+        self._before, self._worked = replace(self._before, crashes=0), set(worked)
+        self._all_cameras, self._can_go_back_to_compare = True, False
 
     def observe(self, health: Health, now: float) -> bool:
         """Returns whether it has yet to be decided."""
@@ -105,7 +111,8 @@ class Probation:
             self.failure = f"the model stopped: {health.last_crash}"
         elif late := next((name for name in faults if deadlines[name] <= now), None):
             self.failure = faults[late].reason
-            self.may_be_chance = bool(gained) or health.sources == self._before.sources
+            is_doubtful = bool(gained) or health.sources == self._before.sources
+            self.may_be_chance = is_doubtful and self._can_go_back_to_compare
         self.is_passed = now >= self._ends and not (faults or self.failure)
         self.wake_at = min(deadlines.values(), default=self._ends if now < self._ends else math.inf)
         return not (self.is_passed or self.failure)

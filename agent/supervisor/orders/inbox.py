@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from typing import Any
 
 from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.broker.status import Status
@@ -9,7 +10,7 @@ from agent.supervisor.orders.health import DeviceHealth
 from agent.supervisor.orders.kind import Kind, SignedKind
 from agent.supervisor.orders.lifecycle import Lifecycle
 from agent.supervisor.orders.queue import Queue
-from agent.supervisor.orders.record import RETRY
+from agent.supervisor.orders.record import RETRY, RecordKeeper
 from agent.supervisor.orders.topic import OrderTopic
 from agent.supervisor.orders.verify import OrderVerifier
 from agent.system.tasks import first_of
@@ -40,9 +41,15 @@ class Inbox:
         self._topics.sort(key=lambda each: not each.kind.changes_keys)
         self._connection.listen(topic.named("desired"), partial(self._receive, topic))
 
+    @property
+    def records(self) -> list[RecordKeeper[Any]]:
+        return list(dict.fromkeys(each.kind.record for each in self._queue.members))
+
+    def takes(self, topic: str) -> bool:
+        return any(each.kind.topic == topic for each in self._topics)
+
     async def run(self) -> None:
-        lifecycles = self._queue.members
-        records = list(dict.fromkeys(each.kind.record for each in lifecycles))
+        lifecycles, records = self._queue.members, self.records
         try:
             await first_of(
                 *(record.run() for record in records),
@@ -66,6 +73,7 @@ class Inbox:
     def _receive(self, topic: OrderTopic, name: str, payload: bytes, retained: bool) -> None:
         if payload:  # else the topic was cleared
             topic.offered.append(payload)
+            topic.kind.has_heard_order = True
             self._has_news, self._has_retained = True, self._has_retained or retained
             if not retained:
                 self._awaited.add(topic)

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from agent.errors import AgentError
@@ -26,6 +26,10 @@ class OrderFailedError(AgentError):
         self.code = code
 
 
+class RestartNeeded(Exception):
+    """From a kind's `run`: the launcher must choose the release again."""
+
+
 class Change:
     """One order on its way in. An AgentError from `fetch` or `apply` rejects it."""
 
@@ -33,6 +37,7 @@ class Change:
     is_urgent = False  # the device's start is waiting for it
     is_needless = False  # `fetch` has found that nothing has to be applied
     has_probation = True  # if not, there is nothing better to go back to
+    worked_before: Collection[str] | None = None  # the sources, if that was before a restart
     note: str | None = None  # for the operator
     code: str | None = None  # of the note, for programs
 
@@ -76,6 +81,7 @@ class SignedKind(Kind):
     order_type: ClassVar[type[Addressed]]
     key_list: ClassVar[ListName] = "trusted"
     changes_keys: ClassVar[bool] = False  # if so, it is carried out before others are verified
+    has_heard_order = False  # on `desired`, since this process started
 
     def signers(self, keys: KeyLists, payload: bytes) -> Sequence[PublicKey]:
         """The keys that may have signed this order. Raises OrderError."""

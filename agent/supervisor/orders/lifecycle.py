@@ -109,7 +109,7 @@ class Lifecycle:
         if not await self._is_recorded(job):
             return
         await change.fetch(self._show_download)
-        self._show("checking")
+        self._show("probation" if job.state == "probation" else "checking")
         if not change.is_needless:
             await self._await_turn(change)
             await self._record_attempt()
@@ -163,6 +163,8 @@ class Lifecycle:
     async def _put_on_probation(self, change: Change, before: Health) -> Probation:
         seconds = self._health.probation_seconds if change.has_probation else 0
         probation = Probation(before, seconds, time.monotonic(), is_strict=change.has_probation)
+        if change.worked_before is not None:
+            probation.span_restart(change.worked_before)
         while True:
             is_proven, now = change.is_proven(), time.monotonic()
             probation.observe(self._health.now(), now)

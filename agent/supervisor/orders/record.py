@@ -65,7 +65,7 @@ class RecordKeeper(Generic[RecordT]):
         self.value = self.saved = shape()  # `saved` is the last that the disk is known to have
         self.is_read = False
         self.error: str | None = None  # why it cannot be read or written
-        self._file, self._shape, self._status = file, shape, status
+        self.file, self.shape, self._status = file, shape, status
         self._changed = status.changed
         self._tried: RecordT | None = self.value  # in the last write, once that has ended
 
@@ -100,10 +100,10 @@ class RecordKeeper(Generic[RecordT]):
             return
         value, self._tried, failure = self.value, None, None
         try:
-            await on_disk(records.write, self._file, value)
+            await on_disk(records.write, self.file, value)
             self.saved = value
         except OSError as error:
-            failure = f"cannot write {self._file}: {error.strerror}"
+            failure = f"cannot write {self.file}: {error.strerror}"
         self._tried = value
         self._report("state_unwritable", failure)
 
@@ -114,37 +114,37 @@ class RecordKeeper(Generic[RecordT]):
                 break
             except OSError as error:
                 if tries >= QUICK_READS:
-                    self._report("state_unreadable", f"cannot read {self._file}: {error.strerror}")
+                    self._report("state_unreadable", f"cannot read {self.file}: {error.strerror}")
                 await asyncio.sleep(RETRY if self.error else QUICK_RETRY)
         self.value = self.saved = self._tried = value
         self.is_read = True
         self._report("state_unreadable", None)
         if damage:
-            self._status.report_for_a_while(f"damaged {self._file}", "state_damaged", damage)
+            self._status.report_for_a_while(f"damaged {self.file}", "state_damaged", damage)
             self.change(incomplete=True)
 
     def _read_now(self, is_last_try: bool) -> tuple[RecordT, str | None]:
         """The record and, if it is a new one in place of a damaged one, the reason."""
         try:
-            value = records.read(self._file, self._shape)
+            value = records.read(self.file, self.shape)
         except (records.DamagedRecordError, OSError) as error:
             if isinstance(error, OSError) and not is_last_try:
                 raise
-            records.set_aside(self._file)
-            reason = f"{self._file} was damaged, or from a newer release, and was set aside"
-            reason += f" as {self._file.stem}.damaged"
-            return self._shape(), reason
+            records.set_aside(self.file)
+            reason = f"{self.file} was damaged, or from a newer release, and was set aside"
+            reason += f" as {self.file.stem}.damaged"
+            return self.shape(), reason
         if value:
             with contextlib.suppress(OSError):  # a read-only card can still serve
-                records.mend(self._file, value)
-        return value or self._shape(), None
+                records.mend(self.file, value)
+        return value or self.shape(), None
 
     def _report(self, code: str, error: str | None) -> None:
         self.error = error
         if error:
-            self._status.report(str(self._file), code, error)
+            self._status.report(str(self.file), code, error)
         else:
-            self._status.clear(str(self._file))
+            self._status.clear(str(self.file))
         self._changed.fire()
 
 

@@ -36,6 +36,7 @@ const COLUMNS = [
   ["fps", "FPS", (row) => row.fps, (row) => words.decimal(row.fps)],
   ["memory", "Memory", (row) => row.memory_bytes, (row) => words.bytes(row.memory_bytes)],
   ["heat", "Temp", (row) => row.temperature, (row) => words.celsius(row.temperature)],
+  ["agent", "Agent", (row) => row.version],
   ["notes", "Problems", (row) => notes(row)[0]?.text, notesCell],
 ].map(([name, heading, key, show]) => ({ name, heading, key, show: show ?? key }));
 

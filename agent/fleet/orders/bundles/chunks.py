@@ -17,9 +17,10 @@ from agent.fleet.order_topics import OrderTopics, claimed_or_none
 from agent.fleet.orders.outcomes import has_verdict
 from agent.protocol import mqtt
 from agent.protocol.topics import CHUNK_BYTES, Topics, chunk_topic
-from agent.signing.orders import MAX_BUNDLE_BYTES, BundleRef, Order
+from agent.signing.orders import MAX_BUNDLE_BYTES, AgentOrder, BundleOrder, BundleRef, Order
 from agent.system.logs import log
 
+SHARING = ["model", "agent"]  # the kinds whose chunks lie together
 POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_length())]
 
 
@@ -47,7 +48,7 @@ class ChunkTopics:
 
 
 async def sweep(settings: Mqtt, named: bool = False) -> None:
-    """Clear each bundle that no device needs: the named models', or the default's.
+    """Clear each bundle that no device needs: the named models', or all others.
 
     A broker that gives wildcards no retained messages shows no bundles, and so keeps them all.
     """
@@ -64,21 +65,26 @@ async def sweep(settings: Mqtt, named: bool = False) -> None:
 
 
 async def _needed(client: mqtt.Client, prefix: str, named: bool) -> set[str | None]:
-    every = Topics(prefix, "+")("models/+" if named else "model", "+")
-    models: defaultdict[str, OrderTopics] = defaultdict(OrderTopics)
-    for topic, payload in (await retained.read(client, [every])).items():
+    every = [Topics(prefix, "+")(kind, "+") for kind in (["models/+"] if named else SHARING)]
+    held: defaultdict[str, OrderTopics] = defaultdict(OrderTopics)
+    for topic, payload in (await retained.read(client, every)).items():
         levels, _, end = topic.rpartition("/")
-        models[levels].take("model", end, payload)
-    return {sha256 for topics in models.values() for sha256 in _needed_by(topics)}
+        held[levels].take("model" if named else levels.rpartition("/")[2], end, payload)
+    return {
+        sha256
+        for topics in held.values()
+        for kind in (Order, AgentOrder)
+        for sha256 in _needed_by(topics, kind)
+    }
 
 
-def _needed_by(topics: OrderTopics) -> Iterator[str | None]:
+def _needed_by(topics: OrderTopics, kind: type[BundleOrder]) -> Iterator[str | None]:
     """A damaged board, or the spare that replaces it, must be able to fetch what it ran."""
     state = topics.state or {}
     yield from (state.get("bundle"), state.get("previous"))
-    if (order := claimed_or_none(Order, topics.in_force)) and order.bundle:
+    if (order := claimed_or_none(kind, topics.in_force)) and order.bundle:
         yield order.bundle.sha256
-    if (order := topics.standing(Order)) and order.bundle and order.action == "install":
+    if (order := topics.standing(kind)) and order.bundle and order.action == "install":
         begun = state.get("serial") == order.serial
         lapsed = order.expires and order.expires < datetime.now(timezone.utc) and not begun
         may_reopen = begun and state.get("code") == "unsuited"

@@ -49,7 +49,8 @@ class Release:
     def save(self, output: Path | None) -> Path:
         """Copy the bundle to a file, into a folder, or else into the current one."""
         name = re.sub(r"[^\w.+-]+", "_", f"{self.ref.name}-{self.ref.version}")[:60].lstrip(".-")
-        file = output if output and not output.is_dir() else Path(output or "", f"{name}.tar.gz")
+        name += ".zip" if self.archive.suffix == ".zip" else ".tar.gz"
+        file = output if output and not output.is_dir() else Path(output or "", name)
         try:
             with contextlib.suppress(shutil.SameFileError):
                 shutil.copyfile(self.archive, file)

@@ -12,7 +12,7 @@ from agent.errors import AgentError
 from agent.fleet.order_topics import OrderTopics, Report
 from agent.fleet.orders.clock import is_far_ahead
 from agent.fleet.orders.outcomes import UNDER_WAY, has_verdict
-from agent.signing.orders import BundleRef, Order
+from agent.signing.orders import BundleOrder, BundleRef
 
 MAX_LISTED = 10
 
@@ -26,9 +26,11 @@ class _DeviceRelease:
     dated: bool  # whether `serial` is of an order that names it
 
 
-def choose(devices: Mapping[str, OrderTopics], version: str | None) -> dict[str, BundleRef]:
+def choose(
+    devices: Mapping[str, OrderTopics], version: str | None, kind: type[BundleOrder]
+) -> dict[str, BundleRef]:
     """The bundle to leave, for each device on `version`, or else on the newest release."""
-    releases = {name: _releases(topics) for name, topics in devices.items()}
+    releases = {name: _releases(topics, kind) for name, topics in devices.items()}
     if version is not None:
         return _on_version(releases, version)
     latest = {name: found[0] for name, found in releases.items() if found}
@@ -38,7 +40,7 @@ def choose(devices: Mapping[str, OrderTopics], version: str | None) -> dict[str,
     chosen = {n: r.bundle for n, r in latest.items() if _key(r.bundle) == _key(newest.bundle)}
     # After a pilot has rolled back by itself, all are on the release that should stay.
     if len(chosen) == len(latest) > 1:
-        for order in filter(None, (topics.standing(Order) for topics in devices.values())):
+        for order in filter(None, (topics.standing(kind) for topics in devices.values())):
             later = order.serial > newest.serial and not is_far_ahead(order.serial)
             if later and order.bundle and order.bundle.sha256 != newest.bundle.sha256:
                 raise AgentError(
@@ -52,12 +54,12 @@ def title(bundle: BundleRef) -> str:
     return f"{bundle.name} {bundle.version}"
 
 
-def _releases(topics: OrderTopics) -> list[_DeviceRelease]:
+def _releases(topics: OrderTopics, kind: type[BundleOrder]) -> list[_DeviceRelease]:
     """The one that a plain revert would leave comes first.
 
     So an unfinished install is withdrawn, and a revert is repeated, not taken a step further.
     """
-    order, state, held = topics.standing(Order), topics.state, _held(topics.state)
+    order, state, held = topics.standing(kind), topics.state, _held(topics.state)
     found = [held] if held else []
     if order and order.bundle:
         holds_it = state is not None and state["bundle"] == order.bundle.sha256
@@ -127,7 +129,7 @@ def _number(version: str) -> tuple[int, ...]:
 
 def _listed(releases: Sequence[_DeviceRelease]) -> str:
     titles = sorted({title(release.bundle) for release in releases})
-    return ", ".join(titles[:MAX_LISTED]) or "no deployed model"
+    return ", ".join(titles[:MAX_LISTED]) or "nothing that was deployed"
 
 
 def _key(bundle: BundleRef) -> tuple[str, str]:
