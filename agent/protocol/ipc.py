@@ -43,15 +43,18 @@ class ModelInfo:
     backend: str
 
 
-# For how many seconds a picture must be so, before it is a problem.
-NOTICED_AFTER = {"source_black": 10.0, "source_frozen": 20.0}
-
-
 @dataclass(frozen=True)
 class SourceState:
     state: Literal["up", "down", "ended"]
     problem: Literal["source_down", "source_black", "source_frozen", "source_damaged"] | None = None
     message: str = ""
+    # When the fault began, by the monotonic clock. Before it is a problem, it is only suspected.
+    onset: float | None = None
+
+    @property
+    def fault(self) -> str | None:
+        """The problem, if it is one that keeps the source from counting rightly."""
+        return None if self.problem == "source_damaged" else self.problem
 
 
 @dataclass(frozen=True, kw_only=True)

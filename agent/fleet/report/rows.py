@@ -120,7 +120,7 @@ def _figures(
     if summary is None or (kind and name not in summary[f"{kind}s"]):
         return 0, *unknown, f"gap: {loss or 'nothing was recorded'}"
     observed = summary.get("observed_by", {}).get(f"{kind}s.{name}", summary.get("observed", 0))
-    figures, counted = unknown, False
+    figures, counted, causes = unknown, False, _causes(summary, seconds)
     if kind == "line":
         crossed = [summary["lines"][name].get(way, {}).get(label, 0) for way in ("in", "out")]
         figures, counted = [*crossed, *unknown[2:]], any(crossed)
@@ -128,12 +128,24 @@ def _figures(
         found = summary["zones"][name].get(label, NOBODY)
         figures, counted = [None, None, *map(found.get, ZONE_FIGURES)], bool(found.get("visits"))
     if not (observed or counted):
-        why = "the rule was not active" if summary.get("observed") else "nothing was observed"
+        why = "nothing was observed" + (f" ({causes})" if causes else "")
+        if summary.get("observed"):
+            why = "the rule was not active"
         return 0, *unknown, f"gap: {loss or why}"
-    notes = ["the clock was not set"] * (summary.get("clock_synced") is False)
+    notes = [f"not observed: {causes}"] if causes else []
+    notes += ["the clock was not set"] * (summary.get("clock_synced") is False)
     if f"{kind}s.{name}" in summary.get("hours_ignored", ()):
         notes.append("`active` hours were ignored while the clock was not set")
     if loss:
         notes.append(f"in part, {loss}")
     notes += ["an interval runs into the next period"] * summary.get("overruns", False)
     return round(min(observed / seconds, 1), 3), *figures, "; ".join(notes) or None
+
+
+def _causes(summary: PeriodSummary, seconds: float) -> str:
+    """Say why time was not observed, the longest cause first. Moments go unmentioned."""
+    causes = dict(summary.get("unobserved", {}))
+    if causes:
+        causes["not running"] = seconds - summary["observed"] - sum(causes.values())
+    longest = sorted(causes.items(), key=lambda each: -each[1])
+    return ", ".join(f"{cause} {n:.0f} s" for cause, n in longest if n >= max(1, seconds / 1000))

@@ -90,6 +90,7 @@ class ZoneFigures(TypedDict):
 class Figures(TypedDict):
     source: str
     observed: float  # seconds for which camera and model both worked
+    unobserved: NotRequired[dict[str, float]]  # the other seconds that it ran for, by cause
     observed_by: NotRequired[dict[str, float]]  # `zones.pit` or `lines.exit`, where that is less
     hours_ignored: NotRequired[list[str]]  # rules that ran at all hours, as the clock was not set
     lines: dict[str, dict[Literal["in", "out"], Counted]]

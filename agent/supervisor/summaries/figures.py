@@ -16,12 +16,17 @@ class Figures:
     sums: dict[str, float] = field(default_factory=dict)
     peaks: dict[str, float] = field(default_factory=dict)
     hours_ignored: set[str] = field(default_factory=set)  # rules that ran with no clock to go by
+    unobserved: dict[str, float] = field(default_factory=dict)  # seconds, by cause
 
     def add(self, key: str, amount: float = 1) -> None:
         self.sums[key] = self.sums.get(key, 0) + amount
 
     def reach(self, key: str, value: float) -> None:
         self.peaks[key] = max(self.peaks.get(key, 0), value)
+
+    def miss(self, cause: str, seconds: float) -> None:
+        if seconds > 0:
+            self.unobserved[cause] = self.unobserved.get(cause, 0) + seconds
 
     def count(self, event: messages.Event) -> None:
         what = f"{event['name']}/{event['label']}"
@@ -37,6 +42,8 @@ class Figures:
     def merge(self, other: "Figures") -> None:
         self.observed += other.observed
         self.hours_ignored |= other.hours_ignored
+        for cause, seconds in other.unobserved.items():
+            self.miss(cause, seconds)
         for key, amount in other.sums.items():
             self.add(key, amount)
         for key, value in other.peaks.items():
@@ -46,11 +53,13 @@ class Figures:
         """A copy to store, rounded and without zeros. A rule's own zero says that it was there."""
         sums = {key: round(n, 3) for key, n in self.sums.items() if n or "/" not in key}
         peaks = {key: round(n, 3) for key, n in self.peaks.items() if n}
-        return Figures(round(self.observed, 3), sums, peaks, self.hours_ignored)
+        unobserved = {cause: round(n, 3) for cause, n in self.unobserved.items()}
+        return Figures(round(self.observed, 3), sums, peaks, self.hours_ignored, unobserved)
 
-    def discount(self, seconds: float) -> None:
+    def discount(self, cause: str, seconds: float) -> None:
         """Take back time that turns out not to have been observed."""
         share = max(1 - seconds / self.observed, 0) if self.observed else 0
+        self.miss(cause, self.observed * (1 - share))
         self.observed *= share
         for key in self.sums:
             if "/" not in key or key.startswith("count/"):
@@ -59,7 +68,13 @@ class Figures:
     def fields(self, length: float) -> dict[str, Any]:
         """Return the figures as they are published, for a stretch of `length` seconds."""
         observed = round(min(self.observed, length), 1)
-        fields: dict[str, Any] = {"observed": observed, "lines": {}, "zones": {}}
+        missed = {cause: round(n, 1) for cause, n in self.unobserved.items() if n >= 0.05}
+        fields: dict[str, Any] = {
+            "observed": observed,
+            "unobserved": missed,
+            "lines": {},
+            "zones": {},
+        }
         lines, zones = fields["lines"], fields["zones"]
         if self.hours_ignored:
             fields["hours_ignored"] = sorted(self.hours_ignored)

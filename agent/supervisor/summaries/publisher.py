@@ -39,6 +39,7 @@ class _Saved(BaseModel):
 
     open: Interval
     unfiled: list[Interval]
+    waiting: list[Interval] = []
 
     @classmethod
     def read(cls, state: SavedState) -> "_Saved | None":
@@ -105,7 +106,7 @@ class SummaryPublisher:
         now = _now()
         wall = now.wall if now.is_set or query.now is None else query.now
         dating = Dating(self._boot, wall - now.monotonic, self._settings.every)
-        more = [*self._unfiled, current]
+        more = [*self._unfiled, *copy.deepcopy(self._recorder.waiting), current]
 
         def read() -> Fields:
             with self._history.read(*query.span(), more, dating) as (entries, extent):
@@ -128,9 +129,10 @@ class SummaryPublisher:
         self._sender.save_states()
         if not interval.sources:
             return
-        # While the outbox has this interval open with other figures, a restart would send those.
+        # While the outbox has this interval unsent with other figures, a restart would send those.
         stored = _Saved.read(self._sender.stored("summaries"))
-        hold = stored is not None and stored.open.id == interval.id and stored.open != interval
+        unsent = [stored.open, *stored.waiting] if stored else []
+        hold = interval not in unsent and any(each.id == interval.id for each in unsent)
         start, end = (messages.timestamp(at, "seconds") for at in (interval.start, interval.end))
         for source, figures in interval.sources.items():
             heading = {"id": f"{interval.id}-{source}", "source": source}
@@ -158,8 +160,7 @@ class SummaryPublisher:
         except HistoryError as error:
             self._status.report("history", "state_unwritable", str(error))
         else:
-            filed = {interval.id for interval in batch}
-            self._unfiled = [interval for interval in self._unfiled if interval.id not in filed]
+            self._unfiled = [interval for interval in self._unfiled if interval not in batch]
             self._status.clear("history")
             texts = [] if room is None else [NO_ROOM.format(room / DAY, days)]
             self._status.warn("history", "history_shortened", texts)
@@ -168,7 +169,8 @@ class SummaryPublisher:
         """One source's part of the open interval, or else the whole."""
         if source is None:
             self._saved_at = time.monotonic()
-            saved = _Saved(open=self._recorder.book(), unfiled=self._unfiled)
+            waiting = self._recorder.waiting
+            saved = _Saved(open=self._recorder.book(), unfiled=self._unfiled, waiting=waiting)
         else:
             interval = self._recorder.interval
             part = {name: each for name, each in interval.sources.items() if name == source}
@@ -178,6 +180,8 @@ class SummaryPublisher:
     def _take_over(self, state: SavedState) -> None:
         if earlier := _Saved.read(state):
             self._unfiled = [*earlier.unfiled, *self._unfiled]
+            for interval in earlier.waiting:
+                self._send(interval)
             self._advance().resume(earlier.open)
 
 

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from agent.config.hours import Hours
@@ -14,6 +14,7 @@ from agent.supervisor.summaries.figures import Figures
 JUMP_SECONDS = 2  # between the wall clock and the monotonic one
 SMALL_STEP_BACK = 60  # up to this, the interval runs longer, so that none comes twice
 ANY_PAUSE = 2  # seconds between frames that always count as observed
+NO_RESULTS = "no_results"  # the cause, when the camera has no fault
 
 
 class Now(NamedTuple):
@@ -43,13 +44,25 @@ class _Rule(NamedTuple):
     needs_clock: bool  # it has hours, or an ignored area of its source has
 
 
+class _Waiting(NamedTuple):
+    """One source's part of an interval that ended while a fault was suspected."""
+
+    interval: Interval
+    began: float  # by the monotonic clock
+    ended: float
+
+
 @dataclass
 class _View:
     """What is known of a source at present."""
 
+    accounted: float  # the time up to this is in `unbooked` or in the figures
     rules: dict[str, _Rule] = field(default_factory=dict)
     zones: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
-    blind: bool = False
+    fault: str | None = None
+    fault_ended: float = -math.inf
+    is_suspect: bool = False
+    waiting: list[_Waiting] = field(default_factory=list)
     last_frame: float = -math.inf
     usual_pause: float = 0
     unbooked: float = 0  # observed seconds, gathered here as frames come too often to book each
@@ -74,7 +87,9 @@ class Recorder:
     def configure(self, every: int, sources: Mapping[str, Source]) -> None:
         self.book()
         self._every = every
-        self._views = {name: self._views.get(name, _View()) for name in sources}
+        for name in self._views.keys() - sources.keys():
+            self._release(self._views[name])
+        self._views = {name: self._views.get(name, _View(self._now.monotonic)) for name in sources}
         for name, source in sources.items():
             ignores_by_hours = any(area.active for area in source.ignore.values())
             self._views[name].rules = {
@@ -120,14 +135,16 @@ class Recorder:
         self._now = now
 
     def frame(self, source: str) -> None:
-        if (view := self._views.get(source)) is None or view.blind:
+        if (view := self._views.get(source)) is None or view.fault:
             return
         now, before = self._now.monotonic, view.last_frame
         if view.is_watched(now):
-            view.unbooked += now - max(before, self._began)
+            view.unbooked += now - view.accounted
+        else:
+            self._figures(source).miss(NO_RESULTS, now - view.accounted)
         if before > -math.inf:
             view.usual_pause = max(now - before, 0.8 * view.usual_pause)
-        view.last_frame = now
+        view.last_frame = view.accounted = now
 
     def see(self, observed: ipc.Observed) -> None:
         if view := self._views.get(observed.source):
@@ -140,17 +157,31 @@ class Recorder:
     def change(self, source: str, state: ipc.SourceState) -> None:
         if (view := self._views.get(source)) is None:
             return
-        unnoticed = ipc.NOTICED_AFTER.get(state.problem or "", 0)
-        if unnoticed and not view.blind:
-            self._book(source, view)
-            self._figures(source).discount(unnoticed)
-        view.blind = bool(unnoticed)
-        if view.blind or state.state != "up":
+        self._book(source, view)
+        if view.fault:
+            view.fault_ended = self._now.monotonic
+        elif state.fault and state.onset is not None:
+            onset = max(state.onset, view.fault_ended)
+            for interval, began, ended in [*view.waiting, (self.interval, self._began, math.inf)]:
+                seconds = min(ended, view.accounted) - max(began, onset)
+                interval.sources[source].discount(state.fault, max(seconds, 0))
+        view.fault = state.fault
+        view.is_suspect = state.onset is not None and not state.fault
+        if view.fault or state.state != "up":
             view.last_frame = -math.inf
+        if not view.is_suspect:
+            self._release(view)
 
     def lose_sight(self) -> None:
         self.book()
-        self._views = {name: _View(view.rules) for name, view in self._views.items()}
+        for name, view in self._views.items():
+            self._release(view)
+            self._views[name] = _View(view.accounted, view.rules)
+
+    @property
+    def waiting(self) -> list[Interval]:
+        """The intervals that have ended, but may yet turn out not to have been observed."""
+        return [each.interval for view in self._views.values() for each in view.waiting]
 
     def book(self) -> Interval:
         """Bring the open interval up to date."""
@@ -163,6 +194,9 @@ class Recorder:
     def _book(self, source: str, view: _View) -> None:
         figures, seconds, view.unbooked = self._figures(source), view.unbooked, 0
         figures.observed += seconds
+        if not view.is_watched(self._now.monotonic):
+            figures.miss(view.fault or NO_RESULTS, self._now.monotonic - view.accounted)
+            view.accounted = self._now.monotonic
         middle = self._now.wall - seconds / 2
         for key, (hours, classifiers, needs_clock) in view.rules.items():
             is_active = not (hours and self._now.is_set) or middle in hours
@@ -182,6 +216,8 @@ class Recorder:
         aligned = int(self._now.wall // self._every * self._every)
         self.interval = Interval(secrets.token_hex(6), start or aligned, aligned + self._every)
         self._began = self._now.monotonic
+        for view in self._views.values():
+            view.accounted = self._began
         self._start_apart()
 
     def _start_apart(self) -> None:
@@ -192,8 +228,17 @@ class Recorder:
     def _end(self) -> None:
         for view in self._views.values():
             if view.is_watched(self._now.monotonic) and view.last_frame >= self._began:
-                view.unbooked += self._now.monotonic - view.last_frame
-        self._on_end(self.book())
+                view.unbooked += self._now.monotonic - view.accounted
+        interval = self.book()
+        for name, view in self._views.items():
+            if view.is_suspect:  # A summary that was sent never changes, so this one waits.
+                part = replace(interval, sources={name: interval.sources.pop(name)})
+                view.waiting.append(_Waiting(part, self._began, self._now.monotonic))
+        self._on_end(interval)
+
+    def _release(self, view: _View) -> None:
+        while view.waiting:
+            self._on_end(view.waiting.pop(0).interval)
 
     def _end_in_time(self) -> None:
         """An interval that began under a longer `every` ends at the next multiple of this one."""

@@ -3,22 +3,23 @@
 import math
 import zlib
 from collections import deque
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from agent.errors import SourceError
-from agent.protocol.ipc import NOTICED_AFTER, SourceState
+from agent.protocol.ipc import SourceState
 from agent.vision.sources.raw_frame import RawFrame
 
 CHECK_EVERY = 1.0  # seconds
 SAMPLE = (72, 96, 3)
 
-BLACK_AFTER = NOTICED_AFTER["source_black"]
+BLACK_AFTER = 10.0  # seconds
 BLACK_LEVEL = 8  # of 255; a night scene has more noise than this
 BLACK_SHARE = 0.98  # leaves room for a clock drawn on the picture
 
-FROZEN_AFTER = NOTICED_AFTER["source_frozen"]
+FROZEN_AFTER = 20.0  # seconds
 FROZEN_KEY_FRAMES = 3
 MOVEMENT = 32  # of 255; more than an encoder changes a pixel of a fixed picture
 
@@ -65,7 +66,9 @@ class PictureHealth:
         self._unreadable_since = math.inf
         self._next_check[raw.key] = now + CHECK_EVERY
         black, frozen = self._is_black(now), self._is_frozen(now, raw.key)
-        self._state = BLACK if black else FROZEN if frozen else HEALTHY
+        state = BLACK if black else FROZEN if frozen else HEALTHY
+        onset = self._last_lit if black else self._last_changed if frozen else None
+        self._state = replace(state, onset=onset)
         self._sample, self._previous = self._previous, self._sample
         return self._state
 

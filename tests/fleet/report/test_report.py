@@ -74,7 +74,7 @@ def history(label="person", **facts):
     summaries = [
         summary(0, 3600, {label: 12}),
         summary(1, 3600, {}, clock_synced=False),
-        summary(2, 0, {}),
+        summary(2, 0, {}, unobserved={"source_black": 1, "source_down": 2500}),
         summary(4, 3600, {}, observed_by={"lines.exit": 0}),
         summary(5, 900, {label: 1}, hours_ignored=["lines.exit"]),
     ]
@@ -98,7 +98,11 @@ def test_nobody_is_a_zero_and_a_gap_is_not():
     assert [(row["observed_share"], row["in"], row["note"]) for row in printed] == [
         (1, 12, None),
         (1, 0, "the clock was not set"),
-        (0, None, "gap: nothing was observed"),
+        (
+            0,
+            None,
+            "gap: nothing was observed (source_down 2500 s, not running 1099 s)",
+        ),
         (0, None, "gap: nothing was recorded"),
         (0, None, "gap: the rule was not active"),
         (0.5, 1, "`active` hours were ignored while the clock was not set"),  # of half an hour

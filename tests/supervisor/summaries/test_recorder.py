@@ -72,7 +72,7 @@ def test_visits_that_were_cut_short_stay_out_of_the_dwell():
         "max_count": 3,
     }
     nobody = {"lines": {"gate": {"in": {}, "out": {}}}, "zones": {"hall": {}}}
-    assert quiet == {"observed": 60, **nobody}
+    assert quiet == {"observed": 60, "unobserved": {}, **nobody}
 
 
 def test_a_stall_is_not_observed_but_a_low_rate_is():
@@ -82,16 +82,44 @@ def test_a_stall_is_not_observed_but_a_low_rate_is():
     board.run(30)
     board.recorder.change("cam", ipc.SourceState("down", "source_down"))
     board.run(30, frames=False)
+    board.recorder.change("cam", ipc.SourceState("up"))
     board.run(120, pause=10)
     assert [row[2] for row in board.table()] == [60, 0, 29.5, 50, 60]
+    assert [one["unobserved"] for one in board.summaries()] == [
+        {},
+        {"no_results": 60},
+        {"source_down": 30.5},
+        {"no_results": 10},
+        {},
+    ]
 
 
 def test_a_black_picture_does_not_count_even_before_it_is_noticed():
     board = Board()
     board.run(30.5)
-    board.recorder.change("cam", ipc.SourceState("up", "source_black"))
+    board.recorder.change("cam", ipc.SourceState("up", "source_black", onset=1020))
     board.run(89.5)
     assert [row[2] for row in board.table()] == [20, 0]
+    assert [one["unobserved"] for one in board.summaries()] == [
+        {"source_black": n} for n in (40, 60)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("problem", "observed"), [("source_frozen", [45, 0, 0]), (None, [60, 60, 60])]
+)
+def test_a_summary_waits_while_a_fault_is_suspected(problem, observed):
+    board = Board()
+    board.run(50)
+    board.recorder.change("cam", ipc.SourceState("up", onset=1045))
+    board.see(CROSSING)
+    board.run(100)
+    assert not any(one.sources for one in board.ended) and len(board.recorder.waiting) == 2
+    board.ended.clear()
+    board.recorder.change("cam", ipc.SourceState("up", problem, onset=problem and 1045))
+    board.run(30)
+    assert [row[2] for row in board.table()] == observed and board.table()[0][3] == {"person": 1}
+    assert all(one["observed"] + sum(one["unobserved"].values()) == 60 for one in board.summaries())
 
 
 def test_a_restart_goes_on_with_its_interval_or_ends_it():
