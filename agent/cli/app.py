@@ -27,6 +27,8 @@ COMMANDS = (
     "fleet",
     "logs",
     "report",
+    "occupancy",
+    "collect",
     "dashboard",
     "schema",
     "install",

@@ -19,6 +19,8 @@ def dashboard(
     broker: options.Broker = None,
     config: options.Config = None,
     devices: Devices = None,
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="Only this site.")] = None,
+    db: options.Db = None,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, with a token.")
     ] = "127.0.0.1",
@@ -47,10 +49,12 @@ def dashboard(
     from agent.config.load import load_settings
     from agent.fleet.dashboard import Signer, serve
     from agent.fleet.devices import read_device_list
+    from agent.fleet.report.database import Database
     from agent.signing.minisign import PublicKey, SecretKey
 
     mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
     names = read_device_list(devices) if devices else None
+    scope, database = options.scope(None, site), Database(db) if db else None
     try:
         token = read_secret(token_file).strip() if token_file else None
     except ValueError as error:
@@ -72,6 +76,8 @@ def dashboard(
             host,
             port,
             devices=names,
+            scope=scope,
+            database=database,
             token=token,
             allowed_hosts=allow_host or (),
             signer=signer,

@@ -37,6 +37,7 @@ Device = Annotated[list[str] | None, option("ID", "A device. Repeatable, or a,b,
 Devices = Annotated[Path | None, option("FILE", "Devices, one id a line.")]
 Group = Annotated[str | None, option("NAME", "Every device of this group.")]
 Site = Annotated[str | None, option("NAME", "Every device at this site.")]
+Db = Annotated[Path | None, option("FILE", "Read the history that `collect` keeps in this file.")]
 Key = Annotated[Path | None, option("FILE", "The secret key that signs the orders.")]
 Timeout = Annotated[float, option("SECONDS", "The longest wait, for each stage.")]
 Expires = Annotated[str | None, option("WHEN", "Such as 12h, 7d or 2030-01-31T18:00Z.")]

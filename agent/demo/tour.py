@@ -21,7 +21,7 @@ from agent.signing.minisign import SecretKey
 from agent.system import child_process
 from agent.system.tasks import first_of
 
-LINE = {"middle": {"points": [[0.5, 0], [0.5, 1]], "classes": ["car", "bus"]}}
+LINE = {"middle": {"points": [[0.5, 0], [0.5, 1]], "classes": ["car", "bus"], "entrance": "in"}}
 MOVE = "sources.camera.lines.middle.points=[[0.6,0],[0.6,1]]"
 PAUSE_SECONDS = 2
 OWN_MODEL_SECONDS = 10
@@ -59,6 +59,7 @@ class Tour:
         camera: dict[str, Any] = {"url": source, "loop": True, "snapshots": "request"}
         settings = {
             "device_id": "demo",
+            "site": {"name": "High Street"},
             "state_dir": "state",
             "mqtt": {"url": broker, "protocol": "3.1.1"},
             "model": model or str(DETECTOR),
@@ -82,6 +83,11 @@ class Tour:
     async def _present(self, address: str, is_own_model: bool) -> None:
         await self.viewer.started.wait()
         await (asyncio.sleep(OWN_MODEL_SECONDS) if is_own_model else self._show_changes())
+        if not is_own_model:
+            self._show("\nThe line is a site's entrance. Asking how many are inside.\n")
+            async with self._command("occupancy") as command:
+                await command.wait()
+            self._show((self._folder / "command.log").read_text())
         if self._waits:
             self.viewer.fall_quiet(
                 "\nThe demo runs until you press Ctrl-C. Open the device, and draw a line of your "

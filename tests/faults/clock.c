@@ -1,10 +1,15 @@
 // Preloaded, this shifts the wall clock of one process by the seconds in the file $CLOCK_OFFSET.
+// With $CLOCK_IS_SET, it also says that a time service has set that clock.
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
+
+int adjtimex(void *state) {
+    return getenv("CLOCK_IS_SET") ? 0 : syscall(SYS_clock_adjtime, CLOCK_REALTIME, state);
+}
 
 int clock_gettime(clockid_t clock, struct timespec *now) {
     int status = syscall(SYS_clock_gettime, clock, now);

@@ -1,32 +1,53 @@
-"""What a page asks a device for when it is wanted: its counts over time, and its log."""
+"""What a page asks for when it is wanted: counts over time, occupancy, and a device's log."""
 
+import asyncio
+import contextlib
 import io
+import math
 import time
+from collections.abc import Iterator
+from typing import Any
 
 from aiohttp import web
 
 from agent.config.hours import time_zone
+from agent.fleet.devices import Scope
 from agent.fleet.logs import LogReader
-from agent.fleet.report import formats
-from agent.fleet.report.gather import gather
+from agent.fleet.report import formats, sites
+from agent.fleet.report.archive import Archive
+from agent.fleet.report.database import DatabaseError
 from agent.fleet.report.periods import Periods
-from agent.fleet.report.rows import COLUMNS, Report
+from agent.fleet.report.rows import Report
 from agent.fleet.requests import RequestError, Requests
 
 SPANS = {"hour": "47h", "day": "29d"}  # and the one that is under way
 MAX_LOG_LINES = 500
+OCCUPANCY_SECONDS = 2  # All pages share an answer for this long, which spares the devices.
 
 
 class Queries:
-    def __init__(self, requests: Requests) -> None:
-        self._requests = requests
+    def __init__(self, requests: Requests, archive: Archive, scope: Scope) -> None:
+        self._requests, self._archive, self._scope = requests, archive, scope
+        self._inside: list[dict[str, Any]] = []
+        self._counted_at, self._counting = -math.inf, asyncio.Lock()
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/counts", self._counts),
             web.get("/counts.csv", self._counts_as_csv),
+            web.get("/occupancy", self._occupancy),
             web.get("/log", self._log),
         ]
+
+    async def _occupancy(self, request: web.Request) -> web.Response:
+        async with self._counting:
+            if time.monotonic() - self._counted_at > OCCUPANCY_SECONDS:
+                with _database_errors():
+                    found = await sites.find_sites(self._archive, self._scope)
+                    rows = await sites.occupancy(self._archive, found)
+                self._inside = list(formats.records(rows, formats.OCCUPANCY))
+                self._counted_at = time.monotonic()
+        return web.json_response({"rows": self._inside})
 
     async def _log(self, request: web.Request) -> web.Response:
         try:
@@ -37,7 +58,7 @@ class Queries:
 
     async def _counts(self, request: web.Request) -> web.Response:
         report = await self._report(request)
-        rows = [dict(zip(COLUMNS, row, strict=True)) for row in report]
+        rows = list(formats.records(report))
         return web.json_response({"rows": rows, "notes": report.notes()})
 
     async def _counts_as_csv(self, request: web.Request) -> web.Response:
@@ -56,7 +77,16 @@ class Queries:
         except ValueError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         periods = Periods.parse(SPANS[every], None, every, zone, time.time())
-        (history,) = await gather(self._requests, [device], periods)
+        with _database_errors():
+            (history,) = await self._archive.histories({device: periods.bounds})
         if history.unanswered is not None:
             raise web.HTTPBadGateway(text=history.unanswered)
         return Report(periods, [history])
+
+
+@contextlib.contextmanager
+def _database_errors() -> Iterator[None]:
+    try:
+        yield
+    except DatabaseError as error:
+        raise web.HTTPBadGateway(text=str(error)) from None

@@ -17,6 +17,9 @@ from agent.fleet.dashboard.live_view import LiveViews
 from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.dashboard.queries import Queries
 from agent.fleet.dashboard.session import Fleet, Session
+from agent.fleet.devices import WHOLE_FLEET, Scope
+from agent.fleet.report.archive import Archive
+from agent.fleet.report.database import Database
 from agent.fleet.watcher import follow
 
 # Not the system's table of types, which on some machines calls a script plain text.
@@ -36,6 +39,8 @@ async def serve(
     port: int = 0,
     *,
     devices: Sequence[str] | None = None,
+    scope: Scope = WHOLE_FLEET,
+    database: Database | None = None,
     token: str | None = None,
     allowed_hosts: Sequence[str] = (),
     signer: Signer | None = None,
@@ -58,8 +63,11 @@ async def serve(
             stack.callback(asyncio.create_task(job).cancel)
         editing = Editing(watcher, signer) if signer else None
         offer = {"flags": flags or ["--broker", mqtt.name()], "applies": bool(editing)}
-        fleet = Fleet(watcher, liveness, History(watcher, liveness), live_views, offer)
-        routes = Queries(watcher.requests).routes() + (editing.routes() if editing else [])
+        fleet = Fleet(
+            watcher, liveness, History(watcher, liveness), live_views, offer, scope, bool(database)
+        )
+        queries = Queries(watcher.requests, Archive(watcher, database, devices), scope)
+        routes = queries.routes() + (editing.routes() if editing else [])
         app = _application(access, fleet, routes)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()

@@ -15,7 +15,7 @@ from agent.fleet.dashboard import rows
 from agent.fleet.dashboard.history import History
 from agent.fleet.dashboard.live_view import BusyError, LiveView, LiveViews
 from agent.fleet.dashboard.liveness import Liveness
-from agent.fleet.devices import is_device_id
+from agent.fleet.devices import Scope, is_device_id
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import messages
 
@@ -33,6 +33,8 @@ class Fleet:
     history: History
     live_views: LiveViews
     editing: dict[str, Any]  # what a page needs to offer a change of zones and lines
+    scope: Scope
+    has_database: bool
 
 
 class Selection(TypedDict):
@@ -86,7 +88,7 @@ class Session:
         broker: dict[str, Any] = {}
         sent_at = 0.0
         while True:
-            devices = watcher.devices
+            devices = {n: d for n, d in watcher.devices.items() if self._fleet.scope.holds(d)}
             was_usual, usual = usual, summary.usual_releases(devices.values())
             was_broker, broker = broker, self._broker()
             was_shown, shown = shown, {
@@ -116,6 +118,7 @@ class Session:
             "name": name,
             "prefix": watcher.settings.prefix,
             "connected": answers,
+            "has_database": self._fleet.has_database,
             "error": f"{name} does not answer" if watcher.client and not answers else watcher.error,
             "overflowed": watcher.overflowed,
         }

@@ -2,56 +2,101 @@
 
 import csv
 import functools
-from collections.abc import Iterable, Iterator
-from typing import TextIO
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TextIO
 
 from pydantic_core import to_json
 from rich.cells import cell_len
 
 from agent.fleet.report.rows import COLUMNS, Row
+from agent.fleet.report.site_rows import SITE_COLUMNS, SiteRow
 from agent.fleet.table import MAX_CELL, MAX_NOTE, plain
 
-HEADINGS = ["DEVICE", "SOURCE", "RULE", "LABEL", "START", "OBSERVED", "IN", "OUT", "VISITS"]
-HEADINGS += ["MEAN DWELL", "MAX DWELL"]
-TEXT_COLUMNS = 5
+
+class Layout(NamedTuple):
+    """A kind of row. Its columns are names, then `start` and `end`, then figures, then `note`."""
+
+    columns: list[str]
+    names: list[str]  # the table's headings before START
+    figures: list[str]  # and those after it
+    cells: Callable[[Any], tuple[list[str | None], list[str]]]  # what stands under those two
 
 
-def write_csv(rows: Iterable[Row], out: TextIO) -> None:
+def _device_cells(row: Row) -> tuple[list[str | None], list[str]]:
+    counts = map(_count, (row.crossed_in, row.crossed_out, row.visits))
+    dwell = ["-" if s is None else f"{s:,.1f} s" for s in (row.mean_dwell, row.max_dwell)]
+    names = [row.device, row.source, row.name, row.label]
+    return names, [_percent(row.observed_share), *counts, *dwell]
+
+
+def _site_cells(row: SiteRow) -> tuple[list[str | None], list[str]]:
+    counts = map(_count, (row.crossed_in, row.crossed_out, row.occupancy, row.left_over))
+    return [row.site, row.label], [_percent(row.observed), *counts]
+
+
+def _occupancy_cells(row: SiteRow) -> tuple[list[str | None], list[str]]:
+    names, figures = _site_cells(row)
+    return names, figures[:-1]
+
+
+BY_DEVICE = Layout(
+    COLUMNS,
+    ["DEVICE", "SOURCE", "RULE", "LABEL"],
+    ["OBSERVED", "IN", "OUT", "VISITS", "MEAN DWELL", "MAX DWELL"],
+    _device_cells,
+)
+BY_SITE = Layout(
+    SITE_COLUMNS, ["SITE", "LABEL"], ["OBSERVED", "IN", "OUT", "INSIDE", "LEFT OVER"], _site_cells
+)
+OCCUPANCY = BY_SITE._replace(figures=BY_SITE.figures[:-1], cells=_occupancy_cells)
+
+
+def write_csv(rows: Iterable[Any], out: TextIO, layout: Layout = BY_DEVICE) -> None:
     """Open `out` as UTF-8 with no newline translation.
 
     Excel needs the byte order mark to take it for UTF-8, and knows no time with an offset.
     """
     out.write("\N{BYTE ORDER MARK}")
     writer, as_text = csv.writer(out), functools.cache(_as_text)
-    writer.writerow([*COLUMNS[:7], "utc_offset", *COLUMNS[7:]])
+    columns, names = layout.columns, layout.columns.index("start")
+    writer.writerow([*columns[: names + 2], "utc_offset", *columns[names + 2 :]])
     for row in rows:
-        start, end = row.start or "", row.end or ""
+        start, end, figures = row.start or "", row.end or "", row[names + 2 : -1]
         times = start[:19].replace("T", " "), end[:19].replace("T", " "), f"UTC{start[19:]}"
-        writer.writerow([*map(as_text, row[:5]), *times, *row[7:-1], as_text(row.note)])
+        writer.writerow([*map(as_text, row[:names]), *times, *figures, as_text(row.note)])
 
 
-def write_json(rows: Iterable[Row], out: TextIO) -> None:
+def records(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[dict[str, Any]]:
+    return (dict(zip(layout.columns, row, strict=True)) for row in rows)
+
+
+def write_json(rows: Iterable[Any], out: TextIO, layout: Layout = BY_DEVICE) -> None:
     out.write("[")
-    for number, row in enumerate(rows):
-        out.write("," * bool(number) + to_json(dict(zip(COLUMNS, row, strict=True))).decode())
+    for number, record in enumerate(records(rows, layout)):
+        out.write("," * bool(number) + to_json(record).decode())
     out.write("]\n")
 
 
-def table(rows: Iterable[Row]) -> Iterator[str]:
+def table(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[str]:
     """This goes through `rows` twice, first to measure the columns, so that it holds none."""
-    widths, with_seconds = list(map(len, HEADINGS)), False
+    headings, with_seconds = [*layout.names, "START", *layout.figures], False
+    widths, texts = list(map(len, headings)), len(layout.names) + 1
+
+    def cells(row: Any) -> list[str]:
+        names, figures = layout.cells(row)
+        start = (row.start or "")[: 19 if with_seconds else 16].replace("T", " ")
+        return [*(plain(name or "-", MAX_CELL) for name in names), start, *figures]
+
+    def line(cells: list[str], note: str) -> str:
+        left = [c + " " * (w - cell_len(c)) for c, w in zip(cells[:texts], widths, strict=False)]
+        return "  ".join([*left, *map(str.rjust, cells[texts:], widths[texts:]), note]).rstrip()
+
     for row in rows:
         with_seconds = with_seconds or bool(row.start and row.start[17:19] != "00")
-        widths = list(map(max, widths, map(cell_len, _cells(row, with_seconds))))
-    yield _line(HEADINGS, widths, "NOTE")
+        widths = list(map(max, widths, map(cell_len, cells(row))))
+    yield line(headings, "NOTE")
     for row in rows:
-        yield _line(_cells(row, with_seconds), widths, plain(row.note or "", MAX_NOTE))
-
-
-def _line(cells: list[str], widths: list[int], note: str) -> str:
-    left = [c + " " * (w - cell_len(c)) for c, w in zip(cells[:TEXT_COLUMNS], widths, strict=False)]
-    right = map(str.rjust, cells[TEXT_COLUMNS:], widths[TEXT_COLUMNS:])
-    return "  ".join([*left, *right, note]).rstrip()
+        yield line(cells(row), plain(row.note or "", MAX_NOTE))
 
 
 def _as_text(text: str | None) -> str | None:
@@ -62,11 +107,10 @@ def _as_text(text: str | None) -> str | None:
     return plain(text if is_word else f"'{text}", 2000)
 
 
-def _cells(row: Row, with_seconds: bool) -> list[str]:
-    names = [plain(text or "-", MAX_CELL) for text in (row.device, row.source, row.name, row.label)]
-    start = (row.start or "")[: 19 if with_seconds else 16].replace("T", " ")
-    # Rounded down, so that only the whole is 100%.
-    share = "-" if row.observed_share is None else f"{int(round(row.observed_share * 100, 1))}%"
-    counts = ["-" if n is None else f"{n:,}" for n in (row.crossed_in, row.crossed_out, row.visits)]
-    dwell = ["-" if s is None else f"{s:,.1f} s" for s in (row.mean_dwell, row.max_dwell)]
-    return [*names, start, share, *counts, *dwell]
+def _count(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
+def _percent(share: float | None) -> str:
+    """It is rounded down, so that only the whole is 100%."""
+    return "-" if share is None else f"{int(round(share * 100, 1))}%"

@@ -1,13 +1,19 @@
-"""What is known of a device's past. Gathering fills this in, and rows are made from it."""
+"""What is known of a device's past. The archive fills this in, and rows are made from it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from agent.fleet import parse
 from agent.protocol.messages import HistoryLoss, PeriodSummary
+
+LOSSES = {
+    "replaced": "the history was lost when the board or its card was replaced",
+    "damaged": "the history was lost to damage on the card",
+    "card_full": "the history was deleted, as the card is nearly full",
+}
 
 
 @dataclass
@@ -17,16 +23,27 @@ class DeviceHistory:
     undated: int = 0  # how many of its summaries have no true date
     lost: HistoryLoss | None = None
     # By source. They stay JSON until they are needed, which takes a tenth of the memory.
-    _summaries: dict[str, list[bytes]] = field(default_factory=dict)
+    _summaries: dict[str, list[tuple[dict[str, Any], bytes]]] = field(default_factory=dict)
 
-    def add(self, summary: Any) -> None:
-        """Keep one period's summary, as the device sent it."""
-        if isinstance(summary, dict) and isinstance(source := summary.get("source"), str):
-            self._summaries.setdefault(source, []).append(to_json(summary))
+    def add(self, item: Any, first_period: int = 0) -> None:
+        """Keep one period's summary, as a device sent it."""
+        if (summary := parse.read(PeriodSummary, to_json(item))) and "period" in summary:
+            period = first_period + summary["period"]
+            self.add_checked(summary["source"], to_json(summary), period=period)
+
+    def add_checked(self, source: str, figures: bytes, **more: Any) -> None:
+        """Keep figures that are known to have the shape of a summary."""
+        self._summaries.setdefault(source, []).append((more, figures))
 
     def sources(self) -> Iterator[tuple[str | None, list[PeriodSummary]]]:
         """Yield each source with its summaries. With none at all, yield one that has no name."""
         if not self._summaries:
             yield None, []
-        for source, texts in sorted(self._summaries.items()):
-            yield source, list(filter(None, (parse.read(PeriodSummary, text) for text in texts)))
+        for source, kept in sorted(self._summaries.items()):
+            yield source, [from_json(figures) | more for more, figures in kept]
+
+    def loss(self) -> tuple[float, str]:
+        """Return the time up to which summaries were lost, and why."""
+        if not self.lost:
+            return 0, ""
+        return self.lost.get("until", 0), LOSSES.get(self.lost["cause"], "the history was lost")

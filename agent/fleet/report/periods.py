@@ -1,18 +1,34 @@
 """Dividing a stretch of time into hours, days or weeks, as a time zone counts them."""
 
+import bisect
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
+from typing import NamedTuple
 
+from agent.config.hours import Hours
 from agent.errors import SettingsError
 from agent.protocol.messages import MAX_PERIODS
 
 HOUR, DAY, WEEK = 3600, 86_400, 604_800
 UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": WEEK}
 WORDS = {"hour": "1h", "day": "1d", "week": "1w"}
+DAYS_AGO = {"today": 0, "yesterday": 1}
+
+
+class Part(NamedTuple):
+    """A piece of a period that is wholly inside the opening hours, or wholly outside."""
+
+    start: int
+    end: int
+    period: int  # It is -1 before the first.
+    is_open: bool
+
+    def is_counted(self, now: float) -> bool:
+        return self.is_open and self.period >= 0 and self.start < now
 
 
 @dataclass(frozen=True)
@@ -20,10 +36,17 @@ class Periods:
     bounds: list[int]  # the start of each, and the end of the last
     zone: tzinfo | None  # None: this machine's
     now: float
+    hours: Hours | None = None  # None: all
 
     @classmethod
     def parse(
-        cls, since: str, until: str | None, every: str, zone: tzinfo | None, now: float
+        cls,
+        since: str,
+        until: str | None,
+        every: str,
+        zone: tzinfo | None,
+        now: float,
+        hours: Hours | None = None,
     ) -> "Periods":
         """Whole periods that cover that time. A day begins at midnight, and a week on Monday."""
         step = _duration(WORDS.get(every, every))
@@ -42,16 +65,52 @@ class Periods:
                 raise SettingsError(f"that is over {MAX_PERIODS:,} periods; raise --every")
             if bound >= last:
                 break
-        return cls(bounds, zone, now)
+        return cls(bounds, zone, now, hours)
 
-    def runs(self) -> list[tuple[int, int]]:
-        """Return pairs of a length in seconds and how many periods in a row have it."""
-        lengths = (end - start for start, end in itertools.pairwise(self.bounds))
-        return [(length, len(list(same))) for length, same in itertools.groupby(lengths)]
+    def parts(self, cuts: Iterable[int] = ()) -> list[Part]:
+        """Cut the periods where the opening hours start and end, and at further moments."""
+        bounds = sorted({*self.bounds, *cuts, *self._edges()})
+        return [
+            Part(start, end, bisect.bisect(self.bounds, start) - 1, self._is_open(start))
+            for start, end in itertools.pairwise(bounds)
+        ]
+
+    def _edges(self) -> Iterator[int]:
+        first, last = self.bounds[0], self.bounds[-1]
+        for day in _days(self.zone, first, last):
+            for minute in self.hours.edges(day.weekday()) if self.hours else ():
+                wall = datetime.combine(day, time(minute // 60, minute % 60), self.zone)
+                if first < (moment := int(wall.timestamp())) < last:
+                    yield moment
+
+    def _is_open(self, moment: int) -> bool:
+        return not self.hours or self.hours.include(datetime.fromtimestamp(moment, self.zone))
 
     def local_times(self) -> list[str]:
         """The bounds in ISO 8601, each with its offset from UTC."""
         return [datetime.fromtimestamp(b).astimezone(self.zone).isoformat() for b in self.bounds]
+
+
+def bounds_of(parts: Sequence[Part]) -> list[int]:
+    return [parts[0].start, *(part.end for part in parts)]
+
+
+def runs(bounds: Sequence[int]) -> list[tuple[int, int]]:
+    """Return pairs of a length in seconds and how many periods in a row have it."""
+    lengths = (end - start for start, end in itertools.pairwise(bounds) if start < end)
+    return [(length, len(list(same))) for length, same in itertools.groupby(lengths)]
+
+
+def daily(time_of_day: str, zone: tzinfo | None, first: float, last: float) -> list[int]:
+    """Return the moment in each day at which the clocks show that time, from `first` to `last`."""
+    wall = time.fromisoformat(time_of_day)
+    moments = (datetime.combine(day, wall, zone).timestamp() for day in _days(zone, first, last))
+    return [int(moment) for moment in moments if first <= moment <= last]
+
+
+def _days(zone: tzinfo | None, first: float, last: float) -> list[date]:
+    start, end = (datetime.fromtimestamp(moment, zone).toordinal() for moment in (first, last))
+    return list(map(date.fromordinal, range(start, end + 1)))
 
 
 def _bounds(day: date, step: int, zone: tzinfo | None) -> Iterator[int]:
@@ -89,6 +148,9 @@ def _moment(flag: str, text: str, zone: tzinfo | None, now: float) -> float:
     with contextlib.suppress(ValueError, OverflowError):
         if (ago := _duration(text)) is not None:
             return max(now - ago, WEEK)
+        if (days := DAYS_AGO.get(text.strip().lower())) is not None:
+            text = str(datetime.fromtimestamp(now, zone).date() - timedelta(days))
         moment = datetime.fromisoformat(text.strip().replace("Z", "+00:00"))
         return max(moment.replace(tzinfo=moment.tzinfo or zone).timestamp(), WEEK)
-    raise SettingsError(f"{flag} takes such as 12h, 7d, 2030-01-31 or 2030-01-31T18:00: {text!r}")
+    examples = "12h, 7d, today, yesterday, 2030-01-31 or 2030-01-31T18:00"
+    raise SettingsError(f"{flag} takes such as {examples}: {text!r}")

@@ -6,16 +6,12 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from agent.fleet.report.history import DeviceHistory
+from agent.fleet.report.merge import merged
 from agent.fleet.report.periods import Periods
 from agent.protocol.messages import PeriodSummary
 
 ZONE_FIGURES = ("visits", "mean_dwell", "max_dwell", "mean_count", "max_count")
 NOBODY = {"visits": 0, "mean_count": 0, "max_count": 0}
-LOSSES = {
-    "replaced": "the history was lost when the board or its card was replaced",
-    "damaged": "the history was lost to damage on the card",
-    "card_full": "the history was deleted, as the card is nearly full",
-}
 
 Rule = tuple[str | None, str | None]  # `line` or `zone`, and its name
 
@@ -50,7 +46,11 @@ class Report:
     def __init__(self, periods: Periods, histories: Sequence[DeviceHistory]) -> None:
         self._periods, self._histories = periods, histories
         self._times = list(pairwise(periods.local_times()))
-        self._seconds = [min(end, periods.now) - start for start, end in pairwise(periods.bounds)]
+        parts = enumerate(periods.parts())
+        self._parts = {number: part for number, part in parts if part.is_counted(periods.now)}
+        self._seconds: dict[int, float] = {}  # A period outside the opening hours has no row.
+        for start, end, period, _ in self._parts.values():
+            self._seconds[period] = self._seconds.get(period, 0) + min(end, periods.now) - start
 
     def __iter__(self) -> Iterator[Row]:
         for history in self._histories:
@@ -82,20 +82,26 @@ class Report:
 
     def _loss(self, history: DeviceHistory) -> tuple[int, str]:
         """Return how many of the first periods have lost summaries, and why."""
-        if not history.lost:
-            return 0, ""
-        affected = bisect.bisect(self._periods.bounds[:-1], history.lost.get("until", 0))
-        return affected, LOSSES.get(history.lost["cause"], "the history was lost")
+        until, why = history.loss()
+        return bisect.bisect(self._periods.bounds[:-1], until), why
+
+    def _by_period(self, summaries: Sequence[PeriodSummary]) -> dict[int, PeriodSummary]:
+        """Add up the summaries of each period's open parts."""
+        found: dict[int, list[PeriodSummary]] = {}
+        for summary in summaries:
+            if part := self._parts.get(summary["period"]):
+                found.setdefault(part.period, []).append(summary)
+        return {period: merged(own) for period, own in found.items()}
 
     def _rows(self, history: DeviceHistory) -> Iterator[Row]:
         affected, why = self._loss(history)
         for source, summaries in history.sources():
-            by_period = {summary.get("period"): summary for summary in summaries}
+            by_period = self._by_period(summaries)
             for rule, labels in _labels(summaries).items():
                 for label in sorted(labels) or [None]:
-                    for number, times in enumerate(self._times):
+                    for number, seconds in self._seconds.items():
                         loss = why if number < affected else None
-                        summary, seconds = by_period.get(number), self._seconds[number]
+                        summary, times = by_period.get(number), self._times[number]
                         figures = _figures(summary, seconds, rule, label, loss)
                         yield Row(history.device, source, *rule, label, *times, *figures)
 
@@ -133,13 +139,16 @@ def _figures(
             why = "the rule was not active"
         return 0, *unknown, f"gap: {loss or why}"
     notes = [f"not observed: {causes}"] if causes else []
-    notes += ["the clock was not set"] * (summary.get("clock_synced") is False)
-    if f"{kind}s.{name}" in summary.get("hours_ignored", ()):
-        notes.append("`active` hours were ignored while the clock was not set")
-    if loss:
-        notes.append(f"in part, {loss}")
-    notes += ["an interval runs into the next period"] * summary.get("overruns", False)
+    notes += remarks(summary, f"{kind}s.{name}") + [f"in part, {loss}"] * bool(loss)
     return round(min(observed / seconds, 1), 3), *figures, "; ".join(notes) or None
+
+
+def remarks(summary: PeriodSummary, rule: str) -> list[str]:
+    """Say why the counts of a rule, such as `lines.exit`, may be in the wrong period."""
+    notes = ["the clock was not set"] * (summary.get("clock_synced") is False)
+    if rule in summary.get("hours_ignored", ()):
+        notes.append("`active` hours were ignored while the clock was not set")
+    return notes + ["an interval runs into the next period"] * summary.get("overruns", False)
 
 
 def _causes(summary: PeriodSummary, seconds: float) -> str:

@@ -32,6 +32,7 @@ class Command(TypedDict):
     own: NotRequired[bool]  # of `config`: the settings as they would be with none from afar
     since: NotRequired[float]  # seconds since 1970
     periods: NotRequired[list[tuple[int, int]]]  # of `summaries`: seconds, and how many such
+    each: NotRequired[bool]  # of `summaries`: one by one as they were made, in place of periods
     now: NotRequired[float]  # the asker's time, for a device whose clock is wrong
 
 

@@ -7,7 +7,10 @@ from typing_extensions import NotRequired, TypedDict
 from agent.protocol.messages.results import Attributes
 from agent.protocol.messages.status import Model
 
+EARLIEST_SUMMARY = 1_735_689_600  # 2025 began then, so an earlier date is that of an unset clock.
+
 Counted = dict[str, int]  # by label
+Crossings = dict[str, dict[Literal["in", "out"], Counted]]  # by line
 ExitReason = Literal["left", "lost", "source_down", "restart", "settings", "inactive", "when"]
 
 
@@ -74,7 +77,7 @@ class Counts(TypedDict):
     source: str
     present: Counted
     zones: dict[str, Counted]
-    lines: dict[str, dict[Literal["in", "out"], Counted]]
+    lines: Crossings
     alerts: NotRequired[dict[str, list[str]]]  # the types in force, for each zone that has alerts
 
 
@@ -93,7 +96,9 @@ class Figures(TypedDict):
     unobserved: NotRequired[dict[str, float]]  # the other seconds that it ran for, by cause
     observed_by: NotRequired[dict[str, float]]  # `zones.pit` or `lines.exit`, where that is less
     hours_ignored: NotRequired[list[str]]  # rules that ran at all hours, as the clock was not set
-    lines: dict[str, dict[Literal["in", "out"], Counted]]
+    lines: Crossings
+    # The crossings of entrances again, under the value that their line's `entrance` then had.
+    by_entrance: NotRequired[dict[Literal["in", "out"], Crossings]]
     zones: dict[str, dict[str, ZoneFigures]]  # by zone, then by label
 
 

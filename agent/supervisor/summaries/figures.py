@@ -28,10 +28,12 @@ class Figures:
         if seconds > 0:
             self.unobserved[cause] = self.unobserved.get(cause, 0) + seconds
 
-    def count(self, event: messages.Event) -> None:
+    def count(self, event: messages.Event, entrance: str | None = None) -> None:
         what = f"{event['name']}/{event['label']}"
         if event["type"] == "line_cross":
             self.add(f"{event['direction']}/{what}")
+            if entrance:
+                self.add(f"entrance {entrance} {event['direction']}/{what}")
         elif event["type"] == "zone_enter":
             self.add(f"visits/{what}")
         elif event["type"] == "zone_exit" and event.get("reason") not in CUT_SHORT:
@@ -88,6 +90,10 @@ class Figures:
             figure, name, label = key.split("/", 2)
             if figure in ("in", "out"):
                 lines.setdefault(name, {"in": {}, "out": {}})[figure][label] = int(amount)
+            elif figure.startswith("entrance "):
+                _, way_in, direction = figure.split()
+                entrances = fields.setdefault("by_entrance", {}).setdefault(way_in, {})
+                entrances.setdefault(name, {"in": {}, "out": {}})[direction][label] = int(amount)
             elif label not in zones.setdefault(name, {}):
                 zones[name][label] = self._of_zone(name, label)
         return fields

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from pydantic import TypeAdapter, ValidationError
 
 from agent.errors import AgentError
+from agent.protocol.messages import EARLIEST_SUMMARY
 from agent.supervisor.summaries.figures import Figures
 from agent.supervisor.summaries.recorder import Interval
 from agent.system import disk
@@ -19,7 +20,6 @@ from agent.system import disk
 ASSURED_BYTES = 32_000_000  # the history may take this much, however full the card is
 RESERVED_BYTES = 200_000_000  # beyond that, it leaves this much free for the outbox and a model
 SPARE_BYTES = 500_000  # a file that must not grow keeps this much room inside it for new rows
-EARLIEST = 1_735_689_600  # 2025 began; this program counted nothing before then
 FORMAT = 2
 FORMAT_1 = """
     BEGIN;
@@ -44,6 +44,12 @@ INSERT = """INSERT INTO summaries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 DATABLE = "boot = :boot AND clock_offset IS NOT NULL"
 ERROR = """((abs(:offset - clock_offset) > 30)
     * CAST(round((:offset - clock_offset) / :every) AS INTEGER) * :every)"""
+# The stored summaries and the unstored ones in `more`, with true dates and in the order of making.
+EVERY = f"""WITH every AS (
+    SELECT start + CASE WHEN {DATABLE} THEN {ERROR} ELSE 0 END AS dated, length, source,
+        CASE WHEN {DATABLE} THEN {ERROR} != 0 ELSE unsure END AS doubt, id, place
+    FROM (SELECT *, (1 << 60) + rowid AS place FROM more UNION ALL
+        SELECT *, rowid FROM summaries WHERE id NOT IN (SELECT id FROM more)))"""
 _FIGURES = TypeAdapter(Figures)
 
 
@@ -69,6 +75,10 @@ class Entry(NamedTuple):
     source: str
     unsure: bool  # the clock was not set
     figures: Figures
+    id: str
+
+
+Reading = contextlib.AbstractContextManager[tuple[Iterator[Entry], dict[str, Any]]]
 
 
 class History:
@@ -116,30 +126,35 @@ class History:
             _upgrade(database)
             _note_loss(database, "replaced")
 
-    @contextlib.contextmanager
-    def read(
-        self, since: int, until: int, more: Sequence[Interval], dating: Dating
-    ) -> Iterator[tuple[Iterator[Entry], dict[str, Any]]]:
+    def read(self, since: int, until: int, more: Sequence[Interval], dating: Dating) -> Reading:
         """The entries that start in that time, with `more`, in order; and facts about the whole.
 
         `dating` corrects or confirms what an unset clock has dated since the board started.
         """
+        choice = "dated >= :since AND dated < :until ORDER BY dated"
+        return self._read(choice, more, dating, since=since, until=until)
+
+    def read_after(self, last: str, more: Sequence[Interval], dating: Dating) -> Reading:
+        """Like `read`, for those that were made after the one of that id, or all if it is gone."""
+        choice = "place > coalesce((SELECT place FROM every WHERE id = :last), 0) ORDER BY place"
+        return self._read(choice, more, dating, last=last, until=int(time.time()))
+
+    @contextlib.contextmanager
+    def _read(
+        self, choice: str, more: Sequence[Interval], dating: Dating, **values: Any
+    ) -> Iterator[tuple[Iterator[Entry], dict[str, Any]]]:
         with self._open() as database:
             database.execute("CREATE TEMP TABLE more AS SELECT * FROM summaries LIMIT 0")
             database.execute("CREATE INDEX by_id ON more (id)")
             _insert(database, more, 0, "INSERT INTO more VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")
-            dated = f"""SELECT start + CASE WHEN {DATABLE} THEN {ERROR} ELSE 0 END AS dated,
-                    length, source, CASE WHEN {DATABLE} THEN {ERROR} != 0 ELSE unsure END, id
-                FROM (SELECT * FROM more UNION ALL
-                    SELECT * FROM summaries WHERE id NOT IN (SELECT id FROM more))"""
-            given = dating._asdict() | {"since": since, "until": until}
-            query = f"""SELECT count(CASE WHEN dated < {EARLIEST} THEN 1 END),
-                min(CASE WHEN dated >= {EARLIEST} THEN dated END) FROM ({dated})"""
+            given = dating._asdict() | values
+            query = f"""{EVERY} SELECT count(CASE WHEN dated < {EARLIEST_SUMMARY} THEN 1 END),
+                min(CASE WHEN dated >= {EARLIEST_SUMMARY} THEN dated END) FROM every"""
             undated, begins = database.execute(query, given).fetchone()
             extent = {"undated": undated}
             if cause := _loss(database):
-                extent["lost"] = {"cause": cause, "until": begins or until}
-            query = f"SELECT * FROM ({dated}) WHERE dated >= :since AND dated < :until ORDER BY 1"
+                extent["lost"] = {"cause": cause, "until": begins or given["until"]}
+            query = f"{EVERY} SELECT dated, length, source, doubt, id FROM every WHERE {choice}"
             yield _entries(database, database.execute(query, given)), extent
 
     def _make_room(self, database: sqlite3.Connection) -> bool:
@@ -216,7 +231,7 @@ def _entries(database: sqlite3.Connection, rows: sqlite3.Cursor) -> Iterator[Ent
     for start, length, source, unsure, key in rows:
         (figures,) = database.execute(query, {"id": key}).fetchone()
         with contextlib.suppress(ValidationError, zlib.error, TypeError):  # damage shows as a gap
-            yield Entry(start, length, source, unsure, _unpacked(figures))
+            yield Entry(start, length, source, unsure, _unpacked(figures), key)
 
 
 def _packed(figures: Figures) -> bytes:

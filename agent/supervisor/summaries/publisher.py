@@ -21,7 +21,7 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox import QueuedMessage
 from agent.supervisor.publishing.outbox_sender import OutboxSender, SavedState
 from agent.supervisor.summaries.history import DamagedHistoryError, Dating, History, HistoryError
-from agent.supervisor.summaries.query import Query, within_limit
+from agent.supervisor.summaries.query import read_query, within_limit
 from agent.supervisor.summaries.recorder import Interval, Now, Recorder
 from agent.system import clock
 
@@ -102,14 +102,14 @@ class SummaryPublisher:
         self._advance().lose_sight()
 
     async def answer(self, request: Fields) -> Fields:
-        query, current = Query.read(request), copy.deepcopy(self._advance().book())
+        query, current = read_query(request), copy.deepcopy(self._advance().book())
         now = _now()
         wall = now.wall if now.is_set or query.now is None else query.now
         dating = Dating(self._boot, wall - now.monotonic, self._settings.every)
-        more = [*self._unfiled, *copy.deepcopy(self._recorder.waiting), current]
+        sent, unsent = self._unfiled, [*copy.deepcopy(self._recorder.waiting), current]
 
         def read() -> Fields:
-            with self._history.read(*query.span(), more, dating) as (entries, extent):
+            with query.select(self._history, sent, unsent, dating) as (entries, extent):
                 return page(query.answer(entries)) | extent
 
         return await self._on_disk(read)

@@ -1,19 +1,49 @@
-"""The command `summaries`: the history, added up by the periods that the asker names."""
+"""The command `summaries`: the history, by the periods that the asker names or one by one."""
 
 import bisect
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from agent.protocol import messages
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.summaries.figures import Figures
-from agent.supervisor.summaries.history import Entry
+from agent.supervisor.summaries.history import Dating, Entry, History, Reading
+from agent.supervisor.summaries.recorder import Interval
 
+Intervals = Sequence[Interval]  # that are not yet in the history
 Moment = Annotated[int, Field(ge=0, le=2**40)]
 Repeats = Annotated[int, Field(gt=0, le=messages.MAX_PERIODS)]
+
+
+def read_query(request: Fields) -> "Query | EachQuery":
+    try:
+        return (EachQuery if request.get("each") is True else Query).model_validate(request)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
+
+
+class EachQuery(BaseModel):
+    """Asks for the summaries as they were published, from after the one with the id `after`."""
+
+    now: float | None = Field(None, ge=0, le=2**40)  # by the asker's clock
+    after: str = ""
+
+    def select(
+        self, history: History, sent: Intervals, unsent: Intervals, dating: Dating
+    ) -> Reading:
+        """Leave out the unsent intervals, whose figures and order may still change."""
+        return history.read_after(self.after, sent, dating)
+
+    def answer(self, entries: Iterable[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
+        for start, length, source, unsure, figures, key in entries:
+            times = (messages.timestamp(at, "seconds") for at in (start, start + length))
+            item = {"id": key, "source": source, **dict(zip(("start", "end"), times, strict=True))}
+            doubt = {"clock_synced": False} if unsure else {}
+            yield key, within_limit(item | doubt | figures.fields(length))
 
 
 class Query(BaseModel):
@@ -22,16 +52,17 @@ class Query(BaseModel):
     now: float | None = Field(None, ge=0, le=2**40)  # by the asker's clock
     after: str = Field("", pattern=r"^(\d{5}/.*)?$")
 
+    @field_validator("periods")
     @classmethod
-    def read(cls, request: Fields) -> "Query":
-        try:
-            query = cls.model_validate(request)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(f"`{first['loc'][0]}`: {first['msg']}") from None
-        if sum(count for _, count in query.periods) > messages.MAX_PERIODS:
+    def _are_few_enough(cls, periods: list[tuple[int, int]]) -> list[tuple[int, int]]:
+        if sum(count for _, count in periods) > messages.MAX_PERIODS:
             raise ValueError(f"ask for at most {messages.MAX_PERIODS:,} periods")
-        return query
+        return periods
+
+    def select(
+        self, history: History, sent: Intervals, unsent: Intervals, dating: Dating
+    ) -> Reading:
+        return history.read(*self.span(), [*sent, *unsent], dating)
 
     def bounds(self) -> list[int]:
         lengths = (seconds for seconds, count in self.periods for _ in range(count))

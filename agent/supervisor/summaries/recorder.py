@@ -58,6 +58,7 @@ class _View:
 
     accounted: float  # the time up to this is in `unbooked` or in the figures
     rules: dict[str, _Rule] = field(default_factory=dict)
+    entrances: Mapping[str, str] = field(default_factory=dict)
     zones: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     fault: str | None = None
     fault_ended: float = -math.inf
@@ -91,6 +92,7 @@ class Recorder:
             self._release(self._views[name])
         self._views = {name: self._views.get(name, _View(self._now.monotonic)) for name in sources}
         for name, source in sources.items():
+            self._views[name].entrances = source.entrances()
             ignores_by_hours = any(area.active for area in source.ignore.values())
             self._views[name].rules = {
                 key: _Rule(
@@ -149,7 +151,7 @@ class Recorder:
     def see(self, observed: ipc.Observed) -> None:
         if view := self._views.get(observed.source):
             for event in observed.events:
-                self._figures(observed.source).count(event)
+                self._figures(observed.source).count(event, view.entrances.get(event["name"]))
             self._book(observed.source, view)
             view.zones = observed.zones
             self._book(observed.source, view)
@@ -176,7 +178,7 @@ class Recorder:
         self.book()
         for name, view in self._views.items():
             self._release(view)
-            self._views[name] = _View(view.accounted, view.rules)
+            self._views[name] = _View(view.accounted, view.rules, view.entrances)
 
     @property
     def waiting(self) -> list[Interval]:

@@ -12,7 +12,7 @@ import pytest
 from agent.errors import SettingsError
 from agent.fleet.report import formats
 from agent.fleet.report.history import DeviceHistory
-from agent.fleet.report.periods import Periods
+from agent.fleet.report.periods import Periods, runs
 from agent.fleet.report.rows import Report
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -22,7 +22,7 @@ PERIODS = Periods.parse("5h", None, "1h", BERLIN, NOW)
 
 
 @pytest.mark.parametrize(
-    ("since", "until", "every", "first", "runs"),
+    ("since", "until", "every", "first", "lengths"),
     [
         ("3d", None, "day", "2026-10-24T00:00:00+02:00", [(24, 1), (25, 1), (24, 2)]),
         ("2026-10-25", "2026-10-26", "1h", "2026-10-25T00:00:00+02:00", [(1, 25)]),
@@ -30,10 +30,10 @@ PERIODS = Periods.parse("5h", None, "1h", BERLIN, NOW)
         ("2026-10-27T08:10Z", "2031-01-01", "1h", "2026-10-27T09:00:00+01:00", [(1, 2)]),
     ],
 )
-def test_periods_follow_daylight_saving(since, until, every, first, runs):
+def test_periods_follow_daylight_saving(since, until, every, first, lengths):
     periods = Periods.parse(since, until, every, BERLIN, NOW)
     assert periods.local_times()[0] == first
-    assert periods.runs() == [(hours * HOUR, count) for hours, count in runs]
+    assert runs(periods.bounds) == [(hours * HOUR, count) for hours, count in lengths]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from agent.supervisor.broker.commands import page
 from agent.supervisor.summaries import history as module
 from agent.supervisor.summaries.figures import Figures
 from agent.supervisor.summaries.history import Dating, History, HistoryError
-from agent.supervisor.summaries.query import Query
+from agent.supervisor.summaries.query import read_query
 from agent.supervisor.summaries.recorder import Interval
 
 NOON, DAY = 1_798_200_000, 86_400
@@ -125,13 +125,25 @@ def test_every_format_opens_whole_and_takes_more(history, tmp_path, number):
         history.add([interval(NOON + 9000)], DAY, None)
 
 
+def test_each_gives_what_came_after_an_id_whatever_its_date(history):
+    def ids(after):
+        query = read_query({"each": True, "after": after})
+        with query.select(history, [unfiled], [still_open], NO_DATING) as (entries, _):
+            return [item["id"] for _, item in query.answer(entries)]
+
+    *filed, unfiled, still_open = made = [interval(NOON - 900 * n) for n in range(4)]
+    history.add(filed, DAY, None)
+    ended = [f"{each.id}-cam" for each in made[:-1]]
+    assert [ids(after) for after in ("gone", *ended)] == [ended, ended[1:], ended[2:], []]
+
+
 def test_pages_hold_every_period_of_every_source_once(history):
     sources = [f"cam{n}" for n in range(7)]
     *past, present = [interval(NOON + 900 * n, sources=sources) for n in range(400)]
     history.add([*past, present], DAY, None)
     request, items, pages = {"since": NOON, "periods": [[1800, 100], [3600, 50]]}, [], 0
     with contextlib.suppress(KeyError):
-        while query := Query.read(request):
+        while query := read_query(request):
             with history.read(*query.span(), [present], NO_DATING) as (entries, _):
                 answer = page(query.answer(entries))
             items, pages = items + answer["items"], pages + 1
@@ -145,4 +157,4 @@ def test_pages_hold_every_period_of_every_source_once(history):
 @pytest.mark.parametrize("periods", [None, [[0, 1]], [[1, 10_000]] * 2, "7d"])
 def test_a_bad_request_is_explained(periods):
     with pytest.raises(ValueError, match="periods"):
-        Query.read({"since": 0, "periods": periods})
+        read_query({"since": 0, "periods": periods})

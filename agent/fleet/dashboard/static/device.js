@@ -17,6 +17,7 @@ const PICTURE_SECONDS = 5;
 const BLIND = ["source_black", "source_frozen"];
 
 const picturesWanted = () => byId("pictures").querySelector("input").checked;
+let hasDatabase; // so that there is a history even of a device that is offline
 let row;
 let liveView = { samples: [], events: [] }; // all that was heard of the source that is shown
 
@@ -67,7 +68,7 @@ const redrawScene = oncePerFrame(() => {
 });
 
 function redrawHistory() {
-  if (liveView.device) showHistory(liveView.device, liveView.source, isCurrent(row), redrawHistory);
+  if (liveView.device) showHistory(liveView.device, liveView.source, hasDatabase || isCurrent(row), redrawHistory);
 }
 
 function drawReadings() {
@@ -100,10 +101,10 @@ export function takeLiveView({ whole, samples = [], events = [], picture, ...lat
 }
 
 function drawTitle(name) {
-  const { state = "unknown", model, group, version } = row ?? {};
+  const { state = "unknown", model, group, site, version } = row ?? {};
   const facts = {
     [isCurrent(row) ? "Model" : "Last ran"]: words.model(model),
-    Task: model?.task, Backend: model?.backend, Group: group, Agent: version,
+    Task: model?.task, Backend: model?.backend, Group: group, Site: site, Agent: version,
   };
   byId("name").textContent = name;
   Object.assign(byId("state"), { textContent: state, className: `pill ${state}` });
@@ -114,8 +115,8 @@ function drawTitle(name) {
 }
 
 /** Returns what the server should be asked for. */
-export function drawDevice(device, deviceRow, wantedSource) {
-  row = deviceRow;
+export function drawDevice(device, deviceRow, wantedSource, withDatabase) {
+  [row, hasDatabase] = [deviceRow, withDatabase];
   const sources = Object.keys(row?.sources ?? {});
   const source = sources.includes(wantedSource) ? wantedSource : sources[0] ?? "";
   if (liveView.device !== device || liveView.source !== source) {

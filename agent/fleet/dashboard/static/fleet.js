@@ -3,6 +3,7 @@
 import { byId, el, fill } from "./dom.js";
 import { filters, setFilters } from "./filters.js";
 import { modelsOf, notes, rollout } from "./notes.js";
+import { drawOccupancy } from "./occupancy.js";
 import { drawOverview } from "./overview.js";
 import { drawMosaic } from "./mosaic.js";
 import { drawTable } from "./table.js";
@@ -14,6 +15,7 @@ const FACETS = {
   model: (row) => modelsOf(row).map(words.model),
   rollout: (row) => row.updates.map(rollout),
   group: (row) => [row.group],
+  site: (row) => [row.site],
   backend: (row) => modelsOf(row).map((model) => model.backend),
 };
 const searchable = new WeakMap();
@@ -58,8 +60,10 @@ export function drawFleet(rows, broker) {
     summarised = inputs;
     drawOverview(rows, toggle);
     drawChoices("group", rows);
+    drawChoices("site", rows);
     drawChoices("backend", rows);
   }
+  drawOccupancy(broker.has_database || rows.some((row) => row.site), toggle);
   drawTable(passing, JSON.stringify([terms, chosen]));
   drawMosaic(rows, new Set(passing));
 
@@ -73,7 +77,7 @@ export function drawFleet(rows, broker) {
     : `No device has reported under ${broker.prefix}/ yet. On AWS IoT Core, use --devices FILE.`;
 }
 
-for (const name of ["search", "group", "backend"]) {
+for (const name of ["search", "group", "site", "backend"]) {
   byId(name).oninput = ({ target }) => setFilters({ [name]: target.value });
 }
 byId("clear").onclick = () => {

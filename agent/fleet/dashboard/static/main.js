@@ -56,7 +56,7 @@ function draw() {
   byId("device").hidden = !name;
   document.title = `${name || "Fleet"} · edge-agent`;
   if (!name) drawFleet(names.map((name) => shown(rows.get(name))), broker);
-  const selection = name ? drawDevice(name, shown(rows.get(name)), source) : {};
+  const selection = name ? drawDevice(name, shown(rows.get(name)), source, broker.has_database) : {};
   connection.select(document.hidden ? { hidden: true } : selection);
 }
 

@@ -30,7 +30,7 @@ function notesCell(row) {
 const COLUMNS = [
   ["name", "Device", (row) => row.device, (row) => shortened(row.device)],
   ["state", "State", (row) => row.rank, (row) => el(`span.pill.${row.state}`, row.state)],
-  ["group", "Group", (row) => row.group],
+  ["group", "Group, site", (row) => [row.group, row.site].filter(Boolean).join(", ") || null],
   ["model", "Model", (row) => firstModel(row) && words.model(firstModel(row)), modelCell],
   ["backend", "Backend", (row) => firstModel(row)?.backend],
   ["fps", "FPS", (row) => row.fps, (row) => words.decimal(row.fps)],

@@ -1,0 +1,103 @@
+"""Telling a person, through Apprise, when troubles begin and end."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from agent.errors import AgentError, SettingsError
+from agent.fleet.collect.troubles import Troubles
+from agent.fleet.report.database import Database, DatabaseError
+from agent.fleet.watcher import FleetWatcher
+from agent.system.logs import log
+
+GATHER_SECONDS = 3  # after the first news, for any that has the same cause
+PAUSE_SECONDS = 15  # at least, between two messages to one address
+RETRY_SECONDS = 60
+MAX_LINES = 30  # in a message; the rest are only counted
+
+
+class Recipient:
+    """One address, and the news that it has yet to get. The address is a secret."""
+
+    def __init__(self, url: str, number: int) -> None:
+        try:
+            import apprise
+        except ImportError:
+            raise AgentError("--notify needs Apprise; run: pip install apprise") from None
+        self._service, self._number = apprise.Apprise(), number
+        if not self._service.add(url):
+            raise SettingsError(f"--notify: Apprise cannot use address {number}; see its wiki")
+        self.waiting = 0
+        self._lines: list[str] = []
+        self._has_news = asyncio.Event()
+
+    def add(self, news: Sequence[str]) -> None:
+        self._lines += news[: MAX_LINES - len(self._lines)]
+        self.waiting += len(news)
+        self._has_news.set()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._has_news.wait()
+            await asyncio.sleep(GATHER_SECONDS)
+            self._has_news.clear()
+            lines, count = self._lines, self.waiting
+            self._lines = []
+            body = "\n".join(lines + [f"and {count - len(lines):,} more"] * (count > len(lines)))
+            title = "edge-agent" if count == 1 else f"edge-agent: {count:,} changes"
+            if await asyncio.to_thread(self._service.notify, body, title, body_format="text"):
+                self.waiting -= count
+                await asyncio.sleep(PAUSE_SECONDS)
+            else:
+                log.warning("a notification was not delivered; trying again", address=self._number)
+                self._lines = (lines + self._lines)[:MAX_LINES]
+                self._has_news.set()
+                await asyncio.sleep(RETRY_SECONDS)
+
+
+class Notifier:
+    """The database remembers what was told, so that a restart repeats nothing."""
+
+    def __init__(
+        self,
+        watcher: FleetWatcher,
+        database: Database,
+        recipients: Sequence[Recipient],
+        patience: float,
+    ) -> None:
+        self._watcher, self._database, self._recipients = watcher, database, recipients
+        self._told = database.notified()
+        self._troubles = Troubles(self._told, patience)
+        watcher.listeners.append(self._hear)
+
+    async def run(self) -> NoReturn:
+        watcher, troubles, connections = self._watcher, self._troubles, 0
+        while True:
+            now = time.monotonic()
+            if watcher.client or watcher.error:
+                troubles.see_broker(watcher.error, now)
+            if connections != watcher.connections:  # The broker may have forgotten some.
+                connections = watcher.connections
+                for device in watcher.devices.values():
+                    troubles.see_status(device, now)
+            if news := troubles.news(now):
+                for recipient in self._recipients:
+                    recipient.add(news)
+            elif troubles.standing != self._told and not all(r.waiting for r in self._recipients):
+                with contextlib.suppress(DatabaseError):  # The collector reports that.
+                    await asyncio.to_thread(
+                        self._database.set_notified, told := {**troubles.standing}
+                    )
+                    self._told = told
+            await asyncio.sleep(1)
+
+    def _hear(self, name: str, kind: str, payload: bytes) -> None:
+        device, now = self._watcher.devices.get(name), time.monotonic()
+        if kind == "status" and not payload:
+            self._troubles.forget(name, now)
+        elif kind == "status" and device:
+            self._troubles.see_status(device, now)
+        elif kind.startswith("counts/") and device:
+            self._troubles.see_counts(device, kind.removeprefix("counts/"), payload, now)

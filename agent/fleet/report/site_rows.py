@@ -1,0 +1,231 @@
+"""A site's entrances as rows: who came in, who went out, and how many are inside."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import tzinfo
+from typing import Any, NamedTuple
+
+from agent.fleet.report.history import DeviceHistory
+from agent.fleet.report.merge import observed
+from agent.fleet.report.periods import DAY, Periods, daily
+from agent.fleet.report.rows import remarks
+
+TOLERATED_ERROR = 0.1  # of a day's visitors, left over at `empty_at`
+# A door may miss this much unremarked, in seconds or as a share, as it does between two frames.
+SLACK_SECONDS, SLACK_SHARE = 2, 0.001
+INACCURATE = "over 10% of the day's visitors were left over at `empty_at`"
+
+
+class Door(NamedTuple):
+    """A line that is an entrance, and the time in which it should have been watched."""
+
+    device: str
+    source: str
+    line: str
+    way_in: str
+    since: float = 0
+    until: float = math.inf
+
+
+class Site(NamedTuple):
+    name: str
+    timezone: str
+    empty_at: str
+    devices: list[str]
+    doors: list[Door]
+    retired_at: float = math.inf  # when the last of its boards was
+    mistake: str | None = None  # why it can have no figures
+
+
+class SiteRow(NamedTuple):
+    """None is what is not known."""
+
+    site: str
+    label: str | None
+    start: str
+    end: str
+    crossed_in: int | None = None
+    crossed_out: int | None = None
+    occupancy: int | None = None  # at the period's end, or now if that is sooner
+    observed: float | None = None  # the share of the period, at the worst entrance
+    left_over: int | None = None  # in less out at `empty_at`, in the period that this falls in
+    note: str | None = None
+
+
+SITE_COLUMNS = [name.removeprefix("crossed_") for name in SiteRow._fields]
+
+
+class _RowParts(NamedTuple):
+    """Which of the parts, by number, each figure of a period's row is made from."""
+
+    start: str
+    end: str
+    open: list[int]
+    since_empty: range
+    ended_days: list[range]
+
+
+class SiteDays:
+    """A report's periods, cut at each `empty_at`, and from the one before the first period on."""
+
+    def __init__(self, periods: Periods, zone: tzinfo | None, empty_at: str) -> None:
+        first, last = periods.bounds[0], min(periods.bounds[-1], periods.now)
+        moments = daily(empty_at, zone, first - 2 * DAY, last)
+        emptied = set(moments[sum(at <= first for at in moments) - 1 :])
+        self.parts, self.now = periods.parts(emptied), periods.now
+        self.times = periods.local_times()
+        self.rows: list[_RowParts] = []
+        morning = 0
+        for period, numbers in itertools.groupby(range(len(self.parts)), self._period):
+            own, ended = list(numbers), []
+            for number in own:
+                morning = number if self.parts[number].start in emptied else morning
+                if self.parts[number].end in emptied:
+                    ended.append(range(morning, number + 1))
+            if counted := [number for number in own if self.parts[number].is_counted(self.now)]:
+                start, end = self.times[period : period + 2]
+                self.rows.append(_RowParts(start, end, counted, range(morning, own[-1] + 1), ended))
+
+    def _period(self, number: int) -> int:
+        return self.parts[number].period
+
+
+class SiteReport:
+    """Iterating makes the rows, site by site. It can be repeated."""
+
+    def __init__(
+        self, sites: Sequence[tuple[Site, SiteDays]], histories: Mapping[str, DeviceHistory]
+    ) -> None:
+        self._sites, self._histories = sites, histories
+        self.inaccurate: set[str] = set()  # the sites with too much left over, once rows are made
+
+    def __iter__(self) -> Iterator[SiteRow]:
+        for site, days in self._sites:
+            if site.mistake:
+                yield SiteRow(site.name, None, days.times[0], days.times[-1], note=site.mistake)
+                continue
+            for row in _Counts(site, days, self._histories).rows():
+                if row.note and INACCURATE in row.note:
+                    self.inaccurate.add(site.name)
+                yield row
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every site has figures, and every board gave all that it recorded."""
+        return not any(self._faults())
+
+    def notes(self) -> list[str]:
+        """Say what the rows leave out, and which sites count badly."""
+        return [*self._faults(), *(f"{name}: {INACCURATE}" for name in sorted(self.inaccurate))]
+
+    def _faults(self) -> Iterator[str]:
+        for site, days in self._sites:
+            if site.mistake:
+                yield f"{site.name}: {site.mistake}"
+                continue
+            start = days.parts[0].start
+            for device in dict.fromkeys(door.device for door in site.doors if door.until > start):
+                if why := _why_missing(self._histories[device], start):
+                    yield f"{site.name}: {device}: {why}"
+
+
+class _Counts:
+    """One site's figures, each as a list with a value for every part."""
+
+    def __init__(self, site: Site, days: SiteDays, histories: Mapping[str, DeviceHistory]) -> None:
+        self._site, self._days, self._histories = site, days, histories
+        self._size = len(days.parts)
+        self._crossed: dict[str, tuple[list[int], list[int]]] = {}  # in and out, by label
+        self._remarks: dict[int, set[str]] = {}
+        self._observed = {door: [0.0] * self._size for door in site.doors}
+        self._due = {
+            door: [
+                max(min(part.end, door.until, days.now) - max(part.start, door.since), 0)
+                for part in days.parts
+            ]
+            for door in site.doors
+        }
+        for device in site.devices:
+            for source, summaries in histories[device].sources():
+                doors = [door for door in site.doors if door[:2] == (device, source)]
+                for summary in summaries:
+                    if 0 <= summary["period"] < self._size:
+                        self._take(summary, doors)
+
+    def _take(self, summary: Any, doors: Sequence[Door]) -> None:
+        """A crossing keeps the way in that its line had then. If it had none, today's holds."""
+        part, ways = summary["period"], {door.line: door.way_in for door in doors}
+        for door in doors:
+            self._add(part, summary["lines"].get(door.line, {}), door.way_in)
+            self._observed[door][part] += observed(summary, "lines", door.line)
+            if found := remarks(summary, f"lines.{door.line}"):
+                self._remarks.setdefault(part, set()).update(found)
+        for way_in, lines in summary.get("by_entrance", {}).items():
+            for line, crossed in lines.items():
+                if ways.get(line) != way_in:
+                    self._add(part, crossed, way_in)
+                    if line in ways:
+                        self._add(part, crossed, ways[line], sign=-1)
+
+    def _add(self, part: int, crossed: Any, way_in: str, sign: int = 1) -> None:
+        for direction, labels in crossed.items():
+            for label, count in labels.items():
+                if label not in self._crossed:
+                    self._crossed[label] = [0] * self._size, [0] * self._size
+                self._crossed[label][direction != way_in][part] += sign * count
+
+    def rows(self) -> Iterator[SiteRow]:
+        coverage = [self._coverage(row) for row in self._days.rows]
+        nobody = [0] * self._size
+        for label, (came, went) in sorted(self._crossed.items()) or [("", (nobody, nobody))]:
+            for row, (share, notes) in zip(self._days.rows, coverage, strict=True):
+                inside = left_over = None
+                if day := self._flow(came, went, row.since_empty):
+                    inside = max(day[0] - day[1], 0)
+                if ended := [flow for d in row.ended_days if (flow := self._flow(came, went, d))]:
+                    left_over = max((entered - left for entered, left in ended), key=abs)
+                    if any(abs(n - left) > TOLERATED_ERROR * n for n, left in ended):
+                        notes = [*notes, INACCURATE]
+                entered, left = self._flow(came, went, row.open) or (None, None)
+                figures = entered, left, inside, share, left_over, "; ".join(notes) or None
+                yield SiteRow(self._site.name, label or None, row.start, row.end, *figures)
+
+    def _flow(
+        self, came: list[int], went: list[int], parts: Sequence[int]
+    ) -> tuple[int, int] | None:
+        """Return how many came in and went out, or None if no door was watched."""
+        flow = sum(map(came.__getitem__, parts)), sum(map(went.__getitem__, parts))
+        is_known = any(flow) or any(seen[n] for seen in self._observed.values() for n in parts)
+        return flow if is_known else None
+
+    def _coverage(self, row: _RowParts) -> tuple[float, list[str]]:
+        """Return the worst door's share of the period, and all that there is to say of it."""
+        worst, notes, earlier = 1.0, [], False
+        for door in self._site.doors:
+            if (share := self._share(door, row.open)) < 1:
+                start = self._days.parts[row.open[0]].start
+                why = _why_missing(self._histories[door.device], start)
+                how = f"observed for {int(share * 100)}%" if share else "not observed"
+                notes.append(f"{'/'.join(door[:3])} was {how}" + (f" ({why})" if why else ""))
+                worst = min(worst, share)
+            elif not earlier:
+                days = row.since_empty, *row.ended_days
+                earlier = any(self._share(door, parts) < 1 for parts in days)
+        if earlier:
+            notes.append("a door was not wholly observed since `empty_at`")
+        notes += sorted({text for number in row.open for text in self._remarks.get(number, ())})
+        return math.floor(worst * 1000) / 1000, notes
+
+    def _share(self, door: Door, parts: Sequence[int]) -> float:
+        due, seen = self._due[door], self._observed[door]
+        whole, missed = sum(due[n] for n in parts), sum(max(due[n] - seen[n], 0) for n in parts)
+        is_whole = missed <= min(max(SLACK_SECONDS, SLACK_SHARE * whole), whole / 2)
+        return 1 if is_whole else 1 - missed / whole
+
+
+def _why_missing(history: DeviceHistory, start: float) -> str | None:
+    if history.unanswered is not None:
+        return f"no answer: {history.unanswered}"
+    until, why = history.loss()
+    return why if start <= until else None
