@@ -64,6 +64,9 @@ def _send(
     accept_new_device_key: Annotated[
         bool, typer.Option("--accept-new-device-key", help="Seal secrets to a replaced board.")
     ] = False,
+    new_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The desk's login on the new broker.")
+    ] = None,
     timeout: options.Timeout = 900,
     expires: options.Expires = None,
     ignore_clock: options.IgnoreClock = False,
@@ -72,22 +75,30 @@ def _send(
     as_json: options.Json = False,
 ) -> None:
     from agent.cli import config_output, orders
+    from agent.config.load import load_settings
+    from agent.fleet.orders.kinds.connection import ConnectionRequest
     from agent.fleet.orders.kinds.settings import SettingsRequest
+    from agent.fleet.orders.request import Request
     from agent.fleet.orders.sealer import Sealer
+    from agent.fleet.orders.settings.connection_edit import ConnectionEdit
     from agent.signing.minisign import PublicKey
 
-    edit.check()
+    if not (connection := ConnectionEdit.of(edit)):
+        edit.check()
     names, scope = options.chosen(device, devices, group, site)
     orders.check_flags(key, dry_run, timeout)
-    staged = stages is not None or max_failures is not None
-    keys = [PublicKey.read(file) for file in trust_key or ()]
-    request = SettingsRequest(edit, keys, options.read_expiry(expires), replace, staged)
+    staged, lapse = stages is not None or max_failures is not None, options.read_expiry(expires)
+    secret = orders.read_key(key)
+    sealer = Sealer(key, secret, accept_new_device_key)
+    if connection:
+        new_broker = load_settings(new_config).mqtt if new_config else None
+        request: Request = ConnectionRequest(connection, sealer, lapse, replace, new_broker)
+    else:
+        keys = [*([secret.public] if secret else []), *map(PublicKey.read, trust_key or ())]
+        request = SettingsRequest(edit, keys, lapse, replace, staged, sealer)
     job = orders.make_job(
         request, config, broker, names, scope, stages, max_failures, timeout, ignore_clock
     )
-    if secret := orders.read_key(key):
-        request.keys = [secret.public, *keys]
-    request.sealer = Sealer(key, secret, accept_new_device_key)
     if secret and not dry_run:
         orders.send(job, secret, as_json)
         return
@@ -111,11 +122,14 @@ def _set(
         list[str] | None,
         typer.Option(metavar="KEY=FILE", help="Seal a password or a URL. {device} is each id."),
     ] = None,
+    ca: Annotated[
+        Path | None, typer.Option("--ca", metavar="FILE", help="The broker's new authority.")
+    ] = None,
 ) -> "Edit":
     """Change settings, and follow each device to its verdict. `null` removes a source or a rule."""
     from agent.fleet.orders.settings.edit import Edit
 
-    return Edit.setting(settings or [], file, secret or [])
+    return Edit.setting(settings or [], file, secret or [], ca)
 
 
 @commands.command("unset")

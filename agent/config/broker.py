@@ -2,11 +2,12 @@
 
 import re
 import ssl
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 
 from agent.config.fields import LocalFile, Section, read_secret, unknown
 from agent.config.urls import Url
@@ -14,6 +15,7 @@ from agent.errors import SettingsError
 
 PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 ENCRYPTED = ("mqtts", "wss")
+LOGIN_KEYS = ("url", "username", "password", "password_file", "ca", "ca_file")
 
 
 class Mqtt(Section):
@@ -22,6 +24,7 @@ class Mqtt(Section):
     password: SecretStr | None = None
     password_file: LocalFile = None
     prefix: str = "edge"
+    ca: Annotated[str | None, Field(repr=False)] = None  # PEM text, in place of `ca_file`
     ca_file: LocalFile = None
     cert_file: LocalFile = None
     key_file: LocalFile = None
@@ -54,7 +57,8 @@ class Mqtt(Section):
         has_password = address.password is not None or self.password_file or self.password
         if has_password and not address.username and self.username is None:
             raise ValueError("a password needs a `username`")
-        if address.scheme not in ENCRYPTED and (self.ca_file or self.cert_file or self.key_file):
+        certificates = self.ca, self.ca_file, self.cert_file, self.key_file
+        if address.scheme not in ENCRYPTED and any(certificates):
             raise ValueError(
                 f"certificates are set, but the URL is not encrypted; use {address.scheme}s://"
             )
@@ -74,6 +78,45 @@ class Mqtt(Section):
         """The broker as messages show it, with no login."""
         return str(Url.parse_broker(self.url))
 
+    def user(self) -> str | None:
+        return Url.parse_broker(self.url).username or self.username
+
+    def login(self) -> dict[str, str | None]:
+        """The keys that say where to connect, as whom, and whom to trust."""
+        values = {key: getattr(self, key) for key in LOGIN_KEYS}
+        values["password"] = self.password and self.password.get_secret_value()
+        return {key: None if value is None else str(value) for key, value in values.items()}
+
+    def with_login(self, login: Mapping[str, str | None]) -> "Mqtt":
+        """Raises SettingsError."""
+        fields = dict(self) | dict(login)
+        if not str(fields["url"]).lower().startswith(ENCRYPTED):
+            fields |= dict.fromkeys(("ca_file", "cert_file", "key_file"))
+        try:
+            return Mqtt.model_validate(fields)
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise SettingsError(f"mqtt: {reason}") from None
+
+    def changed(
+        self, url: str | None, username: str | None, password: str | None, ca: str | None
+    ) -> "Mqtt":
+        """What is None stays, except that a password never follows to another address."""
+        try:
+            old = self.address()
+            new = Mqtt(url=url).address() if url else old
+        except ValueError:
+            raise SettingsError("mqtt: the URL is wrong, or `password_file` is missing") from None
+        login = self.login() | {
+            "url": url or Url.parse_broker(self.url).without_login(),
+            "username": username or old.username,
+            "password": password or (old.password if str(new) == str(old) else None),
+            "password_file": None,
+        }
+        if ca or new.scheme not in ENCRYPTED:
+            login |= {"ca": ca, "ca_file": None}
+        return self.with_login(login)
+
     def address(self) -> Url:
         """The broker, with its port and login. A password file is read anew on each call."""
         url = Url.parse_broker(self.url)
@@ -90,9 +133,10 @@ class Mqtt(Section):
         if Url.parse_broker(self.url).scheme not in ENCRYPTED:
             return None
         try:
-            context = trusting(self.ca_file)
+            context = trusting(self.ca_file, self.ca)
         except OSError as error:
-            raise ValueError(f"ca_file {self.ca_file}: {_why_unusable(error)}") from None
+            key = "ca" if self.ca else f"ca_file {self.ca_file}"
+            raise ValueError(f"{key}: {_why_unusable(error)}") from None
         if self.cert_file:
             try:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")
@@ -102,12 +146,17 @@ class Mqtt(Section):
         return context
 
 
-def trusting(ca_file: Path | None = None) -> ssl.SSLContext:
+def trusting(ca_file: Path | None = None, text: str | None = None) -> ssl.SSLContext:
     """Checks servers against this authority, or else the system's."""
-    context = ssl.create_default_context(cafile=ca_file)
+    context = ssl.create_default_context(cafile=ca_file, cadata=text and _as_ascii(text))
     # Python 3.13 turned this on, and it refuses most home-made certificate authorities.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
+
+
+def _as_ascii(pem: str) -> str:
+    """Comments between certificates may hold any letter, which OpenSSL does not take as text."""
+    return pem.encode("ascii", "ignore").decode()
 
 
 def _why_unusable(error: OSError) -> str:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.fleet import parse
-from agent.protocol.messages import MAX_BYTES, AgentState, KeysState, ModelState, SettingsState
+from agent.protocol.messages import (
+    MAX_BYTES,
+    AgentState,
+    ConnectionState,
+    KeysState,
+    ModelState,
+    SettingsState,
+)
 from agent.signing.orders import OrderError, OrderT, claimed_as
 
 Report = Mapping[str, Any]  # an OrderStatus, with the fields that its kind adds
@@ -18,6 +25,7 @@ REPORTS: dict[str, Any] = {
     "settings": SettingsState,
     "keys": KeysState,
     "agent": AgentState,
+    "connection": ConnectionState,
 }
 
 

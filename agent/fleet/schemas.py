@@ -9,6 +9,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from agent.config.settings import Settings
 from agent.protocol import messages
+from agent.signing.connection_orders import ConnectionOrder
 from agent.signing.keys_orders import KeysOrder
 from agent.signing.orders import AgentOrder, Order
 from agent.signing.settings_orders import SettingsOrder
@@ -40,6 +41,7 @@ SHAPES: dict[str, Any] = {
     "telemetry": _from_a_device(messages.Telemetry),
     "model-state": _from_a_device(messages.ModelState),
     "settings-state": _from_a_device(messages.SettingsState),
+    "connection-state": _from_a_device(messages.ConnectionState),
     "keys-state": _from_a_device(messages.KeysState),
     "agent-state": _from_a_device(messages.AgentState),
     "reply": _from_a_device(messages.Reply),
@@ -49,6 +51,7 @@ SHAPES: dict[str, Any] = {
     "settings-order": SettingsOrder,
     "keys-order": KeysOrder,
     "agent-order": AgentOrder,
+    "connection-order": ConnectionOrder,
     "settings": Settings,
 }
 

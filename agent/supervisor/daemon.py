@@ -138,17 +138,21 @@ class Daemon:
         held = {record.parent.name for record in settings.state_dir.glob(f"{NAMED}/*/{FILE}")}
         for name in held - settings.models.keys():
             connection.retain(connection.topics(model_levels(name), "state"), b"")
-        # Keys that were removed from afar stay removed if `access` is turned off later.
+        # What was changed from afar stays so if `access` is turned off later.
         if settings.updates.access or any(settings.state_dir.glob("keys*")):
             from agent.supervisor.orders.kinds.keys import Keys
 
             inbox.add(Keys(settings, self._verifier, status))
+        if settings.updates.access or any(settings.state_dir.glob("connection.*")):
+            from agent.supervisor.orders.kinds.connection import Connection
+
+            inbox.add(Connection(settings, connection, status))
         if settings.updates.settings:
             from agent.supervisor.orders.kinds.settings import RemoteSettings
             from agent.supervisor.settings import listing
 
             inbox.add(RemoteSettings(live, status, inbox.is_pending))
-            self.commands.register("config", partial(listing.answer, live, self.watchdog))
+            self.commands.register("config", partial(listing.answer, live, connection))
             self.commands.register("settings", inbox.announce)
         else:
             reason = "remote settings are off; set updates.settings in its file"

@@ -26,7 +26,8 @@ from agent.fleet.orders.kinds.keys import KeysRequest
 from agent.models import bundle
 from agent.models.store import Store
 from agent.protocol.topics import chunk_topic, model_levels
-from agent.signing import orders
+from agent.signing import orders, secrets
+from agent.signing.connection_orders import ConnectionOrder
 from agent.signing.minisign import SecretKey
 from agent.signing.settings_orders import SettingsOrder
 from agent.supervisor.orders.kinds.model_releases import ModelRecord
@@ -42,6 +43,7 @@ from tests.support.virtual_time import in_virtual_time
 
 PROBATION = 10
 KEY, RECOVERY = SecretKey.generate(), SecretKey.generate()
+HOME = "mqtt://localhost:1883"
 EPOCH = 1_800_000_000
 VERDICTS = ("active", "rejected", "rolled_back")
 LABELS = ("person", "bus")
@@ -98,6 +100,13 @@ class Broker:
     def __init__(self):
         self.retained, self.client, self.changed = {}, None, Signal()
         self.is_reachable, self.reached_at, self.latency = True, 0, scripted.STEP
+        self.logins = {HOME: None}  # the password at each address
+
+    def refusal(self, settings):
+        if not self.is_reachable or settings.name() not in self.logins:
+            return "no route to the broker"
+        is_known = settings.address().password == self.logins[settings.name()]
+        return None if is_known else "it refused the login"
 
     def reach(self, is_reachable):
         if is_reachable and not self.is_reachable:
@@ -304,6 +313,16 @@ class Device:
             post,
         )
 
+    def connect(self, url=None, password=None):
+        order = ConnectionOrder(url=url, username="d", **self._address())
+        if password:
+            key = bytes.fromhex(self.broker.retained["edge/d/status"]["device_key"])
+            context = order.password_context(self.state("connection")["broker"])
+            order = order.model_copy(
+                update={"password": secrets.seal(key, None, password, context)}
+            )
+        return self._sign("connection", order, self.key, post=True)
+
     async def change_keys(self, action, key, signer=None, key_list="trusted", **options):
         """As the real desk does, from what the broker holds. Returns why it cannot."""
         seen = devices.Device("d", status={"state": "offline"})
@@ -416,7 +435,8 @@ class Device:
 
     def publish(self, topic, content):
         before, self.broker.retained[topic] = self.broker.retained.get(topic), content
-        if topic.endswith("/state") and content and content != before and "/keys/" not in topic:
+        is_checked = "/keys/" not in topic and "/connection/" not in topic
+        if topic.endswith("/state") and content and content != before and is_checked:
             self.history.append((topic := topic[len("edge/d/") : -len("/state")], content))
             if content["state"] in VERDICTS:
                 self._check_verdict(topic, content)

@@ -198,8 +198,16 @@ class Connection(BrokerConnection):
         if self.device.launcher.behaviour == "cannot reach the broker":
             await asyncio.Future()
         try:
-            while await broker.changed.until(lambda: broker.is_reachable):
-                await self._stay_connected(broker)
+            while True:
+                self._must_reconnect, settings = False, self.settings
+                self.failure = broker.refusal(settings)
+                self.changed.fire()
+                await first_of(
+                    self.changed.until(lambda: self._must_reconnect),
+                    broker.changed.until(lambda: broker.refusal(settings) != self.failure),  # noqa: B023
+                    asyncio.Event().wait() if self.failure else self._stay_connected(broker),
+                )
+                self.client = broker.client = None
         finally:
             self.client = None
 
@@ -211,7 +219,12 @@ class Connection(BrokerConnection):
             self._queue_retained(topic)
         self.changed.fire()
         await first_of(self._subscribe(), self._receive(broker))
-        self.client = broker.client = None
+
+    async def put(self, topic, payload):
+        await asyncio.sleep(self.device.broker.latency)
+
+    async def tell(self, other, topic):
+        """All addresses lead to the same retained messages, as after the desk has copied them."""
 
     async def _subscribe(self):
         await self.subscriptions.start(self)

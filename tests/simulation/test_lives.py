@@ -76,6 +76,10 @@ class Life:
             assert not await device.change_keys("remove_key", old, signer=new)
             device.key = new
 
+    async def move(self):
+        self.device.broker.logins |= {"mqtt://a:1883": None, "mqtt://b:1883": None}
+        self.device.connect(self.choice(["mqtt://a:1883", "mqtt://b:1883", "mqtt://wrong:1883"]))
+
     async def replay(self):
         if sent := [each for each in self.device.sent.values() if each.topic != "keys"]:
             self.device.post(self.choice(sent[-4:]))
@@ -177,6 +181,7 @@ async def test_whatever_has_happened_it_takes_a_correct_next_order(device, seed)
     events |= {
         life.upgrade: 3,
         life.replace_the_key: 2,
+        life.move: 2,
         life.swap_local_files: 2,
         life.change_the_world: 4,
         life.damage_a_file: 1,

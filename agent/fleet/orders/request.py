@@ -38,16 +38,20 @@ class Request(ABC):
         """Whether it is also online, and has no other order in hand."""
 
     @abstractmethod
-    def undoing(self, sent: Mapping[str, Addressed]) -> "Request":
-        """The request that takes back these orders."""
-
-    @abstractmethod
     async def preview(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, Any]:
         """What a dry run shows of each device."""
 
     async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
         """Learn what the orders depend on. Returns the devices that get none, and why."""
         return {}
+
+    def undoing(self, sent: Mapping[str, Addressed]) -> "Request | None":
+        """The request that takes back these orders, if that can be done."""
+        return None
+
+    async def forward(self, orders: Mapping[str, bytes]) -> None:
+        """Publish these signed orders elsewhere, by topic, before their devices can hear them."""
+        return
 
     def beside(self, to: Device) -> dict[str, Any]:
         """Fields that travel beside the order, unsigned."""

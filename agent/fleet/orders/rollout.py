@@ -183,6 +183,8 @@ class Rollout:
         One that turned it down is left alone, so that its reason stays in view.
         """
         sender, earlier = self._sender, dict(self._outcomes)
+        if not (undoing := self._request.undoing(sender.ordered())):
+            return
         self.not_taken_back = sorted(self._had_it_before)
         names = [
             name
@@ -192,7 +194,7 @@ class Rollout:
         log.warning("too many failures; rolling back", devices=len(names))
         blamed, why = next(item for item in earlier.items() if item[1].failed)
         failure = f"{blamed} {why.state.replace('_', ' ')}: {why.reason}"
-        await sender.send(self._request.undoing(sender.ordered()), names, failure)
+        await sender.send(undoing, names, failure)
         await sender.follow(names, lambda: not sender.awaits(names))
         for name in names:
             was, now = earlier[name], self._outcomes[name]

@@ -138,6 +138,9 @@ class OrderSender:
             await self._request.upload(self.watcher)
             self._uploaded_on, self._uploaded_at = connection, time.monotonic()
         due = [name for name in names if self._is_due(name, connection)]
+        if due:
+            signed = {self._desired(name): self._pending_orders[name].payload for name in due}
+            await self._request.forward(signed)
         # The brokers that need a list of devices also limit how fast a client may publish.
         at_once = 1 if self.watcher.listed else ORDERS_AT_ONCE
         for start in range(0, len(due), at_once):
@@ -151,9 +154,11 @@ class OrderSender:
         if pending.published_on and standing and _is_newer(standing.serial, pending.order):
             self.note(name, SUPERSEDED)
         else:
-            topic = self.watcher.topics(name)(request.topic, "desired")
-            await self.watcher.publish(topic, pending.payload, retain=True)
+            await self.watcher.publish(self._desired(name), pending.payload, retain=True)
         pending.published_on, pending.published_at = connection, time.monotonic()
+
+    def _desired(self, name: str) -> str:
+        return self.watcher.topics(name)(self._request.topic, "desired")
 
     def _is_due(self, name: str, connection: int) -> bool:
         pending, outcome = self._pending_orders[name], self.outcomes.get(name)

@@ -54,6 +54,13 @@ class LineCross(Subject):
 Event = ZoneEnter | ZoneExit | ZoneDwell | ZoneCrowded | LineCross
 
 
+class ConnectionTest(TypedDict):
+    """On `events/connection`, once, to prove that a new broker or login may send events."""
+
+    type: Literal["connection_test"]
+    id: str
+
+
 class EventHeading(TypedDict):
     """What every event gains when it is published: on `events/<source>`, at least once."""
 

@@ -63,3 +63,11 @@ class KeysState(OrderStatus):
     keys: dict[str, list[str]]  # those in force, as in their .pub files
     own_keys: dict[str, list[str]]  # those of the device's own file, where the chain starts
     access: bool  # whether they may be changed from afar
+
+
+class ConnectionState(OrderStatus):
+    """On `connection/state`, retained, where the broker may be changed from afar."""
+
+    broker: str  # the one that the device starts with, as scheme, host and port
+    username: str | None
+    unopened: NotRequired[list[str]]  # as on `settings/state`

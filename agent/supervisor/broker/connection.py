@@ -70,6 +70,22 @@ class BrokerConnection:
         self._must_reconnect = True
         self.changed.fire()
 
+    async def switch(self, settings: Mqtt) -> None:
+        """Use these from now on. It returns once no connection with other settings is open."""
+        if settings != self.settings:
+            self.settings, self.failure = settings, None
+            self.renew_will()
+            await self.changed.until(lambda: not self._must_reconnect)
+
+    async def tell(self, other: Mqtt, topic: str) -> None:
+        """Give another broker what we retain on one topic. Raises BrokerError."""
+        async with mqtt.connect(other) as client:
+            await client.put(topic, self._encode(topic, self._retained[topic]), retain=True)
+
+    def refusal(self) -> str | None:
+        """Say which topics the broker does not let us read or write, if there are any."""
+        return self.problems()["subscription_refused"] or self.warnings()["topics_refused"]
+
     def stamp(self, topic: str, at: float | None = None) -> messages.Envelope:
         """The envelope of the next message on a topic."""
         self._sequence[topic] += 1
@@ -153,12 +169,16 @@ class BrokerConnection:
         waits, loop = backoff(2, 10), asyncio.get_running_loop()
         while True:
             started, client, self._must_reconnect = loop.time(), None, False
+            settings = self.settings
+            self.changed.fire()
             will = self.topics("status"), messages.encode(self._identity, offline())
             try:
-                async with mqtt.connect(self.settings, self.client_id, will) as client:
+                async with mqtt.connect(settings, self.client_id, will) as client:
                     started = loop.time()
-                    log.info("connected", broker=self.settings.name())
+                    log.info("connected", broker=settings.name())
                     await self._converse(client, offline)
+                    if settings != self.settings:
+                        await self._say_goodbye(client, offline())
                 await asyncio.sleep(started + mqtt.CONNECT_SECONDS - loop.time())
                 continue
             except mqtt.BrokerError as error:

@@ -85,7 +85,12 @@ class Sender:
         self._large_result_waits = backoff(60, 1000)
         self._stated_bytes = MAX_INCOMING_BYTES  # the broker's limit on a packet
         self._refused_bytes = math.inf  # the smallest packet that it has refused all the same
-        self._wake = Signal()
+        self._wake, self._holds_events = Signal(), False
+
+    def hold_events(self, is_held: bool) -> None:
+        """A broker that is on trial may acknowledge them, and never pass them on."""
+        self._holds_events = is_held
+        self._wake.fire()
 
     def add(self, message: Message, priority: Priority) -> None:
         """It waits through any outage, so the caller must bound how many there are."""
@@ -168,7 +173,8 @@ class Sender:
         ready: dict[Priority, _Queue] = {}
         for queue in self._queues.values():
             if queue.priority is Priority.EVENT:
-                may_send = self._next_event_at <= now and not any(queue.sent.values())
+                is_due = self._next_event_at <= now and not self._holds_events
+                may_send = is_due and not any(queue.sent.values())
             else:
                 may_send = not queue.sent
             if may_send and queue.waiting and queue.not_before <= now:

@@ -19,6 +19,7 @@ Handler = Callable[[str, bytes, bool], None]  # topic, payload, whether it was r
 class Subscriptions:
     def __init__(self, unused_topic: str, changed: Signal) -> None:
         self.refused: dict[str, str] = {}  # why, by topic
+        self.heard: set[str] = set()  # the lasting topics that had a message on this connection
         self._unused_topic, self._changed = unused_topic, changed
         self._handlers: dict[str, Handler] = {}
         self._temporary: list[str] = []  # with a topic once for each of its listeners
@@ -49,6 +50,8 @@ class Subscriptions:
             self._changed.fire()
 
     def dispatch(self, topic: str, payload: bytes, retained: bool) -> None:
+        if topic in self._handlers and topic not in self._temporary:
+            self.heard.add(topic)
         for pattern, handler in list(self._handlers.items()):
             if pattern == topic or (pattern.endswith("+") and topic_matches_sub(pattern, topic)):
                 try:
@@ -58,7 +61,7 @@ class Subscriptions:
 
     async def start(self, client: mqtt.Client) -> None:
         """Ask a new connection for the lasting topics. `maintain` asks for the others."""
-        self._granted = set()
+        self._granted, self.heard = set(), set()
         await self._subscribe(client, [t for t in self._handlers if t not in self._temporary])
         self._due = list(dict.fromkeys(self._temporary))
 

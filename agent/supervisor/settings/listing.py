@@ -11,16 +11,16 @@ from agent.config.public import public
 from agent.config.settings import Settings
 from agent.protocol import messages
 from agent.supervisor.broker.commands import page
-from agent.supervisor.broker.connection import Fields
+from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.settings.live import LiveSettings
-from agent.supervisor.worker.watchdog import WorkerWatchdog
 
 
-async def answer(live: LiveSettings, watchdog: WorkerWatchdog, request: Fields) -> Fields:
+async def answer(live: LiveSettings, connection: BrokerConnection, request: Fields) -> Fields:
     after = request.get("after", 0)
     if type(after) is not int or not 0 <= after < 1 << 31:
         raise ValueError("`after` must be the `next` of the page before")
-    settings, overlay = watchdog.settings, live.overlay
+    settings = live.settings.model_copy(update={"mqtt": connection.settings})
+    overlay = live.overlay
 
     def list_them() -> Fields:
         if request.get("own") is True:

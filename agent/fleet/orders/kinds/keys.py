@@ -20,9 +20,10 @@ from agent.signing import minisign, orders
 from agent.signing.key_lists import KeyLists, ListName
 from agent.signing.keys_orders import Chain, KeysOrder, walk
 from agent.signing.minisign import PublicKey, SecretKey
-from agent.signing.orders import Addressed, OrderError
+from agent.signing.orders import OrderError
 
 SIGNATURE_BYTES = 1000  # at most, with the JSON around the order
+SIGNED_BY_TRUSTED_KEYS = ["model", "models/+", "settings", "connection"]
 FIXED = "its keys cannot be changed from afar; set updates.access in its file"
 
 
@@ -90,9 +91,6 @@ class KeysRequest(Request):
         is_idle = not standing or has_verdict(held.state, standing, held.desired)
         return device.reachable and is_idle and self.is_held(device)
 
-    def undoing(self, sent: Mapping[str, Addressed]) -> Request:
-        raise AgentError("a change of keys is never taken back")
-
     async def upload(self, watcher: FleetWatcher) -> None:
         """A spare board, or one that is off, must find orders that it can still verify."""
         for signed in () if self._is_uploaded else self._signed_again.values():
@@ -123,7 +121,7 @@ class KeysRequest(Request):
         if self.action != "remove_key" or not self.signs_again:
             return {}
         names = [device.name for device in devices] if watcher.listed else ["+"]
-        kinds = ["agent"] if self.key_list == "upgrade" else ["model", "models/+", "settings"]
+        kinds = ["agent"] if self.key_list == "upgrade" else SIGNED_BY_TRUSTED_KEYS
         filters = [watcher.topics(n)(k, end) for n in names for k in kinds for end in ENDS[:2]]
         async with mqtt.connect(watcher.settings) as client:
             found = await retained.read(client, filters)

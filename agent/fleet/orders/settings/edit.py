@@ -9,7 +9,7 @@ from typing import Any
 from agent.config import overlay as overlays
 from agent.config.load import check_overlay
 from agent.config.overlay import KeyPath, Overlay
-from agent.config.textfiles import TextFileError, parse_yaml, read_yaml
+from agent.config.textfiles import TextFileError, parse_yaml, read_text, read_yaml
 from agent.config.urls import is_url
 from agent.errors import SettingsError
 from agent.fleet.orders.sealer import read_secret_for
@@ -33,13 +33,19 @@ class Edit:
 
     @classmethod
     def setting(
-        cls, assignments: Sequence[str], file: Path | None = None, secrets: Sequence[str] = ()
+        cls,
+        assignments: Sequence[str],
+        file: Path | None = None,
+        secrets: Sequence[str] = (),
+        ca: Path | None = None,
     ) -> "Edit":
         """From a YAML file, then each `dotted.key=YAML`, and then each `dotted.key=FILE`."""
         try:
             patch = overlays.expanded(read_yaml(file)) if file else {}
             for assignment in assignments:
                 patch = _patched(patch, _read_assignment(assignment))
+            if ca:
+                patch = _patched(patch, {"mqtt": {"ca": read_text(ca)}})
         except TextFileError as error:
             raise SettingsError(str(error)) from None
         if not (patch or secrets):
@@ -101,7 +107,8 @@ def _read_assignment(text: str) -> Any:
     path = _read_key(key)
     if not value.strip():
         raise SettingsError(f"{overlays.dotted(path)}: give a value, or `null` to remove it")
-    if is_url(value):  # as typed, or YAML would cut it at a ` #`
+    # These are taken as typed. YAML would cut a URL at a ` #`, and read `{device}` as a group.
+    if is_url(value) or (path == ("mqtt", "username") and "{device}" in value):
         return overlays.nested(path, value)
     return overlays.nested(path, parse_yaml(value, overlays.dotted(path)))
 
