@@ -206,12 +206,16 @@ async def test_it_slows_down_for_a_broker_that_discards_past_100_a_second(tmp_pa
 
 
 @pytest.mark.faults
+@pytest.mark.parametrize(
+    ("rate", "link"), [(500, {}), (200, {"receive_maximum": 100, "latency": 0.1})]
+)
 @in_virtual_time
-async def test_a_backlog_drains_at_the_set_rate_to_a_distant_broker(tmp_path):
-    broker = UnrulyBroker(receive_maximum=100, latency=0.1)
-    async with broker, Device(broker, tmp_path, {"rate": 200}) as device:
+async def test_a_backlog_drains_at_the_set_rate(tmp_path, rate, link):
+    async with UnrulyBroker(**link) as broker, Device(broker, tmp_path, {"rate": rate}) as device:
         device.post(count=2000)
-        assert await device.drained(12.5) > 9
+        await device.drained(12.5)
+    second_half = broker.on("events/a")[1000:]  # The first has the burst that follows a pause.
+    assert 0.95 < 999 / (second_half[-1].at - second_half[0].at) / rate < 1.05
     assert device.ids("a") == list(range(2000))
 
 
