@@ -24,9 +24,11 @@ from decoders.geometry import Placement
 from decoders.results import Classes, Depth, Detections, Result, Thresholds
 from decoders.tensors import Outputs
 
-AS_GOOD = 0.9  # of the best score; among such readings the likeliest is taken
-ALIKE = 0.7  # of what one reading finds, which another must find too to count as the same
+AS_GOOD = 0.8  # of the best score; the pictures do not decide between such readings
+ALIKE = 0.95  # of what one reading finds, which another must find too to count as the same
 LEAST_SCORE = 0.3  # which one clear object gives
+MOST_OBJECTS = 10  # of each picture, or a flood of false boxes would win by their number
+LEAST_AGREEMENT = 0.5  # between the pictures and their mirror images
 
 Choice = Mapping[str, Any]
 
@@ -99,10 +101,11 @@ class _Runs:
 
     def judge(self, choices: tuple[Choice, ...], reading: Reading) -> Tried:
         runs, decoder = self._with(reading.how), reading.decoder
+        wanted = Thresholds(max_results=MOST_OBJECTS)
         with np.errstate(all="ignore"):
             if not all(decoder.fits(outputs) for outputs, _ in runs):
                 return Tried(choices, 0, "values that are impossible")
-            results = [decoder.decode(outputs, at, Thresholds()) for outputs, at in runs]
+            results = [decoder.decode(outputs, at, wanted) for outputs, at in runs]
         if depths := [np.median(each.metres) for each in results if isinstance(each, Depth)]:
             return Tried(choices, 0, f"depths of about {np.median(depths):.3g} m")
         found = [_objects(each, reading.labels) for each in results]
@@ -110,8 +113,9 @@ class _Runs:
         score = 0.0
         if isinstance(results[0], Detections):
             mirrored = list(map(_mirror, mirrored, self._widths))
-            # Objects that are not found again count against it, or a flood of boxes would win.
-            score = _shared(plain, mirrored) ** 2 / max(_total(plain), _total(mirrored), 1e-9)
+            shared = _shared(plain, mirrored)
+            agreement = shared / max(_total(plain), _total(mirrored), 1e-9)
+            score = shared * agreement if agreement >= LEAST_AGREEMENT else 0
         elif isinstance(results[0], Classes):
             pairs = zip(self._files, plain, strict=True)
             score = sum(file.parent.name in each.labels for file, each in pairs)
@@ -161,7 +165,8 @@ def _shared(ones: Sequence[Objects], others: Sequence[Objects]) -> float:
         common = (np.minimum(first[..., 2:], second[..., 2:]) - low).clip(0).prod(-1)
         areas = sum((each[..., 2:] - each[..., :2]).prod(-1) for each in (first, second))
         overlaps = common / (areas - common) * (one.labels[:, None] == other.labels)
-        total += (overlaps * np.minimum(one.scores[:, None], other.scores)).max(1, initial=0).sum()
+        pairs = overlaps * np.minimum(one.scores[:, None], other.scores)
+        total += min(pairs.max(axis, initial=0).sum() for axis in (0, 1))
     return float(total)
 
 

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from agent.cli.inspect import inspect
 from agent.vision.inference.loading import load_best
 from agent.vision.sources.frames import BgrPicture
+from agent.workbench.inspection import inspect_model
 from backends import size_inputs
 from backends.contract import BackendError, Spec
 from decoders.results import Thresholds
@@ -24,8 +25,8 @@ FOUND = [("red", [16, 8, 24, 16]), ("blue", [0, 40, 8, 48]), ("green", [48, 48, 
 class Graph:
     """The colour detector, with more nodes after its table and no metadata but its labels."""
 
-    def __init__(self, file):
-        self.file, self.model = file, onnx.load(colour_detector(file, task=None))
+    def __init__(self, file, source=None):
+        self.file, self.model = file, onnx.load(source or colour_detector(file, task=None))
         self.names = (f"t{n}" for n in itertools.count())
         rows = self.node("Transpose", "output0", perm=[0, 2, 1])
         to_corners = np.float32([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
@@ -42,22 +43,25 @@ class Graph:
         self.model.graph.initializer.append(tensor)
         return tensor.name
 
-    def nms(self):
+    def nms(self, scores="scores", least=0.9):
         """The columns, with a row for each object."""
-        limits = [10], np.float32([0.5]), np.float32([0.9])
-        kept = self.node("NonMaxSuppression", self.corners, "scores", *limits)
+        limits = [100], np.float32([0.5]), np.float32([least])
+        kept = self.node("NonMaxSuppression", self.corners, scores, *limits)
         reals = self.node("Cast", kept, to=TensorProto.FLOAT)
         return {
             "batch": self.node("Gather", reals, [0], axis=1),
             "class": self.node("Gather", reals, [1], axis=1),
             "box": self.node("GatherND", self.corners, self.node("Gather", kept, [0, 2], axis=1)),
-            "score": self.node("Unsqueeze", self.node("GatherND", "scores", kept), [1]),
+            "score": self.node("Unsqueeze", self.node("GatherND", scores, kept), [1]),
         }
 
-    def check(self, *outputs, counts=(0, 1, 3, 0, 2)):
+    def save(self, *outputs):
         del self.model.graph.output[:]
         self.model.graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
         onnx.save(self.model, self.file)
+
+    def check(self, *outputs, counts=(0, 1, 3, 0, 2)):
+        self.save(*outputs)
         picture = self.file.with_name("cells.png")
         cv2.imwrite(str(picture), colour_picture(*CELLS))
         inspect(str(self.file), [picture], write=True, backend="onnxruntime")
@@ -83,6 +87,16 @@ def graph(tmp_path):
 def test_one_table_of_a_varying_length_in_any_order(graph, order):
     columns = graph.nms()
     graph.check(graph.node("Concat", *map(columns.get, order.split()), axis=1))
+
+
+def test_the_flood_of_boxes_from_a_wrong_scale_does_not_win(kit, tmp_path):
+    graph = Graph(tmp_path / "model.onnx", kit / "models/yolov8n/yolov8n.onnx")
+    del graph.model.metadata_props[:]
+    columns = graph.nms(graph.node("Gather", "output0", range(4, 84), axis=1), 0.25)
+    graph.save(graph.node("Concat", *map(columns.get, ["batch", "box", "class", "score"]), axis=1))
+    report = inspect_model(str(graph.file), "auto", [kit / "coco/images/000000000139.jpg"])
+    best = {line for question in report["questions"] for line in question["readings"][0]["lines"]}
+    assert best >= {"box_format: xyxy", "pixel_max: 1.0", "mean: [0.0]"}
 
 
 @pytest.mark.parametrize("batched", [False, True])
