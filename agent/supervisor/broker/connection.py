@@ -50,6 +50,7 @@ class BrokerConnection:
         self._sequence: Counter[str] = Counter()
         self._retained: dict[str, Fields | bytes] = {}
         self._must_reconnect = False
+        self._is_renewing = False  # We hung up cleanly, so no will stands behind our status.
 
     @property
     def boot(self) -> str:
@@ -166,6 +167,16 @@ class BrokerConnection:
 
     async def run(self, offline: Callable[[], Fields]) -> None:
         """Stay connected until cancelled. `offline` gives the status to leave behind."""
+        try:
+            await self._stay_connected(offline)
+        finally:
+            if self._is_renewing:
+                with contextlib.suppress(mqtt.BrokerError, asyncio.TimeoutError):
+                    link = mqtt.connect(self.settings, self.client_id)
+                    async with compat.timeout(2 * GOODBYE_SECONDS), link as client:
+                        await self._say_goodbye(client, offline())
+
+    async def _stay_connected(self, offline: Callable[[], Fields]) -> None:
         waits, loop = backoff(2, 10), asyncio.get_running_loop()
         while True:
             started, client, self._must_reconnect = loop.time(), None, False
@@ -177,7 +188,8 @@ class BrokerConnection:
                     started = loop.time()
                     log.info("connected", broker=settings.name())
                     await self._converse(client, offline)
-                    if settings != self.settings:
+                    self._is_renewing = settings == self.settings
+                    if not self._is_renewing:
                         await self._say_goodbye(client, offline())
                 await asyncio.sleep(started + mqtt.CONNECT_SECONDS - loop.time())
                 continue
@@ -197,7 +209,7 @@ class BrokerConnection:
 
     async def _converse(self, client: mqtt.Client, offline: Callable[[], Fields]) -> None:
         client.deliver_to(self.subscriptions.dispatch)
-        self.client, self.failure = client, None
+        self.client, self.failure, self._is_renewing = client, None, False
         self.changed.fire()
         try:
             renewal = self.changed.until(lambda: self._must_reconnect)
