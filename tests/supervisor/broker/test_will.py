@@ -33,3 +33,20 @@ def test_the_old_will_is_not_sent_by_a_broker_that_is_behind(broker):
         await first_of(connection.run(lambda: {"state": "offline"}), renew(connection))
 
     asyncio.run(run())
+
+
+def test_a_device_that_stops_between_two_connections_shows_as_offline(broker):
+    heard = broker.listen("edge/d1/status")
+
+    async def renew(connection):
+        await connection.changed.until(lambda: connection.client)
+        connection.renew_will()
+        while connection.client:
+            await asyncio.sleep(0.01)
+
+    async def run():
+        connection = BrokerConnection(Mqtt(url=broker.url), "d1", 500)
+        await first_of(connection.run(lambda: {"state": "offline"}), renew(connection))
+
+    asyncio.run(run())
+    assert heard.wait("edge/d1/status", timeout=10)["state"] == "offline"
