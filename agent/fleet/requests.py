@@ -79,6 +79,8 @@ class Requests:
         """Yield each page of an answer. Every page has a list of `items`."""
         for _ in range(MAX_PAGES):
             asked = time.monotonic()
+            if "now" in fields:  # A device whose clock is not set dates each page by it.
+                fields["now"] = time.time()
             reply = await self.ask(name, command, **fields)
             if not isinstance(reply.get("items"), list):
                 raise RequestError("its answer has no `items`")

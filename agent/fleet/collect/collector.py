@@ -14,7 +14,6 @@ from agent.fleet.requests import RequestError, SilentError
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import messages
 from agent.system.logs import log
-from agent.system.tasks import Signal
 
 TICK_SECONDS = 1
 CHECK_SECONDS = 900  # between questions to a device, as the broker may have dropped a summary
@@ -43,7 +42,6 @@ class Collector:
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._refusals: dict[str, str] = {}
         self._failure: str | None = None
-        self._written = Signal()
         watcher.listeners.append(self._hear)
 
     async def run(self) -> NoReturn:
@@ -109,7 +107,9 @@ class Collector:
         query = {"each": True, "after": self._asked_up_to.get(name, ""), "now": time.time()}
         try:
             async for reply in self._watcher.requests.pages(name, "summaries", **query):
-                await self._written.until(lambda: len(self._changes.fetched) < MAX_WAITING)
+                if len(self._changes.fetched) >= MAX_WAITING:
+                    self._ask_soon(name)
+                    return
                 for summary in filter(
                     None, (stored_summary(name, to_json(i)) for i in reply["items"])
                 ):
@@ -127,7 +127,6 @@ class Collector:
         """What the file does not take is tried again before anything newer."""
         if self._unwritten == Changes():
             self._unwritten, self._changes = self._changes, Changes()
-            self._written.fire()
         if self._unwritten == Changes():
             return
         try:

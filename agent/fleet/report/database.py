@@ -9,7 +9,7 @@ import itertools
 import math
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -182,21 +182,20 @@ def _history(
     (undated,) = db.execute(query, [device, EARLIEST_SUMMARY]).fetchone()
     history, done = DeviceHistory(device, undated=undated), bounds[0]
 
-    def add(sums: Iterable[_Sum]) -> None:
-        for start, last_end, source, figures in sums:
-            after = bisect.bisect(bounds, start)
-            history.add_checked(
-                source, figures, period=after - 1, overruns=last_end > bounds[after]
-            )
+    def add_singly(start: int, end: int) -> None:
+        for each in _sums(db, device, _within(bounds, start, end)):
+            after = bisect.bisect(bounds, each.start)
+            history.add_checked(each.source, each.figures, after - 1, each.last_end > bounds[after])
 
-    query = """SELECT "end", start, last_end, source, CAST(figures AS BLOB) FROM totals
+    query = """SELECT start, "end", last_end, source, CAST(figures AS BLOB) FROM totals
         WHERE device = ? AND start >= ? AND start < ? ORDER BY start"""
-    for end, *total in db.execute(query, [device, bounds[0], bounds[-1]]).fetchall():
-        if end <= bounds[bisect.bisect(bounds, start := total[0])]:
-            add(_sums(db, device, _within(bounds, done, start)) if done < start else ())
-            add([_Sum(*total)])
+    for start, end, last_end, source, figures in db.execute(query, [device, done, bounds[-1]]):
+        if end <= bounds[after := bisect.bisect(bounds, start)]:
+            if done < start:
+                add_singly(done, start)
+            history.add_checked(source, figures, after - 1, last_end > bounds[after])
             done = end
-    add(_sums(db, device, _within(bounds, done, bounds[-1])))
+    add_singly(done, bounds[-1])
     query = 'SELECT "end" FROM summaries WHERE device = ? AND start < ? ORDER BY start DESC'
     (last,) = db.execute(query, [device, bounds[-1]]).fetchone() or [0]
     return history, min(max(last, bounds[0]), bounds[-1])

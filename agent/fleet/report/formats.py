@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TextIO
 
@@ -11,6 +12,8 @@ from rich.cells import cell_len
 from agent.fleet.report.rows import COLUMNS, Row
 from agent.fleet.report.site_rows import SITE_COLUMNS, SiteRow
 from agent.fleet.table import MAX_CELL, MAX_NOTE, plain
+
+MAX_HELD = 50_000  # rows; a longer table is made again rather than kept
 
 
 class Layout(NamedTuple):
@@ -78,7 +81,9 @@ def write_json(rows: Iterable[Any], out: TextIO, layout: Layout = BY_DEVICE) -> 
 
 
 def table(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[str]:
-    """This goes through `rows` twice, first to measure the columns, so that it holds none."""
+    """This goes through `rows` twice, first to measure the columns, so that it holds few."""
+    if len(first := list(itertools.islice(rows, MAX_HELD))) < MAX_HELD:
+        rows = first
     headings, with_seconds = [*layout.names, "START", *layout.figures], False
     widths, texts = list(map(len, headings)), len(layout.names) + 1
 

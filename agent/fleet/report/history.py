@@ -23,24 +23,27 @@ class DeviceHistory:
     undated: int = 0  # how many of its summaries have no true date
     lost: HistoryLoss | None = None
     # By source. They stay JSON until they are needed, which takes a tenth of the memory.
-    _summaries: dict[str, list[tuple[dict[str, Any], bytes]]] = field(default_factory=dict)
+    _summaries: dict[str, list[tuple[bytes, int, bool]]] = field(default_factory=dict)
 
     def add(self, item: Any, first_period: int = 0) -> None:
         """Keep one period's summary, as a device sent it."""
         if (summary := parse.read(PeriodSummary, to_json(item))) and "period" in summary:
-            period = first_period + summary["period"]
-            self.add_checked(summary["source"], to_json(summary), period=period)
+            period, overruns = first_period + summary["period"], summary.get("overruns", False)
+            self.add_checked(summary["source"], to_json(summary), period, overruns)
 
-    def add_checked(self, source: str, figures: bytes, **more: Any) -> None:
+    def add_checked(self, source: str, figures: bytes, period: int, overruns: bool) -> None:
         """Keep figures that are known to have the shape of a summary."""
-        self._summaries.setdefault(source, []).append((more, figures))
+        self._summaries.setdefault(source, []).append((figures, period, overruns))
 
     def sources(self) -> Iterator[tuple[str | None, list[PeriodSummary]]]:
         """Yield each source with its summaries. With none at all, yield one that has no name."""
         if not self._summaries:
             yield None, []
         for source, kept in sorted(self._summaries.items()):
-            yield source, [from_json(figures) | more for more, figures in kept]
+            summaries = from_json(b"[%s]" % b",".join(figures for figures, _, _ in kept))
+            for summary, (_, period, overruns) in zip(summaries, kept, strict=True):
+                summary["period"], summary["overruns"] = period, overruns
+            yield source, summaries
 
     def loss(self) -> tuple[float, str]:
         """Return the time up to which summaries were lost, and why."""

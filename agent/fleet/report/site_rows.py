@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from agent.fleet.report.history import DeviceHistory
 from agent.fleet.report.merge import observed
@@ -15,6 +15,8 @@ TOLERATED_ERROR = 0.1  # of a day's visitors, left over at `empty_at`
 # A door may miss this much unremarked, in seconds or as a share, as it does between two frames.
 SLACK_SECONDS, SLACK_SHARE = 2, 0.001
 INACCURATE = "over 10% of the day's visitors were left over at `empty_at`"
+
+Number = TypeVar("Number", int, float)
 
 
 class Door(NamedTuple):
@@ -76,6 +78,7 @@ class SiteDays:
         self.parts, self.now = periods.parts(emptied), periods.now
         self.times = periods.local_times()
         self.rows: list[_RowParts] = []
+        self._seconds: dict[tuple[float, float], list[float]] = {}
         morning = 0
         for period, numbers in itertools.groupby(range(len(self.parts)), self._period):
             own, ended = list(numbers), []
@@ -86,6 +89,14 @@ class SiteDays:
             if counted := [number for number in own if self.parts[number].is_counted(self.now)]:
                 start, end = self.times[period : period + 2]
                 self.rows.append(_RowParts(start, end, counted, range(morning, own[-1] + 1), ended))
+
+    def seconds(self, since: float, until: float) -> list[float]:
+        """Return how much of each part lies between those times, and has passed."""
+        if (since, until) not in self._seconds:
+            last = min(until, self.now)
+            lengths = (min(part.end, last) - max(part.start, since) for part in self.parts)
+            self._seconds[since, until] = [max(length, 0) for length in lengths]
+        return self._seconds[since, until]
 
     def _period(self, number: int) -> int:
         return self.parts[number].period
@@ -139,34 +150,37 @@ class _Counts:
         self._crossed: dict[str, tuple[list[int], list[int]]] = {}  # in and out, by label
         self._remarks: dict[int, set[str]] = {}
         self._observed = {door: [0.0] * self._size for door in site.doors}
-        self._due = {
-            door: [
-                max(min(part.end, door.until, days.now) - max(part.start, door.since), 0)
-                for part in days.parts
-            ]
-            for door in site.doors
-        }
         for device in site.devices:
             for source, summaries in histories[device].sources():
-                doors = [door for door in site.doors if door[:2] == (device, source)]
-                for summary in summaries:
-                    if 0 <= summary["period"] < self._size:
-                        self._take(summary, doors)
+                self._take(summaries, [door for door in site.doors if door[:2] == (device, source)])
+        self._due = {door: days.seconds(door.since, door.until) for door in site.doors}
+        self._missed: dict[Door, list[float]] = {
+            door: [
+                due - seen if due > seen else 0
+                for due, seen in zip(self._due[door], own, strict=True)
+            ]
+            for door, own in self._observed.items()
+        }
 
-    def _take(self, summary: Any, doors: Sequence[Door]) -> None:
+    def _take(self, summaries: Sequence[Any], doors: Sequence[Door]) -> None:
         """A crossing keeps the way in that its line had then. If it had none, today's holds."""
-        part, ways = summary["period"], {door.line: door.way_in for door in doors}
+        summaries = [each for each in summaries if 0 <= each["period"] < self._size]
         for door in doors:
-            self._add(part, summary["lines"].get(door.line, {}), door.way_in)
-            self._observed[door][part] += observed(summary, "lines", door.line)
-            if found := remarks(summary, f"lines.{door.line}"):
-                self._remarks.setdefault(part, set()).update(found)
-        for way_in, lines in summary.get("by_entrance", {}).items():
-            for line, crossed in lines.items():
-                if ways.get(line) != way_in:
-                    self._add(part, crossed, way_in)
-                    if line in ways:
-                        self._add(part, crossed, ways[line], sign=-1)
+            line, seen, rule = door.line, self._observed[door], f"lines.{door.line}"
+            for summary in summaries:
+                part = summary["period"]
+                self._add(part, summary["lines"].get(line, {}), door.way_in)
+                seen[part] += observed(summary, "lines", line)
+                if found := remarks(summary, rule):
+                    self._remarks.setdefault(part, set()).update(found)
+        ways = {door.line: door.way_in for door in doors}
+        for summary in summaries:
+            for way_in, lines in summary.get("by_entrance", {}).items():
+                for line, crossed in lines.items():
+                    if ways.get(line) != way_in:
+                        self._add(summary["period"], crossed, way_in)
+                        if line in ways:
+                            self._add(summary["period"], crossed, ways[line], sign=-1)
 
     def _add(self, part: int, crossed: Any, way_in: str, sign: int = 1) -> None:
         for direction, labels in crossed.items():
@@ -195,7 +209,7 @@ class _Counts:
         self, came: list[int], went: list[int], parts: Sequence[int]
     ) -> tuple[int, int] | None:
         """Return how many came in and went out, or None if no door was watched."""
-        flow = sum(map(came.__getitem__, parts)), sum(map(went.__getitem__, parts))
+        flow = _sum(came, parts), _sum(went, parts)
         is_known = any(flow) or any(seen[n] for seen in self._observed.values() for n in parts)
         return flow if is_known else None
 
@@ -218,10 +232,15 @@ class _Counts:
         return math.floor(worst * 1000) / 1000, notes
 
     def _share(self, door: Door, parts: Sequence[int]) -> float:
-        due, seen = self._due[door], self._observed[door]
-        whole, missed = sum(due[n] for n in parts), sum(max(due[n] - seen[n], 0) for n in parts)
+        if not (missed := _sum(self._missed[door], parts)):
+            return 1
+        whole = _sum(self._due[door], parts)
         is_whole = missed <= min(max(SLACK_SECONDS, SLACK_SHARE * whole), whole / 2)
         return 1 if is_whole else 1 - missed / whole
+
+
+def _sum(values: Sequence[Number], parts: Sequence[int]) -> Number:
+    return sum(map(values.__getitem__, parts))
 
 
 def _why_missing(history: DeviceHistory, start: float) -> str | None:
