@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from agent.fleet.orders.outcomes import Outcome, tally
 from agent.fleet.orders.rollout import Plan
-from agent.fleet.table import plain
+from agent.fleet.table import MAX_CELL, plain
 
 FEW_DEVICES = 20  # with more, only failures and a tally are printed along the way
 TALLY_SECONDS = 2
@@ -39,16 +39,26 @@ class ProgressPrinter:
         return due
 
 
-def print_outcomes(outcomes: Mapping[str, Outcome], as_json: bool) -> None:
+def print_outcomes(
+    outcomes: Mapping[str, Outcome], sites: Mapping[str, str], as_json: bool
+) -> None:
     """Failures come last, where a long list leaves them on the screen."""
     rows = sorted(outcomes.items(), key=lambda r: (r[1].failed, r[1].state != "active", r[0]))
     if as_json:
-        print(json.dumps([{"device": n, "state": o.state, "reason": o.reason} for n, o in rows]))
+        places = {name: {"site": site} for name, site in sites.items()}
+        verdicts = [
+            {"device": n, "state": o.state, "reason": o.reason} | places.get(n, {}) for n, o in rows
+        ]
+        print(json.dumps(verdicts))
         return
-    width = max(map(len, outcomes), default=0)
+    titles = {
+        name: f"{name} ({plain(sites[name], MAX_CELL)})" if name in sites else name
+        for name in outcomes
+    }
+    width = max(map(len, titles.values()), default=0)
     for name, outcome in rows:
         reason = plain(outcome.reason, MAX_REASON)
-        print_line(f"{name:{width}}  {outcome.state:11}  {reason}".rstrip())
+        print_line(f"{titles[name]:{width}}  {outcome.state:11}  {reason}".rstrip())
 
 
 def print_stages(plan: Plan, staged: bool) -> None:

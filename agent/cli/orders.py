@@ -58,7 +58,7 @@ def dry_run(job: run.Job) -> run.DryRun:
 def send(job: run.Job, key: SecretKey, as_json: bool, if_not_taken_back: str = "") -> None:
     """Raises AgentError, after the verdicts are printed, unless it succeeded."""
     result = _run(run.carry_out(job, key, ProgressPrinter()))
-    print_outcomes(result.outcomes, as_json)
+    print_outcomes(result.outcomes, result.sites, as_json)
     if result.not_taken_back and if_not_taken_back:
         print(f"{len(result.not_taken_back):,} {if_not_taken_back}", file=sys.stderr)
     if result.failure:

@@ -45,6 +45,7 @@ class Result(NamedTuple):
     outcomes: dict[str, Outcome]
     failure: str | None  # None if it succeeded
     not_taken_back: list[str]  # by a rollout that failed, as an earlier run gave it to them
+    sites: dict[str, str]  # of the devices that have one
 
 
 async def dry_run(job: Job) -> DryRun:
@@ -76,7 +77,8 @@ async def carry_out(job: Job, key: SecretKey, progress: Progress) -> Result:
     failure = stopped and f"the rollout stopped: {stopped}"
     if (request.must_reach_all and sender.has_skipped) or not succeeded(sender.outcomes):
         failure = failure or f"not done: {tally(sender.outcomes)}"
-    return Result(sender.outcomes, failure, not_taken_back)
+    sites = {device.name: device.site_name for device in chosen if device.site_name}
+    return Result(sender.outcomes, failure, not_taken_back, sites)
 
 
 async def _all_at_once(sender: OrderSender, request: Request, devices: Sequence[Device]) -> None:

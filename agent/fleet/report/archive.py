@@ -54,10 +54,12 @@ class Archive:
         """Make a report by device. Raises AgentError if the scope holds none."""
         devices = [d for d, service in await self.devices() if service.until > periods.bounds[0]]
         # A named device of which nothing is known may well be in the scope.
-        if not (chosen := [d.name for d in devices if scope.holds(d) or not d.known]):
+        if not (chosen := {d.name: d for d in devices if scope.holds(d) or not d.known}):
             raise self.nothing_in(scope, devices)
-        bounds = bounds_of(periods.parts())
-        return Report(periods, await self.histories(dict.fromkeys(chosen, bounds)))
+        histories = await self.histories(dict.fromkeys(chosen, bounds_of(periods.parts())))
+        for history in histories:
+            history.site = chosen[history.device].site_name
+        return Report(periods, histories)
 
     def nothing_in(self, scope: Scope, devices: Sequence[Device]) -> AgentError:
         places = [f"in {self._database.file}"] if self._database else []

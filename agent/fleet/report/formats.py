@@ -17,7 +17,7 @@ MAX_HELD = 50_000  # rows; a longer table is made again rather than kept
 
 
 class Layout(NamedTuple):
-    """A kind of row. Its columns are names, then `start` and `end`, then figures, then `note`."""
+    """A kind of row. Its columns are names, then `start` and `end`, and then the rest."""
 
     columns: list[str]
     names: list[str]  # the table's headings before START
@@ -28,7 +28,8 @@ class Layout(NamedTuple):
 def _device_cells(row: Row) -> tuple[list[str | None], list[str]]:
     counts = map(_count, (row.crossed_in, row.crossed_out, row.visits))
     dwell = ["-" if s is None else f"{s:,.1f} s" for s in (row.mean_dwell, row.max_dwell)]
-    names = [row.device, row.source, row.name, row.label]
+    device = f"{row.device} ({row.site})" if row.site else row.device
+    names = [device, row.source, row.name, row.label]
     return names, [_percent(row.observed_share), *counts, *dwell]
 
 
@@ -64,9 +65,10 @@ def write_csv(rows: Iterable[Any], out: TextIO, layout: Layout = BY_DEVICE) -> N
     columns, names = layout.columns, layout.columns.index("start")
     writer.writerow([*columns[: names + 2], "utc_offset", *columns[names + 2 :]])
     for row in rows:
-        start, end, figures = row.start or "", row.end or "", row[names + 2 : -1]
+        start, end = row.start or "", row.end or ""
+        rest = [as_text(cell) if isinstance(cell, str) else cell for cell in row[names + 2 :]]
         times = start[:19].replace("T", " "), end[:19].replace("T", " "), f"UTC{start[19:]}"
-        writer.writerow([*map(as_text, row[:names]), *times, *figures, as_text(row.note)])
+        writer.writerow([*map(as_text, row[:names]), *times, *rest])
 
 
 def records(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[dict[str, Any]]:

@@ -22,6 +22,7 @@ class DeviceHistory:
     unanswered: str | None = None  # why the device gave no history
     undated: int = 0  # how many of its summaries have no true date
     lost: HistoryLoss | None = None
+    site: str | None = None
     # By source. They stay JSON until they are needed, which takes a tenth of the memory.
     _summaries: dict[str, list[tuple[bytes, int, bool]]] = field(default_factory=dict)
 

@@ -35,6 +35,7 @@ class Row(NamedTuple):
     mean_count: float | None = None
     max_count: int | None = None
     note: str | None = None
+    site: str | None = None
 
 
 COLUMNS = [name.removeprefix("crossed_") for name in Row._fields]
@@ -59,7 +60,7 @@ class Report:
             else:
                 start, end = self._times[0][0], self._times[-1][1]
                 note = f"no answer: {history.unanswered}"
-                yield Row(history.device, start=start, end=end, note=note)
+                yield Row(history.device, start=start, end=end, note=note, site=history.site)
 
     @property
     def is_whole(self) -> bool:
@@ -103,7 +104,8 @@ class Report:
                         loss = why if number < affected else None
                         summary, times = by_period.get(number), self._times[number]
                         figures = _figures(summary, seconds, rule, label, loss)
-                        yield Row(history.device, source, *rule, label, *times, *figures)
+                        rest: tuple[Any, ...] = *times, *figures, history.site
+                        yield Row(history.device, source, *rule, label, *rest)
 
 
 def _labels(summaries: Sequence[PeriodSummary]) -> dict[Rule, set[Any]]:

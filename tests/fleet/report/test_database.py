@@ -119,6 +119,7 @@ def test_opening_hours_leave_out_closed_times_and_days(fleet):
     assert fleet.figures(hours=hours) == [(60, 20, 30, 1, 0)]
     rows = fleet.report(hours=hours, by="device")
     assert [(r.device, r.observed_share, r.crossed_in) for r in rows] == [("a", 1, 60), ("b", 1, 0)]
+    assert {row.site for row in rows} == {"Köln"}
 
 
 def test_a_board_that_takes_over_under_another_id_leaves_no_gap(tmp_path):
