@@ -1,90 +1,101 @@
 """How far line counts lie from people's labels, on the kit's recorded detections.
 
-python -m benchmarks.counting [FOLDER]
+python -m benchmarks.counting [--leave-one-out]
 
 The error is the sum of |counted - true| over lines and directions, as a share of the true
-crossings. The tracker's constants were chosen on upright and level lines, and not on slanted ones.
+crossings. With `--leave-one-out`, each scene is counted with the constants that suit the other
+scenes best. That takes some minutes, and also shows which values those scenes chose.
 """
 
-import itertools
-import json
 import sys
 from collections import Counter
-from pathlib import Path
+from contextlib import ExitStack
+from math import inf
+from unittest import mock
 
-import numpy as np
-
-from agent.config.sources import Source
-from agent.vision.sources.reader import RateLimit
-from benchmarks.tracking import KIT, analyser_for
-from decoders.results import Detections
+from agent.vision.tracking import anchors, lines, tracker
+from benchmarks.labelled_scenes import recordings
 
 RATES = (None, 5, 2, 1)
 
-
-def lines_for(feet):
-    levels = np.quantile(feet.imag.clip(0, 0.95), [0.25, 0.5, 0.75]).tolist()
-    xs = (0.2, 0.35, 0.5, 0.65, 0.8)
-    return {
-        "straight": [[[x, 0], [x, 1]] for x in xs] + [[[0, y], [1, y]] for y in levels],
-        "slanted": [[[x - lean, 0], [x + lean, 1]] for x in xs for lean in (-0.2, 0.2)]
-        + [[[0, 0.2], [1, 1]], [[0, 1], [1, 0.2]]],
-    }
-
-
-def true_crossings(points, people, seconds, feet):
-    """A foot changes sides, and stays there for a second or until its labels end."""
-    start, end = (complex(*point) for point in points)
-    crossings = Counter()
-    for person in np.unique(people):
-        times, right = seconds[people == person], ((feet - start) / (end - start)).imag > 0
-        right = right[people == person]
-        home = right[0]
-        for time, side in zip(times, right, strict=True):
-            if side != home and (right[(times >= time) & (times <= time + 1)] == side).all():
-                home = side
-                crossings["in" if side else "out"] += 1
-    return crossings
+# The values to try beside the present one. Where a rule can be turned off, the first does that.
+OTHER_VALUES = {
+    (tracker, "JITTER"): (0.07, 0.15),
+    (tracker, "FIRST_SPEED"): (1.5, 3),
+    (tracker, "ACCELERATION"): (0.25, 0.6),
+    (tracker, "RESIZE"): ((0.25, 0.15), (0.5, 0.3)),
+    (tracker, "GATE"): (3, 5),
+    (tracker, "MAX_UNSEEN"): (2, 4),
+    (tracker, "MAX_JUMP"): (inf, 2),
+    (tracker, "TAILS"): (1e6, 4),
+    (tracker, "PENALTY"): (0, 4),
+    (tracker, "STAYED"): (1, 0.7),
+    (tracker, "PARTLY_HIDDEN"): (0,),
+    (tracker, "MAX_RECOVERY_COST"): (inf, 8, 11),
+    (tracker, "MAX_DOUBT"): (1, 0.5),
+    (tracker, "MAX_FIRST_DOUBT"): (1, 0.25),
+    (tracker, "GROWTH"): (1e6, 0.5),
+    (tracker, "BORDER"): (-1,),
+    (lines, "FAR"): (inf, 2.5),
+    (lines, "UNSEEN_STRIDES"): (0, 1),
+    (anchors, "MARGIN"): (0.1, 0.3),
+}
 
 
-def counted(lines, found, info, rate):
-    rules = {name: {"points": points} for name, points in lines.items()}
-    analyser, limit = analyser_for(Source(url="0", lines=rules)), RateLimit(rate, None)
-    size, events = (info["width"], info["height"]), []
-    for frame in range(info["frames"]):
-        if limit.admits(now := frame / info["fps"]):
-            rows = found[found[:, 0] == frame + 1]
-            rows = rows[(-rows[:, 5]).argsort(kind="stable")]
-            boxes = np.hstack([rows[:, 1:3], rows[:, 1:3] + rows[:, 3:5]]).clip(0, size * 2)
-            seen = Detections(boxes, rows[:, 5], np.zeros(len(rows), int))
-            events += analyser.observe(seen, now, size).events
-    return Counter((e["name"], e.get("direction")) for e in events + analyser.finish("source_down"))
+def excess(scene, constants):
+    """Count a scene with these constants. Return counted - true, by rate, line and direction."""
+    result = Counter()
+    with ExitStack() as stack:
+        for (module, name), value in constants.items():
+            stack.enter_context(mock.patch.object(module, name, value))
+        for recording in scene:
+            for rate in RATES:
+                counted = recording.counted(rate)
+                for key in counted.keys() | recording.true.keys():
+                    (kind, _), _ = key
+                    result[kind, rate, recording, key] = counted[key] - recording.true[key]
+    return result
 
 
-def main(folder=KIT / "counting"):
-    true, wrong, net = Counter(), Counter(), Counter()
-    for sequence in sorted(Path(folder).iterdir()):
-        info = json.loads((sequence / "info.json").read_text())
-        found, truth = (
-            np.loadtxt(sequence / f"{name}.csv", delimiter=",", skiprows=1)
-            for name in ("detections", "truth")
-        )
-        frames, people, left, top, width, height = truth[truth[:, 0].argsort()].T[:6]
-        feet = (left + width / 2) / info["width"] + 1j * (top + height) / info["height"]
-        kinds = lines_for(feet)
-        lines = {f"{kind}-{n}": line for kind in kinds for n, line in enumerate(kinds[kind])}
-        counts = {rate: counted(lines, found, info, rate) for rate in RATES}
-        for name, points in lines.items():
-            kind = name.partition("-")[0]
-            expected = true_crossings(points, people, frames / info["fps"], feet)
-            true[kind] += expected.total()
-            for rate, way in itertools.product(RATES, ("in", "out")):
-                net[kind, rate] += (excess := counts[rate][name, way] - expected[way])
-                wrong[kind, rate] += abs(excess)
-    for (kind, rate), count in wrong.items():
-        shares = f"error {count / true[kind]:.3f}, total {net[kind, rate] / true[kind]:+.1%}"
-        print(f"{true[kind]:,} crossings of {kind} lines, rate {rate or 'full'}: {shares}")
+def error(scene, constants):
+    true = len(RATES) * sum(recording.true.total() for recording in scene)
+    return sum(map(abs, excess(scene, constants).values())) / true
+
+
+def chosen_without_each(scenes):
+    """For each scene, choose one constant at a time by its mean error on the other scenes."""
+    chosen = {name: {} for name in scenes}
+    present = {name: error(scene, {}) for name, scene in scenes.items()}
+    for constant, values in OTHER_VALUES.items():
+        errors = {getattr(*constant): present}
+        for value in values:
+            errors[value] = {name: error(each, {constant: value}) for name, each in scenes.items()}
+            changes = " ".join(f"{errors[value][name] - present[name]:+.3f}" for name in scenes)
+            print(f"{constant[1]} = {value} changes each scene's error by {changes}", flush=True)
+        for name in scenes:
+            others = {value: sum(each.values()) - each[name] for value, each in errors.items()}
+            chosen[name][constant] = min(others, key=others.get)
+        print("  chosen:", *(chosen[name][constant] for name in scenes))
+    return chosen
+
+
+def main():
+    scenes, true, wrong, net = {}, Counter(), Counter(), Counter()
+    for recording in recordings():
+        scenes.setdefault(recording.scene, []).append(recording)
+        for ((kind, _), _), count in recording.true.items():
+            true[kind] += count
+    chosen = chosen_without_each(scenes) if "--leave-one-out" in sys.argv else {}
+    for name, scene in scenes.items():
+        for (kind, rate, *_), count in excess(scene, chosen.get(name, {})).items():
+            net[kind, rate] += count
+            wrong[kind, rate] += abs(count)
+    for kind in true:
+        for rate in RATES:
+            error, total = wrong[kind, rate] / true[kind], net[kind, rate] / true[kind]
+            shares = f"error {error:.3f}, total {total:+.1%}"
+            print(f"{true[kind]:,} crossings of {kind} lines, rate {rate or 'full'}: {shares}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

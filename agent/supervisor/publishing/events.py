@@ -23,7 +23,10 @@ from agent.system.tasks import Signal
 COUNTS_SECONDS = 1  # at least, between two messages
 COPY_SECONDS = 60  # at least, between two writes of the totals' copy
 CLOCK_SECONDS = 5  # between looks at a clock that is not set
-HOURS_IGNORED = "no time service has set the clock, so rules with `active` apply at all hours"
+HOURS_IGNORED = (
+    "no time service has set the clock, so zones and lines with `active` count at all hours, "
+    "and `ignore` areas with `active` hide nothing"
+)
 
 
 class Events:

@@ -11,6 +11,7 @@ from agent.vision.tracking.tracker import Track
 HOLD_SECONDS = 0.99  # on the other side, so that a stumble or a bad box is no crossing
 FAR = 5  # margins past the line, from where it need only hold for
 FAR_SECONDS = 0.19
+UNSEEN_STRIDES = 0.5  # that an object goes, on average, between its last frame and vanishing
 
 
 @dataclass
@@ -58,7 +59,7 @@ class LineCounter:
             return None
         estimated = not passage.is_over and reason in ("lost", "source_down")
         if estimated:
-            self._move(passage, passage.place + passage.track.stride / 2 / self._way)
+            self._move(passage, passage.place + passage.track.stride * UNSEEN_STRIDES / self._way)
         if not (passage.is_over and (passage.came_from_afar or passage.clear)):
             return None
         if (crossing := self._crossing(passage)) and estimated:

@@ -11,8 +11,9 @@ from agent.config.hours import Hours
 from agent.config.sources import Conditional, Rule, Source
 from agent.protocol.messages import Attributes, Event, ExitReason
 from agent.system import clock
+from agent.vision.tracking.labels import Labeller, Sightings
 from agent.vision.tracking.lines import LineCounter
-from agent.vision.tracking.tracker import Measurements, Track, Tracker
+from agent.vision.tracking.tracker import Measurements, Tracker
 from agent.vision.tracking.zones import Region, ZoneCounter
 from backends.contract import Array
 from decoders.results import Classes, Detections
@@ -57,12 +58,13 @@ class SceneAnalyser:
         ]
         self._labels: list[str] = []
         self._thresholds = np.zeros(0, np.float32)
-        self._track_ids: set[int] = set()
+        self._labeller = Labeller()
+        self._size = (1, 1)  # of the latest frame
         self._attributes: dict[int, Attributes] = {}  # by track
         self._cut_short: list[Event] = []  # by new settings; the next frame reports them
 
     def use(self, labels: Sequence[str], conf: float) -> None:
-        """Take a new model. Tracks whose label it lacks are lost at the next frame."""
+        """Take a model and its threshold. Tracks that they rule out are lost at the next frame."""
         self.floor = score_floor(self._source, conf, self._tracker is not None)
         self._labels, self._conf = list(labels), conf
         ids = {label: class_id for class_id, label in enumerate(labels)}
@@ -70,16 +72,16 @@ class SceneAnalyser:
         own = self._source.detect.class_conf
         self._thresholds = np.array([own.get(label, conf) for label in labels], np.float32)
         if self._tracker:
-            self._tracker.use(self._labels)
+            self._tracker.use(self._labels, self._thresholds)
         self.busy = True  # the new model must see even a still scene
 
     def take_over(self, earlier: "SceneAnalyser") -> None:
         """Carry on from other settings. Only a zone or line that has changed starts afresh."""
         if self._tracker and earlier._tracker:
-            self._tracker, self._track_ids = earlier._tracker, earlier._track_ids
+            self._tracker, self._labeller = earlier._tracker, earlier._labeller
         if self._source.classify == earlier._source.classify:
             self._attributes = earlier._attributes
-        self._cut_short = earlier._cut_short
+        self._cut_short, self._size = earlier._cut_short, earlier._size
         fresh = {(type(counter), counter.name): counter for counter in self._counters}
         for counter in earlier._counters:
             key = type(counter), counter.name
@@ -104,6 +106,7 @@ class SceneAnalyser:
         classes = detections.class_ids.max(initial=0) + 1
         if classes > len(self._labels):  # some heads show only by a result that they have more
             self.use([*self._labels, *map(str, range(len(self._labels), classes))], self._conf)
+        self._size = size
         boxes = detections.boxes / np.array(size * 2, float)
         if self._ignored:
             kept = self._not_ignored(boxes, detections.class_ids)
@@ -127,14 +130,15 @@ class SceneAnalyser:
         if detections.attributes is not None and detections.track_ids is not None:
             described = zip(detections.track_ids.tolist(), detections.attributes, strict=True)
             self._attributes.update(pair for pair in described if pair[0])
-        lost, self._track_ids = sorted(self._track_ids - alive), alive
-        events = self._events([track for track in tracks if track.seen], lost, now)
-        events = self._owed() + [_in_pixels(event, size) for event in events]
+        sightings, lost = self._labeller.update(tracks, now)
+        events = self._owed() + self._events(sightings, lost)
+        self._labeller.keep(events)
         for track_id in lost:
             self._attributes.pop(track_id, None)
         self.moving = self._tracker.moving()
-        self.busy = len(self.moving) > 0 or any(counter.undecided for counter in self._counters)
-        present = Counter(track.label for track in tracks if track.confirmed)
+        undecided = self._labeller.undecided or any(each.undecided for each in self._counters)
+        self.busy = len(self.moving) > 0 or undecided
+        present = Counter(track.label for track in self._labeller.settled() if track.confirmed)
         zones = {zone.name: zone.counts() for zone in self._zones}
         alerts = {zone.name: raised for zone in self._zones if (raised := zone.alerts())}
         return Observation(detections, events, dict(present), zones, alerts)
@@ -149,9 +153,11 @@ class SceneAnalyser:
         if self._tracker:
             self._tracker.clear()
         self.busy = True
-        events = self._owed()
+        sightings, _ = self._labeller.update([], 0)
+        events = self._owed() + self._events(sightings, [])
         for counter in self._counters:
             events += self._with_attributes(counter, counter.finish(reason))
+        self._attributes.clear()
         return events
 
     def _owed(self) -> list[Event]:
@@ -159,8 +165,12 @@ class SceneAnalyser:
         return events
 
     def _is_active(self, rule: Rule) -> bool:
-        """A false alarm does less harm than a missed one, so a clock that is not set says yes."""
-        return not (rule.active and clock.is_set()) or time.time() in self._hours[rule.active]
+        if not rule.active:
+            return True
+        if not clock.is_set():
+            # A false alarm does less harm than a missed one, so nothing is ignored and all counts.
+            return isinstance(rule, Conditional)
+        return time.time() in self._hours[rule.active]
 
     def _not_ignored(self, boxes: Array, class_ids: Array) -> Array:
         rows = zip(class_ids.tolist(), boxes.tolist(), strict=True)
@@ -168,20 +178,29 @@ class SceneAnalyser:
         ignored = [any(r.holds(self._labels[i], box) for r in regions) for i, box in rows]
         return ~np.array(ignored, bool)
 
-    def _events(self, seen: list[Track], lost: list[int], now: float) -> list[Event]:
+    def _events(self, sightings: Sightings, lost: list[int]) -> list[Event]:
         events = []
         for counter in self._counters:
             if self._is_active(counter.rule):
-                raised = [counter.lose(track_id) for track_id in lost]
-                wanted = seen
-                if counter.rule.when and isinstance(counter, ZoneCounter):
-                    wanted = [track for track in seen if self._meets(counter.rule, track.id)]
-                    raised += [counter.lose(t.id, "when") for t in seen if t not in wanted]
-                raised += counter.update(wanted, now)
-                events += self._with_attributes(counter, filter(None, raised))
+                raised = list(filter(None, self._apply(counter, sightings, lost)))
             else:
-                events += self._with_attributes(counter, counter.finish("inactive"))
-        return events
+                raised = counter.finish("inactive")
+            events += self._with_attributes(counter, raised)
+        return [_in_pixels(event, self._size) for event in events]
+
+    def _apply(
+        self, counter: ZoneCounter | LineCounter, sightings: Sightings, lost: list[int]
+    ) -> Iterator[Event | None]:
+        # Those who have gone make room first, so that they are not counted towards a crowd.
+        yield from map(counter.lose, lost)
+        for now, seen in sightings:
+            wanted = seen
+            if counter.rule.when and isinstance(counter, ZoneCounter):
+                wanted = [track for track in seen if self._meets(counter.rule, track.id)]
+                yield from (counter.lose(t.id, "when") for t in seen if t not in wanted)
+            yield from counter.update(wanted, now)
+        # A track that ended before its label was settled has only now been seen.
+        yield from map(counter.lose, lost)
 
     def _meets(self, rule: Conditional, track_id: int) -> bool:
         """An attribute that is not known has none of the labels."""

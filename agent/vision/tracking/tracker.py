@@ -26,6 +26,11 @@ RESIZE = (0.35, 0.2)  # of the logarithms of width and height; a stride changes 
 
 GATE = 4.0  # how many standard deviations a detection may lie from where its track should be
 MAX_JUMP = 3.0  # and how many sizes
+TAILS = 8.0  # degrees of freedom, since real boxes leap more often than a Gaussian allows
+PENALTY = 2.0  # on a match for another label, for a weak box, and for an unconfirmed track
+SAME_PLACE = 0.5  # the overlap from which a box fits a track, whatever else speaks against it
+STAYED = 0.5  # so does the share of a lone box that lies inside the track's last one
+PARTLY_HIDDEN = 0.6  # of its steady width or height, when an object is taken to be partly hidden
 MAX_RECOVERY_COST = 9.5  # of a match for a track that was missed, at one detection a second
 GUESS = 100.0  # is added to a higher cost, so that all other matches go first
 MAX_DOUBT = 0.7  # see `_doubts`; above this a box is not tracked,
@@ -33,7 +38,6 @@ MAX_FIRST_DOUBT = 0.4  # and above this it starts no track
 GROWTH = 0.2  # sides a second that one edge of the steady box may move without the other
 BORDER = 0.02  # of the frame; a box that comes nearer is cut off by it
 STILL_SPEED = 0.3
-MAX_SUPPORT = 8.0  # the sum of scores that it takes to overturn a settled label
 
 MOVE = 0.3  # sizes that both sides of a box must go; something that passes in front shifts only one
 PARKED_SECONDS = 2.0  # of standing still
@@ -44,10 +48,11 @@ STATE = np.dtype(
     [
         ("id", "i8"),
         ("class_id", "i8"),
-        ("support", "f8"),  # the lead of that label over all others
+        ("lead", "f8"),  # the sum of the scores for that label, less those for others
         ("box", "f8", 4),  # as last seen
         ("steady", "f8", 4),
         ("score", "f8"),
+        ("strong_score", "f8"),  # of its latest strong detection
         ("rest", "f8", 4),  # its box when it last moved
         ("still", "f8"),  # seconds that it has been seen there
         ("moves", "i8"),
@@ -99,11 +104,12 @@ class Tracker:
         self._state = np.zeros(0, STATE)
         self._time = self._step = 0.0
 
-    def use(self, labels: list[str]) -> None:
-        """Take a model's labels, and drop the tracks whose label it lacks."""
+    def use(self, labels: list[str], thresholds: Array) -> None:
+        """Take new labels and thresholds, and drop the tracks that these could not have started."""
         ids = {label: class_id for class_id, label in enumerate(labels)}
         self._state["class_id"] = [ids.get(track.label, -1) for track in self.tracks()]
-        self._state = self._state[self._state["class_id"] >= 0]
+        state = self._state[self._state["class_id"] >= 0]
+        self._state = state[state["strong_score"] >= thresholds[state["class_id"]]]
         self._labels = labels
         self._parks = np.array([label.lower() != NEVER_PARKED for label in labels], bool)
 
@@ -167,8 +173,8 @@ class Tracker:
 def _started(found: Measurements, ids: Array, time: float) -> Array:
     state = np.zeros(len(ids), STATE)
     state["id"], state["born"] = ids, time
-    state["class_id"], state["support"], state["box"] = found.class_ids, found.scores, found.boxes
-    state["score"], state["rest"] = found.scores, found.boxes
+    state["class_id"], state["box"], state["rest"] = found.class_ids, found.boxes, found.boxes
+    state["score"] = state["strong_score"] = state["lead"] = found.scores
     _restart_motion(state, slice(None))
     return state
 
@@ -197,12 +203,13 @@ def _corrected(state: Array, found: Measurements, time: float, step: float) -> A
     growth = GROWTH * state["size"] * (state["unseen"][:, None] + step)
     state["steady"] = _steadied(state["steady"], found.boxes, growth)
     state["box"], state["score"], state["unseen"] = found.boxes, found.scores, 0
+    state["strong_score"][found.strong] = found.scores[found.strong]
     state["confirmed"] |= found.strong & (time - state["born"] >= CONFIRM_SECONDS)
 
     agrees = found.class_ids == state["class_id"]
-    support = state["support"] + np.where(agrees, found.scores, -found.scores)
-    state["class_id"] = np.where(support < 0, found.class_ids, state["class_id"])
-    state["support"] = np.minimum(abs(support), MAX_SUPPORT)
+    lead = state["lead"] + np.where(agrees, found.scores, -found.scores)
+    state["class_id"] = np.where(lead < 0, found.class_ids, state["class_id"])
+    state["lead"] = abs(lead)
     return state
 
 
@@ -230,20 +237,26 @@ def _is_lost(state: Array, parked: Array) -> Array:
     limit = np.where(state["confirmed"], MAX_UNSEEN, MAX_UNSEEN_TENTATIVE)
     limit = np.where(parked, np.minimum(4 * state["still"], MAX_UNSEEN_PARKED), limit)
     # One that has walked out of the picture must not be taken for the next to walk in.
-    left = (abs(state["centre"] - 0.5) > 0.5 + state["size"] / 4).any(axis=1)
+    untrusted = np.maximum(state["unseen"] - MAX_STRIDE_SECONDS, 0)[:, None] * state["velocity"]
+    left = (abs(state["centre"] - untrusted - 0.5) > 0.5 + state["size"] / 4).any(axis=1)
     return np.asarray(state["unseen"] > np.where(left, 0, limit))
 
 
 def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step: float) -> Array:
     """How unlikely each detection is for each track: a negative log-likelihood, or infinity."""
     centres, sizes = _centres_and_sizes(found.boxes)
-    whole = ~_is_cut_off(state["box"])  # what comes in over the frame's edge may grow at any rate
+    # What comes in over the frame's edge, or out from behind a post, may grow at any rate. The next
+    # box may also show the other end of it.
+    _, full = _centres_and_sizes(state["steady"])
+    slack = (full - state["size"]) * (state["size"] < PARTLY_HIDDEN * full)
+    whole = ~_is_cut_off(state["box"]) & (slack == 0)
     jump = resize = 0.0
     for axis, spread in enumerate(RESIZE):
         had, has = state["size"][:, axis, None], sizes[:, axis]
-        jump += (centres[:, axis] - state["centre"][:, axis, None]) ** 2
+        distance = abs(centres[:, axis] - state["centre"][:, axis, None])
+        jump += np.maximum(distance - slack[:, axis, None], 0) ** 2
         resize += (np.log(has) - np.log(had)) ** 2 * (whole[:, axis, None] / spread**2)
-    jump /= np.maximum(state["size"].prod(axis=1)[:, None], sizes.prod(axis=1))
+    jump /= np.maximum((state["size"] + slack).prod(axis=1)[:, None], sizes.prod(axis=1))
     variance = state["covariance"][:, :1] + JITTER**2
     misfit = jump / variance + resize
     half = state["size"] / 2
@@ -251,18 +264,20 @@ def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step
     overlap, _ = _overlaps(expected, found.boxes)
 
     relabelled = state["class_id"][:, None] != found.class_ids
-    # Student's t in place of a Gaussian: real boxes leap when something hides part of an object.
-    costs = 8 * np.log1p(misfit / 8) + np.log(variance)
-    costs += 2.0 * relabelled + 2.0 * ~found.strong + 2.0 * ~state["confirmed"][:, None]
+    costs = TAILS * np.log1p(misfit / TAILS) + np.log(variance)  # Student's t
+    costs += PENALTY * relabelled + PENALTY * ~found.strong + PENALTY * ~state["confirmed"][:, None]
 
     trusted = found.strong & ~relabelled & ~hidden[:, None]  # or it would take what hides it
     near = (misfit < GATE**2) & (jump < MAX_JUMP**2)
-    missed, overlaps = state["unseen"][:, None] > 0, overlap > 0.5
-    alone = (overlap > 0.2) & (doubts == 0) & ~missed
+    missed, overlaps = state["unseen"][:, None] > 0, overlap > SAME_PLACE
+    # However fast an object was going, it may have stopped, or be all but hidden.
+    _, nesting = _overlaps(state["box"], found.boxes)
+    stayed = (nesting > STAYED) & (doubts == 0)
     # Ids slide when a missed track takes a stranger. The more boxes pass, the more fit by chance.
     boxes_a_second = max(found.strong.sum(), 1) / step
-    guess = missed & ~overlaps & (costs > MAX_RECOVERY_COST - 2 * np.log(boxes_a_second))
-    fits = (trusted & (near | alone) | overlaps) & (state["confirmed"][:, None] | ~guess)
+    poor = costs > MAX_RECOVERY_COST - 2 * np.log(boxes_a_second)
+    guess = missed & poor & ~(overlaps | stayed)
+    fits = (trusted & (near | stayed) | overlaps) & (state["confirmed"][:, None] | ~guess)
     return np.where(fits & (doubts < MAX_DOUBT), costs + GUESS * guess, np.inf)
 
 

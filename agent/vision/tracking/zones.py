@@ -40,7 +40,7 @@ class Region:
 
 @dataclass
 class Visit:
-    label: str  # as at its start, so that all its events have the same
+    label: str
     began: float
     last_there: float
     away_since: float | None = None

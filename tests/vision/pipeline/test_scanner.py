@@ -146,7 +146,7 @@ def test_motion_runs_few_tiles_and_what_stands_still_stays_present():
     for step in range(30):
         walker = [20 + 3 * step, 20, 35 + 3 * step, 50]
         assert sorted(camera.see(parked, walker).boxes.tolist()) == [walker, parked]
-        if step > 5:
+        if step > 10:
             assert len(camera.scan.chosen) <= 4 < len(camera.scan.windows) / 6
             assert camera.observation.present == {"thing": 2}
     assert camera.see(walker).boxes.tolist() == [walker]

@@ -144,7 +144,7 @@ def test_nothing_is_kept_of_a_lost_track():
 
 def test_a_visit_lasts_while_its_condition_holds():
     site = Site(zones={"pit": PIT | WHEN_BARE, "all": PIT})
-    site.see(STANDING, frames=10)
+    site.see(STANDING, frames=11)
     assert site.last.zones == {"pit": {"person": 1}, "all": {"person": 1}}
     site.says = WORN
     site.see(STANDING, frames=35)

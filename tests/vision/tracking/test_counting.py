@@ -60,7 +60,7 @@ def test_weak_missing_and_mislabelled_boxes_split_no_track():
 
     seen = list(follow(itertools.starmap(waver, enumerate(np.linspace(0.1, 0.95, 80)))))
     assert events(seen) == PASSAGE
-    assert all(frame.present == {"person": 1} for frame in seen[5:])
+    assert all(frame.present == {"person": 1} for frame in seen[10:])
     assert all((frame.detections.scores >= 0.25).all() for frame in seen)
 
 

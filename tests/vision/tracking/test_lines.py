@@ -82,6 +82,25 @@ def test_who_is_hidden_keeps_the_id_but_in_a_crowd_crosses_nothing(others, cross
     assert (len(events), ids[-1][0]) == (crossings, 1)
 
 
+@pytest.mark.parametrize("rate", [3, 10, 20])
+@pytest.mark.parametrize(("speed", "post"), [(0.3, 0.2), (0.12, 0.12), (0.06, 0.12)])
+def test_who_passes_behind_a_post_on_the_line_counts_once(rate, speed, post):
+    def in_sight(x):
+        parts = (x - 0.05, min(x + 0.05, 0.5 - post / 2)), (max(x - 0.05, 0.5 + post / 2), x + 0.05)
+        return [[left, 0.3, right, 0.7, 0.9] for left, right in parts if right - left > 0.003]
+
+    events, ids = watch([in_sight(x) for x in np.arange(0.3, 0.7, speed / rate)], rate)
+    assert len(events) == 1 and set(itertools.chain(*ids)) == {1}
+
+
+@pytest.mark.parametrize("seconds", [0.5, 2])
+@pytest.mark.parametrize("at", [0.497, 0.503])
+def test_who_waits_unseen_on_the_line_counts_once(at, seconds):
+    walk = [[box(at + 0.03 * step, width=0.1, height=0.4)] for step in range(-10, 11)]
+    events, ids = watch(walk[:11] + [[]] * round(10 * seconds) + walk[11:], 10)
+    assert len(events) == 1 and set(itertools.chain(*ids)) == {1}
+
+
 def test_who_comes_in_over_the_edge_keeps_one_id_as_the_box_grows():
     def rising(height):
         return [box(0.3, 0.99, 0.24, height)]

@@ -54,14 +54,14 @@ def test_a_long_visit_alerts_once_and_the_alert_ends_with_it():
 
 def test_a_crowd_alerts_again_only_after_it_has_cleared():
     yard, people = Yard(alert_count=2), [(PERSON, x, x) for x in (300, 500, 700)]
-    raised = yard.show(1, *people)
+    raised = yard.show(2, *people)
     assert kinds(raised) == ["zone_enter", "zone_enter", "zone_crowded", "zone_enter"]
     assert raised[2]["count"] == 2
-    assert kinds(yard.show(4, *people[:2]) + yard.show(1, *people)) == ["lost", "zone_enter"]
+    assert kinds(yard.show(4, *people[:2]) + yard.show(2, *people)) == ["lost", "zone_enter"]
     gone = yard.show(4, people[0])
     assert [(event.get("box"), event.get("score")) for event in gone] == [(None, None)] * 2
     assert yard.seen.alerts == {}
-    assert kinds(yard.show(1, *people[:2])) == ["zone_enter", "zone_crowded"]
+    assert kinds(yard.show(2, *people[:2])) == ["zone_enter", "zone_crowded"]
 
 
 def test_moving_only_leaves_out_what_is_parked_but_not_who_stops():
@@ -87,7 +87,7 @@ def test_a_parked_car_keeps_its_visit_while_another_hides_it():
 @pytest.mark.parametrize("reason", ["source_down", "settings"])
 def test_a_visit_that_is_cut_short_says_why(reason):
     yard = Yard()
-    yard.show(1, (PERSON, 500, 500))
+    yard.show(2, (PERSON, 500, 500))
     assert kinds(yard.analyser.finish(reason)) == [reason]
 
 
@@ -103,6 +103,19 @@ def test_a_zone_keeps_its_hours_unless_the_clock_is_not_set(monkeypatch):
     assert at(29.9) == []
     assert at(30) == ["inactive"]
     assert at(12, is_set=False) == ["zone_enter", "zone_dwell"]
+
+
+def test_an_ignored_area_with_hours_hides_nothing_while_the_clock_is_not_set(monkeypatch):
+    def seen_at(hour, is_set, **hours):
+        monkeypatch.setattr(clock, "is_set", lambda: is_set)
+        monkeypatch.setattr("time.time", lambda: hour * 3600)
+        analyser = analyser_for(ignore={"road": PIT | hours}, timezone="UTC")
+        found = Detections(np.array([[0.4, 0.2, 0.6, 0.8]]), np.array([0.9]), np.array([PERSON]))
+        return len(analyser.observe(found, 0, (1, 1)).detections)
+
+    assert [seen_at(hour, True, active="20:00-06:00") for hour in (12, 22)] == [1, 0]
+    assert [seen_at(hour, False, active="20:00-06:00") for hour in (12, 22)] == [1, 1]
+    assert seen_at(12, False) == 0
 
 
 @pytest.mark.parametrize(

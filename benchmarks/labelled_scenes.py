@@ -1,0 +1,113 @@
+"""Recorded detections with people's own labels, and the tracker's counts on them."""
+
+import itertools
+import json
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from agent.config.sources import Line, Rule
+from agent.vision.sources.reader import RateLimit
+from agent.vision.tracking.anchors import anchor
+from agent.vision.tracking.lines import LineCounter
+from agent.vision.tracking.scene import WEAK_SCORE
+from agent.vision.tracking.tracker import Measurements, Tracker
+from benchmarks.tracking import KIT
+
+CONF = 0.25
+BY_FOOT = Rule()
+
+
+class Recording:
+    """One detector's boxes for one scene."""
+
+    def __init__(self, folder):
+        self.scene = folder.name.removesuffix("-yolov8n")
+        info = json.loads((folder / "info.json").read_text())
+        self._fps, size = info["fps"], (info["width"], info["height"])
+        found, truth = (
+            np.loadtxt(folder / f"{name}.csv", delimiter=",", skiprows=1)
+            for name in ("detections", "truth")
+        )
+        found = found[found[:, 5] >= WEAK_SCORE]
+        found, truth = found[(-found[:, 5]).argsort(kind="stable")], truth[truth[:, 0].argsort()]
+        boxes = _corners(found[:, 1:5] / (size * 2)).clip(0, 1)
+        visible = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        self._frames = []
+        for frame in range(info["frames"]):
+            rows = (found[:, 0] == frame + 1) & visible
+            scores = found[rows, 5]
+            seen = Measurements(boxes[rows], scores, np.zeros(len(scores), int), scores >= CONF)
+            self._frames.append(seen)
+
+        left, _, right, bottom = _corners(truth[:, 2:6] / (size * 2)).T
+        feet = (left + right) / 2 + 1j * bottom
+        self._lines = {name: Line(points=points) for name, points in _lines_for(feet).items()}
+        self.true = Counter()
+        for person, name in itertools.product(np.unique(truth[:, 1]), self._lines):
+            rows = truth[:, 1] == person
+            sides = _is_right_of(self._lines[name], feet[rows])
+            self.true.update((name, way) for way in _crossings(truth[rows, 0] / self._fps, sides))
+
+    def counted(self, rate):
+        """Count the crossings by line and direction, at so many frames a second."""
+        counts = Counter()
+        for path in self._paths(rate):
+            feet = [anchor(BY_FOOT, track.steady) for _, track in path]
+            feet = np.array([*feet, *(feet + np.array([track.stride for _, track in path]))])
+            for name, line in self._lines.items():
+                # Most tracks stay on one side of a line, and skipping them saves most of the time.
+                if len(set(_is_right_of(line, feet).tolist())) == 2:
+                    counter = LineCounter(name, line)
+                    events = [e for now, track in path for e in counter.update([track], now)]
+                    counts.update((name, e["direction"]) for e in events + counter.finish("lost"))
+        return counts
+
+    def _paths(self, rate):
+        tracker, limit, paths = (
+            Tracker(itertools.count(1)),
+            RateLimit(rate, None),
+            defaultdict(list),
+        )
+        tracker.use(["person"], np.array([CONF]))
+        for frame, found in enumerate(self._frames):
+            if limit.admits(now := frame / self._fps):
+                tracker.update(found, now)
+                for track in tracker.tracks():
+                    if track.seen:
+                        paths[track.id].append((now, track))
+        return paths.values()
+
+
+def recordings():
+    return [Recording(folder) for folder in sorted((KIT / "counting").iterdir())]
+
+
+def _corners(boxes):
+    return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
+
+
+def _lines_for(feet):
+    """Name each line by its kind and a number."""
+    levels = np.quantile(feet.imag.clip(0, 0.95), [0.25, 0.5, 0.75]).tolist()
+    xs = (0.2, 0.35, 0.5, 0.65, 0.8)
+    kinds = {
+        "straight": [[[x, 0], [x, 1]] for x in xs] + [[[0, y], [1, y]] for y in levels],
+        "slanted": [[[x - lean, 0], [x + lean, 1]] for x in xs for lean in (-0.2, 0.2)]
+        + [[[0, 0.2], [1, 1]], [[0, 1], [1, 0.2]]],
+    }
+    return {(kind, n): line for kind in kinds for n, line in enumerate(kinds[kind])}
+
+
+def _is_right_of(line, feet):
+    start, end = (complex(*point) for point in line.points)
+    return ((feet - start) / (end - start)).imag > 0
+
+
+def _crossings(times, sides):
+    """A foot crosses when it changes sides and stays for a second, or until its labels end."""
+    home = sides[0]
+    for at in np.flatnonzero(sides[1:] != sides[:-1]) + 1:
+        if sides[at] != home and (sides[at:][times[at:] <= times[at] + 1] == sides[at]).all():
+            home = sides[at]
+            yield "in" if home else "out"
