@@ -85,7 +85,10 @@ def parts(overlay: Overlay) -> Iterator[dict[str, Any]]:
     """Pieces that stand or fall alone: each source, and each other key."""
     for key, value in overlay.items():
         if key == "sources" and isinstance(value, Mapping):
-            yield from ({key: {name: source}} for name, source in value.items())
+            for name, source in value.items():
+                yield {key: {name: source}}
+                if masks := look_up(source, ["privacy"]):  # They stay if the rest does not fit.
+                    yield {key: {name: {"privacy": masks}}}
         else:
             yield {key: value}
 
@@ -128,16 +131,25 @@ def check_locks(locked: Collection[str], *own: Overlay) -> None:
 
 
 def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> None:
-    """Raises SettingsError if it changes a locked key, even by removing the group that holds it."""
-    names = {*locked, *(["snapshots_full"] if "snapshots" in locked else [])}
+    """Raises SettingsError if it changes a key that the device's file locks."""
     for path, value in leaves(overlay):
-        keys = list(path)
-        if not isinstance(value, Mapping):
-            # A source may go with its locked keys, unless its own name is locked.
-            depth = 2 - len(path) if path[0] == "sources" and len(path) <= 2 else None
-            keys += [key for inner, _ in leaves(look_up(own, path)) for key in inner[:depth]]
-        if name := next((key for key in keys if key in names), None):
+        if name := lock_on(path, value, own, locked):
             raise SettingsError(f"{dotted(path)}: the device's `updates.locked` covers `{name}`")
+
+
+def lock_on(path: KeyPath, value: Any, own: Overlay, locked: Collection[str]) -> str | None:
+    """Name a locked key that this value would change, even by removing the group that holds it."""
+    names, keys = covered(locked), list(path)
+    if names and not isinstance(value, Mapping):
+        # A source may go with its locked keys, unless its own name is locked.
+        depth = 2 - len(path) if path[0] == "sources" and len(path) <= 2 else None
+        keys += [key for inner, _ in leaves(look_up(own, path)) for key in inner[:depth]]
+    return next((key for key in keys if key in names), None)
+
+
+def covered(locked: Collection[str]) -> set[str]:
+    """Return the keys that cannot change. A lock on `privacy` still lets masks be added."""
+    return {*locked, *(["snapshots_full", "audit"] if "snapshots" in locked else [])} - {"privacy"}
 
 
 def without_local_login(source: dict[str, Any], own: Overlay, sent_password: Any) -> dict[str, Any]:

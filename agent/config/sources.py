@@ -77,6 +77,10 @@ class Area(Rule):
     polygon: Polygon
 
 
+class Mask(Section):
+    polygon: Polygon
+
+
 class Conditional(Rule):
     """It sees only objects that have, for each attribute in `when`, one of its labels."""
 
@@ -136,6 +140,7 @@ class Source(Section):
     rotate: Annotated[Literal[0, 90, 180, 270], BeforeValidator(_as_int)] = 0  # clockwise
     flip: Literal["horizontal", "vertical", "both"] | None = None  # after rotating
     size: Size | None = None
+    privacy: dict[Name, Mask] = Field(default_factory=dict, max_length=64)
     format: str | None = None
     view: Literal["auto", "full"] = "auto"  # of a Pi camera's sensor
     controls: dict[Name, Control | list[Control]] = Field(default_factory=dict, max_length=64)

@@ -53,7 +53,7 @@ class Daemon:
         if settings.updates.settings:
             from agent.supervisor.orders.kinds.settings import stored_overlay
 
-            overlay = stored_overlay(settings.state_dir)
+            overlay = stored_overlay(local_settings, settings)
             settings, left_out = local_settings.resolve_what_fits(overlay)
         self.state_dir, self.device_id = settings.state_dir, settings.device_id
         connection = self._connection = BrokerConnection(
@@ -151,8 +151,9 @@ class Daemon:
             from agent.supervisor.orders.kinds.settings import RemoteSettings
             from agent.supervisor.settings import listing
 
-            inbox.add(RemoteSettings(live, status, inbox.is_pending))
-            self.commands.register("config", partial(listing.answer, live, connection))
+            inbox.add(remote := RemoteSettings(live, status, inbox.is_pending))
+            answer = partial(listing.answer, live, connection, lambda: remote.locked)
+            self.commands.register("config", answer)
             self.commands.register("settings", inbox.announce)
         else:
             reason = "remote settings are off; set updates.settings in its file"

@@ -54,6 +54,7 @@ class SettingsState(OrderStatus):
 
     in_force: str | None  # SHA-256 of the text of the order that the device starts with
     fingerprint: str  # equal on devices whose settings differ only in addresses and logins
+    locked: NotRequired[list[str]]  # the locks of its file, and those that were added from afar
     unopened: NotRequired[list[str]]  # the keys whose secrets must be sealed again for this board
 
 

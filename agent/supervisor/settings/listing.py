@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from agent.config import overlay as overlays
@@ -15,11 +16,17 @@ from agent.supervisor.broker.connection import BrokerConnection, Fields
 from agent.supervisor.settings.live import LiveSettings
 
 
-async def answer(live: LiveSettings, connection: BrokerConnection, request: Fields) -> Fields:
+async def answer(
+    live: LiveSettings,
+    connection: BrokerConnection,
+    locked: Callable[[], list[str]],
+    request: Fields,
+) -> Fields:
     after = request.get("after", 0)
     if type(after) is not int or not 0 <= after < 1 << 31:
         raise ValueError("`after` must be the `next` of the page before")
-    settings = live.settings.model_copy(update={"mqtt": connection.settings})
+    updates = live.settings.updates.model_copy(update={"locked": locked()})
+    settings = live.settings.model_copy(update={"mqtt": connection.settings, "updates": updates})
     overlay = live.overlay
 
     def list_them() -> Fields:

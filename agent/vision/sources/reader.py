@@ -17,7 +17,7 @@ from agent.vision.sources.frame_queue import Offer, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.open import open_source
 from agent.vision.sources.picture_health import PictureHealth
-from agent.vision.sources.pixels.orientation import orient
+from agent.vision.sources.privacy import as_seen
 from agent.vision.sources.raw_frame import Damage, LoginError, Position, RawFrame
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 4.0  # seconds
@@ -103,7 +103,7 @@ class Reader:
         """Runs on a model thread, so that only wanted frames are decoded."""
         raw, picture = offer.raw, None
         try:
-            picture = orient(raw.decode(), self.source.rotate, self.source.flip)
+            picture = as_seen(raw.decode(), self.source)
         except SourceError as error:
             with self._reporting:
                 if self._is_up:

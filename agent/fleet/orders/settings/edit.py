@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from agent.config import locks
 from agent.config import overlay as overlays
 from agent.config.load import check_overlay
 from agent.config.overlay import KeyPath, Overlay
@@ -20,6 +21,7 @@ DEFINING_KEYS = {
     "lines": "points",
     "zones": "polygon",
     "ignore": "polygon",
+    "privacy": "polygon",
     "classify": "model",
 }
 
@@ -60,8 +62,10 @@ class Edit:
 
     def check(self) -> None:
         """Raises SettingsError for what no device would take."""
-        check_overlay(self.patch)
+        check_overlay(locks.split(self.patch)[0])
         for path in self.unset:
+            if path == locks.LOCKED[: len(path)]:
+                raise SettingsError("a lock cannot be removed from afar")
             check_overlay(overlays.nested(path, None))
 
     def for_device(self, name: str) -> "Edit":
@@ -70,7 +74,7 @@ class Edit:
         for path, file in self.secrets.items():
             patch = _patched(patch, overlays.nested(path, read_secret_for(name, file)))
         if self.secrets:
-            check_overlay(patch)
+            check_overlay(locks.split(patch)[0])
         return replace(self, patch=patch)
 
     def applied_to(self, overlay: Overlay) -> dict[str, Any]:

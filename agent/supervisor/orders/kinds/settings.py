@@ -7,9 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from agent.config.overlay import Overlay, dotted
+from agent.config.load import LocalSettings
+from agent.config.locks import Locks
+from agent.config.overlay import Overlay, dotted, expanded, leaves
 from agent.config.requirements import all_requirements, requirements
 from agent.config.settings import Settings
 from agent.errors import AgentError, UnsuitedError
@@ -29,6 +31,8 @@ FILE = "settings.json"
 
 
 class SettingsRecord(Record):
+    held: dict[str, Any] = Field(default_factory=dict)  # what the locks keep
+
     @field_validator("in_force")
     @classmethod
     def _is_an_order(cls, payload: str | None) -> str | None:
@@ -43,14 +47,21 @@ class SettingsRecord(Record):
 def overlay_of(payload: str | None, state_dir: Path) -> Overlay:
     """With its secrets opened."""
     overlay = settings_orders.claimed(payload.encode()).overlay if payload else {}
-    return secrets.opened(overlay, partial(device_key.unseal, state_dir))
+    return expanded(secrets.opened(overlay, partial(device_key.unseal, state_dir)))
 
 
-def stored_overlay(state_dir: Path) -> Overlay:
+def locks_of(record: SettingsRecord, local: LocalSettings, settings: Settings) -> Locks:
+    """The device's file may have gained a lock or a mask since the record was written."""
+    locks = Locks(expanded(local.file), settings.updates.locked, record.held)
+    return locks.after(overlay_of(record.in_force, settings.state_dir))
+
+
+def stored_overlay(local: LocalSettings, settings: Settings) -> Overlay:
     """The one to start with. If it cannot be read, the record's keeper tries again and says so."""
     with contextlib.suppress(OSError, AgentError):
-        record = records.read(state_dir / FILE, SettingsRecord)
-        return overlay_of(record.in_force if record else None, state_dir)
+        if record := records.read(settings.state_dir / FILE, SettingsRecord):
+            overlay = overlay_of(record.in_force, settings.state_dir)
+            return locks_of(record, local, settings).applied_to(overlay)
     return {}
 
 
@@ -63,6 +74,7 @@ class RemoteSettings(SignedKind):
     ) -> None:
         self.record = RecordKeeper(live.settings.state_dir / FILE, SettingsRecord, status)
         self.live, self.is_pending, self._status = live, is_pending, status
+        self.locked = live.settings.updates.locked  # with the locks that were added from afar
         live.upcoming_overlay = self._upcoming_overlay
 
     def check_timing(self, order: SettingsOrder) -> None:
@@ -86,6 +98,7 @@ class RemoteSettings(SignedKind):
         in_force = self.record.saved.in_force
         digest = orders.digest(in_force.encode()) if in_force else None
         state: dict[str, Any] = {"in_force": digest, "fingerprint": self._status.fingerprint}
+        state["locked"] = self.locked
         unopened = [dotted(path) for path in secrets.sealed_texts(self.live.overlay)]
         return state | {"unopened": unopened} if unopened else state
 
@@ -95,21 +108,28 @@ class RemoteSettings(SignedKind):
         await super().run(lifecycle)
 
     async def restore(self) -> None:
-        await self.live.change(self.overlay_of(self.record.value.in_force), is_new=False)
+        overlay = self.overlay_of(self.record.value.in_force)
+        await self.live.change(self.locks().applied_to(overlay), is_new=False)
+        self.locked = self.locks().names
+
+    def locks(self) -> Locks:
+        return locks_of(self.record.value, self.live.local, self.live.settings)
 
     def overlay_of(self, payload: str | None) -> Overlay:
         return overlay_of(payload, self.live.settings.state_dir)
 
     def _upcoming_overlay(self) -> Overlay | None:
         job = self.record.value.job
-        return self.overlay_of(job.payload) if job and not job.finished else None
+        if not job or job.finished:
+            return None
+        return self.locks().applied_to(self.overlay_of(job.payload))
 
 
 class _NewSettings(Change):
     def __init__(self, job: Job, kind: RemoteSettings) -> None:
         self._job, self._kind, self._live = job, kind, kind.live
         order = settings_orders.claimed(job.payload.encode())
-        self._overlay = kind.overlay_of(job.payload)
+        self._sent = kind.overlay_of(job.payload)
         self._is_new = order.action == "set_settings" and not job.inherited
         self.has_probation = order.action != "revert_settings" and not job.inherited
         self._settings: Settings | None = None
@@ -132,7 +152,10 @@ class _NewSettings(Change):
         return False
 
     async def fetch(self, progress: Progress) -> None:
+        locks = self._kind.locks()
+        self._overlay = locks.applied_to(self._sent)
         if self._is_new:
+            locks.check(self._sent)
             self._settings, _ = await asyncio.to_thread(self._live.resolve, self._overlay)
 
     async def apply(self) -> None:
@@ -141,10 +164,13 @@ class _NewSettings(Change):
             await self._live.change(self._overlay, self._is_new)
         except UnsuitedError as error:
             raise OrderFailedError(str(error), "unsuited") from None
-        if keys := self._live.local.overrides(self._overlay):
-            self.note = (
-                f"a flag or a variable on the device overrides {', '.join(map(dotted, keys))}"
-            )
+        record, sent = self._kind.record, dict(leaves(self._sent))
+        before = self._kind.overlay_of(record.value.in_force)
+        record.change(held=self._kind.locks().with_new_masks(before, self._sent).held)
+        hidden = ", ".join(map(dotted, self._live.local.overrides(self._overlay)))
+        kept = ", ".join(dotted(path) for path, _ in leaves(self._overlay) if path not in sent)
+        notes = hidden and f"a flag or a variable on the device overrides {hidden}"
+        self.note = "; ".join(filter(None, [notes, kept and f"a lock keeps {kept}"])) or None
 
     def is_proven(self) -> bool:
         """The labels of a model that they bring into use are known only once it has loaded."""
@@ -154,7 +180,7 @@ class _NewSettings(Change):
         return True
 
     def kept(self) -> dict[str, Any]:
-        return {"in_force": self._job.payload}
+        return {"in_force": self._job.payload, "held": self._kind.locks().after(self._sent).held}
 
     async def settle(self) -> None:
         await self._kind.restore()

@@ -1,0 +1,128 @@
+"""What settings from afar can add and never take back: locks, and the privacy masks they keep.
+
+A device remembers those parts of each overlay, and puts them back into every later one.
+"""
+
+import contextlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from agent.config import overlay as overlays
+from agent.config.overlay import KeyPath, Overlay, leaves, look_up, merged, nested
+from agent.config.settings import Updates
+from agent.config.urls import Url, is_sealed
+from agent.errors import SettingsError
+
+LOCKED = ("updates", "locked")
+FRAMING_KEYS = ("rotate", "flip", "view", "size")
+CAMERA_KEYS = ("url", "password", *FRAMING_KEYS)  # These choose the picture that a mask lies on.
+
+
+def split(overlay: Overlay) -> tuple[Overlay, list[str]]:
+    """Return an overlay's other settings, and the locks that it adds. Raises SettingsError."""
+    try:
+        names = look_up(overlay, LOCKED)
+        return overlays.without(overlay, LOCKED), Updates(locked=names).locked if names else []
+    except ValidationError:
+        raise SettingsError("updates.locked: give names with no dots, such as [lines]") from None
+
+
+@dataclass(frozen=True)
+class Locks:
+    own: Overlay  # the device's file
+    own_names: Collection[str]  # the locks of that file
+    held: Overlay  # the locks that came from afar, and all that they and the file's locks keep
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.own_names, *split(self.held)[1]]))
+
+    def check(self, overlay: Overlay) -> None:
+        """Raises SettingsError if a new overlay would change what is kept."""
+        overlays.check_locks(split(overlay)[1], self.own, overlay)
+        held = dict(leaves(self.held))
+        for path, value in leaves(split(overlay)[0]):
+            if held.get(path, ...) != value and (why := self._why_kept(overlay, path, value)):
+                raise SettingsError(f"{overlays.dotted(path)}: {why}")
+
+    def applied_to(self, overlay: Overlay) -> Overlay:
+        """Return the overlay to run with, which has all that is kept, and not the locks' names."""
+        settings, held = split(overlay)[0], split(self.held)[0]
+        for path, value in leaves(settings):
+            if self._why_kept(overlay, path, value):
+                settings = overlays.without(settings, path)
+        for name in held.get("sources", ()):
+            has_url = any(_source(each, name).get("url") for each in (self.own, held, settings))
+            if not has_url:
+                held = overlays.without(held, ("sources", name))
+            elif _shows_the_same(self.held, overlay, name):  # It may have a newer login.
+                for key in {"url", "password"} - set(split(self.held)[1]):
+                    held = overlays.without(held, ("sources", name, key))
+        result: Overlay = merged(held, settings)
+        return result
+
+    def after(self, overlay: Overlay) -> "Locks":
+        """Return the locks as they are once this overlay is in force."""
+        settings = self.applied_to(overlay)
+        added = list(dict.fromkeys([*split(self.held)[1], *split(overlay)[1]]))
+        held = merged(self.held, nested(LOCKED, added)) if added else self.held
+        locks = replace(self, held=held)
+        for path, value in leaves(settings):
+            name, key = _source_and_key(path)
+            is_masked = locks._keeps_masks and _masks(merged(self.own, settings), name)
+            is_mask = key == "privacy" and path[-1] == "polygon"
+            if overlays.covered(added) & set(path) or (
+                is_masked and (is_mask or key in CAMERA_KEYS)
+            ):
+                held = merged(held, nested(path, value))
+        return replace(self, held=held)
+
+    def with_new_masks(self, old: Overlay, new: Overlay) -> "Locks":
+        """A mask outlives a rollback, unless it was drawn for a picture that goes with that."""
+        for name in look_up(new, ["sources"]) or ():
+            if _shows_the_same(self.applied_to(old), self.applied_to(new), name):
+                old = merged(old, nested(("sources", name, "privacy"), _masks(new, name)))
+        return self.after(old)
+
+    @property
+    def _keeps_masks(self) -> bool:
+        return "privacy" in self.names or "snapshots" in self.names
+
+    def _why_kept(self, overlay: Overlay, path: KeyPath, value: Any) -> str | None:
+        present, (name, key) = merged(self.own, self.held), _source_and_key(path)
+        if lock := overlays.lock_on(path, value, present, split(self.held)[1]):
+            return f"a lock that was added from afar covers `{lock}`"
+        if not (self._keeps_masks and (masks := _masks(present, name))):
+            return None
+        if key == "privacy" and value != {} and (len(path) == 3 or path[3] in masks):
+            return "a lock keeps this privacy mask as it is; add another to cover more"
+        if key in CAMERA_KEYS and not _shows_the_same(self.held, overlay, name):
+            return "a lock keeps this source's privacy masks, and so the picture under them"
+        return None
+
+
+def _source_and_key(path: KeyPath) -> tuple[str, str]:
+    return (path[1], path[2]) if path[0] == "sources" and len(path) > 2 else ("", "")
+
+
+def _source(overlay: Overlay, name: str) -> Mapping[str, Any]:
+    source = look_up(overlay, ["sources", name])
+    return source if isinstance(source, Mapping) else {}
+
+
+def _masks(overlay: Overlay, name: str) -> dict[str, Any]:
+    masks = _source(overlay, name).get("privacy")
+    return {key: mask for key, mask in masks.items() if mask} if isinstance(masks, Mapping) else {}
+
+
+def _shows_the_same(one: Overlay, other: Overlay, name: str) -> bool:
+    """Only the login may differ. Of a URL that is still sealed, only the server is known."""
+    first, second = _source(one, name), _source(other, name)
+    urls: list[Any] = [first.get("url"), second.get("url")]
+    with contextlib.suppress(ValueError, TypeError):
+        show = str if any(map(is_sealed, urls)) else Url.without_login
+        urls = [show(Url.parse(url)) for url in urls]
+    return urls[0] == urls[1] and all(first.get(key) == second.get(key) for key in FRAMING_KEYS)
