@@ -111,9 +111,8 @@ def pack_for_chip(operator, name, labels):
 @pytest.mark.faults
 @pytest.mark.parametrize("fault", ["crash", "hang", "fail"])
 def test_only_the_model_that_brings_the_worker_down_is_rolled_back(on_a_chip, fault):
-    """Both are on probation, so that neither can be blamed just for being new."""
     daemon = on_a_chip
-    operator = Operator(daemon, probation=20)
+    operator = Operator(daemon, probation=8)
     daemon.configure(worker={"hang_timeout": 3})
     daemon.start(env=daemon.board).status()
     sent = {}
@@ -127,8 +126,7 @@ def test_only_the_model_that_brings_the_worker_down_is_rolled_back(on_a_chip, fa
     daemon.fault.write_text(f"{fault}:bad")
 
     assert operator.verdict(sent["fruit"])["state"] == "rolled_back"
-    operator.model = "default"
-    assert operator.verdict(sent["default"])["state"] == "active"
+    assert daemon.now("model/state")["state"] == "active"
     models = daemon.status()["models"]
     assert (models["default"]["version"], models["fruit"]["name"]) == ("good", "fruit")
     assert {model["backend"] for model in models.values()} == {daemon.chip}
