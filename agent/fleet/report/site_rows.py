@@ -220,7 +220,7 @@ class _Counts:
             if (share := self._share(door, row.open)) < 1:
                 start = self._days.parts[row.open[0]].start
                 why = _why_missing(self._histories[door.device], start)
-                how = f"observed for {int(share * 100)}%" if share else "not observed"
+                how = f"observed for {int(share * 100) or 'under 1'}%" if share else "not observed"
                 notes.append(f"{'/'.join(door[:3])} was {how}" + (f" ({why})" if why else ""))
                 worst = min(worst, share)
             elif not earlier:
