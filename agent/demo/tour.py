@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ class Tour:
         camera: dict[str, Any] = {"url": source, "loop": True, "snapshots": "request"}
         settings = {
             "device_id": "demo",
-            "site": {"name": "High Street"},
+            "site": {"name": "High Street", "empty_at": time.strftime("%H:%M")},
             "state_dir": "state",
             "mqtt": {"url": broker, "protocol": "3.1.1"},
             "model": model or str(DETECTOR),
