@@ -71,9 +71,9 @@ if serving:
         "it could not take the next upgrade",
         """
 if serving:
-    from agent.supervisor.broker.connection import BrokerConnection as Link
-    listen = Link.listen
-    Link.listen = lambda link, topic, to: "/agent/" in topic or listen(link, topic, to)
+    from agent.supervisor.broker.subscriptions import Subscriptions
+    listen = Subscriptions.listen
+    Subscriptions.listen = lambda own, topic, to: "/agent/" in topic or listen(own, topic, to)
 """,
     ),
     "cannot read the next upgrade": Fault(

@@ -48,7 +48,10 @@ class AgentFiles:
     async def rehearse(self, running: str | None, other: str | None) -> None:
         """Raises OrderFailedError unless each of the two can read what the other one writes."""
         await on_disk(disk.remove, self.folder / "rehearsal")
-        usual = await self._complaints_of(running)
+        try:
+            usual = await self._complaints_of(running)
+        except OrderFailedError as error:
+            raise OrderFailedError(f"the present release cannot rehearse, as {error}") from None
         if cause := _added(usual, await self._complaints_of(other)):
             raise OrderFailedError(cause)
         if cause := _added(usual, await self._complaints_of(running)):
