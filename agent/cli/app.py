@@ -34,7 +34,7 @@ COMMANDS = (
     "install",
     "uninstall",
 )
-GROUPS = ("config", "keys")  # each is the `commands` of the module of that name
+GROUPS = ("config", "keys", "camera")  # each is the `commands` of the module of that name
 MODEL_COMMANDS = ("inspect", "pull", "pack", "keygen", "optimise")
 SPELLINGS = {"optimize": "optimise"}
 

@@ -41,7 +41,7 @@ def get(
         raise AgentError(config_output.plain_lines(failures))
 
 
-def _send(
+def send_edit(
     edit: "Edit",
     *,
     device: options.Device = None,
@@ -49,10 +49,7 @@ def _send(
     group: options.Group = None,
     site: options.Site = None,
     key: options.Key = None,
-    trust_key: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="Also build on settings that this key signed."),
-    ] = None,
+    trust_key: options.TrustKey = None,
     stages: options.Stages = None,
     max_failures: options.MaxFailures = None,
     dry_run: Annotated[
@@ -109,7 +106,7 @@ def _send(
 
 
 @commands.command("set")
-@with_flags_of(_send)
+@with_flags_of(send_edit)
 def _set(
     settings: Annotated[
         list[str] | None,
@@ -133,7 +130,7 @@ def _set(
 
 
 @commands.command("unset")
-@with_flags_of(_send)
+@with_flags_of(send_edit)
 def _unset(
     keys: Annotated[list[str], typer.Argument(metavar="KEY", help="Such as detect.conf.")],
 ) -> "Edit":
@@ -144,7 +141,7 @@ def _unset(
 
 
 @commands.command("reset")
-@with_flags_of(_send)
+@with_flags_of(send_edit)
 def _reset() -> "Edit":
     """Drop all settings from afar, which leaves each device's own file."""
     from agent.fleet.orders.settings.edit import Edit

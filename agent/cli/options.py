@@ -41,6 +41,9 @@ Db = Annotated[Path | None, option("FILE", "Read the history that `collect` keep
 Key = Annotated[Path | None, option("FILE", "The secret key that signs the orders.")]
 Timeout = Annotated[float, option("SECONDS", "The longest wait, for each stage.")]
 Expires = Annotated[str | None, option("WHEN", "Such as 12h, 7d or 2030-01-31T18:00Z.")]
+TrustKey = Annotated[
+    list[Path] | None, option("FILE", "Also build on settings that this key signed.")
+]
 Stages = Annotated[str | None, option("LIST", "Running totals, such as 1,10%,100%.")]
 MaxFailures = Annotated[str | None, option("N", "Past this, or N%, all roll back.")]
 IgnoreClock = Annotated[

@@ -116,6 +116,12 @@ class Motion(Section):
     interval: Seconds = 2  # between looks at a still scene
 
 
+class Health(Section):
+    """Notice a camera that is blocked, blurred or moved."""
+
+    after: Annotated[float, Field(ge=1, le=3600)] = 120  # seconds for which a fault must last
+
+
 class Classify(Section):
     """An attribute of objects, which a classifier reads from their crops."""
 
@@ -157,6 +163,8 @@ class Source(Section):
     ignore: Analysis[dict[Name, Area]] = Field(default_factory=dict, max_length=64)
     timezone: Analysis[TimeZoneName | None] = None  # for `active`; None: the device's
     motion: Analysis[Motion | None] = None
+    health: Analysis[Health | Literal[False] | None] = None  # None: on, with zones or lines
+    view_accepted: Analysis[PerDevice[Annotated[str, Field(max_length=100)] | None]] = None
     crop: Analysis[Box | None] = None
     tiles: Analysis[Literal["auto"] | Grid | None] = None
     classify: Analysis[dict[Name, Classify]] = Field(
@@ -206,6 +214,12 @@ class Source(Section):
     def _motion_switch(cls, given: Any) -> Any:
         text = str(given).lower()
         return {} if text in ON else None if text in OFF else given
+
+    @field_validator("health", mode="before", json_schema_input_type=Health | bool | None)
+    @classmethod
+    def _health_switch(cls, given: Any) -> Any:
+        text = str(given).lower()
+        return False if text in OFF else Health.model_validate({} if text in ON else given)
 
     @field_validator("crop")
     @classmethod
@@ -305,6 +319,11 @@ class Source(Section):
         """The rules that count, by keys such as `lines.exit`."""
         lines = {f"lines.{name}": line for name, line in self.lines.items()}
         return {**lines, **{f"zones.{name}": zone for name, zone in self.zones.items()}}
+
+    def health_after(self) -> float | None:
+        """The seconds after which a fault of the view is a problem, or None if it never is."""
+        health = Health() if self.health is None and self.counters() else self.health
+        return health.after if health else None
 
     def entrances(self) -> dict[str, Literal["in", "out"]]:
         """For each line that is an entrance, the direction that leads into the site."""

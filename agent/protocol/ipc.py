@@ -13,6 +13,7 @@ from agent.protocol.topics import DEFAULT_MODEL
 if TYPE_CHECKING:
     from agent.config.requirements import Requirement
     from agent.config.sources import Source
+    from agent.protocol.views import KnownViews, ViewFault
 
 HEADER = struct.Struct("!I")  # the length of the pickle that follows
 
@@ -43,13 +44,17 @@ class ModelInfo:
     backend: str
 
 
+SourceProblem = Literal["source_down", "source_black", "source_frozen", "source_damaged"]
+
+
 @dataclass(frozen=True)
 class SourceState:
     state: Literal["up", "down", "ended"]
-    problem: Literal["source_down", "source_black", "source_frozen", "source_damaged"] | None = None
+    problem: "SourceProblem | ViewFault | None" = None
     message: str = ""
     # When the fault began, by the monotonic clock. Before it is a problem, it is only suspected.
     onset: float | None = None
+    transform: list[list[float]] | None = None  # of a moved view, as in messages.Problem
 
     @property
     def fault(self) -> str | None:
@@ -78,6 +83,7 @@ class Setup:
     load_timeout: float
     keep_frames: bool = True  # which `Load.compare` needs
     certificates: Mapping[str, str] = field(default_factory=dict)  # fingerprints, by address
+    views: Mapping[str, "KnownViews"] = field(default_factory=dict)  # by source
 
 
 @dataclass(frozen=True)
@@ -288,6 +294,12 @@ class CertificateAccepted:
 
 
 @dataclass(frozen=True)
+class ViewsChanged:
+    source: str
+    views: "KnownViews"
+
+
+@dataclass(frozen=True)
 class Observed:
     """What a source shows now. Sent when that changes, or something happens."""
 
@@ -344,6 +356,7 @@ Report = (
     | Unloaded
     | SourceChanged
     | CertificateAccepted
+    | ViewsChanged
     | Observed
     | Processed
     | Looked

@@ -16,6 +16,9 @@ class Problem(TypedDict):
     code: str
     message: str
     source: NotRequired[str]
+    # Where a moved view has gone, if it was found. Both are in fractions of the frame.
+    shift: NotRequired[tuple[float, float]]  # of the centre, to the right and down
+    transform: NotRequired[list[list[float]]]  # two rows, which take (x, y, 1) to the new x and y
 
 
 class SourceStatus(TypedDict):

@@ -117,9 +117,12 @@ class Status:
         return problems
 
     def report(self, subject: str, code: str, message: str, source: str | None = None) -> None:
-        problem = _entry(code, message, source)
+        self._report(subject, _entry(code, message, source))
+
+    def _report(self, subject: str, problem: messages.Problem) -> None:
         if self._problems.get(subject) != problem:
-            log.warning(message, code=code, **({"source": source} if source else {}))
+            source = {"source": problem["source"]} if "source" in problem else {}
+            log.warning(problem["message"], code=problem["code"], **source)
             self._problems[subject] = problem
             self.publish()
 
@@ -162,7 +165,11 @@ class Status:
         self.sources[name] = state
         log.debug("source", source=name, state=state.state)
         if state.problem:
-            self.report(f"source {name}", state.problem, state.message, name)
+            problem = _entry(state.problem, state.message, name)
+            if state.transform:
+                dx, dy = (round((a + b) / 2 + c - 0.5, 3) for a, b, c in state.transform)
+                problem["shift"], problem["transform"] = (dx, dy), state.transform
+            self._report(f"source {name}", problem)
         else:
             self._problems.pop(f"source {name}", None)
         self.publish()

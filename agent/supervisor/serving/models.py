@@ -88,7 +88,7 @@ class ServedModels:
         problems = dict(self._problems()) | dict(_idle_rules(unmet))
         # In this order, the status never passes through `online` on its way to a problem.
         for subject, problem in problems.items():
-            status.report(subject, **problem)
+            status.report(subject, problem["code"], problem["message"], problem.get("source"))
         guesses = [about(name, guess) for name, each in shown.items() for guess in each.guesses]
         status.warn("models", "model_guessed", guesses)
         status.set_models({n: s.model for n, s in shown.items() if s.wanted or s.model})

@@ -14,6 +14,7 @@ from agent.config.settings import Settings
 from agent.protocol import ipc
 from agent.supervisor.worker.certificates import KnownCertificates
 from agent.supervisor.worker.process import Worker, WorkerLostError
+from agent.supervisor.worker.views import StoredViews
 from agent.system import memory
 from agent.system.logs import log
 from agent.system.tasks import backoff, first_of
@@ -50,6 +51,7 @@ class WorkerWatchdog:
         self._resume: dict[str, tuple[int, float]] = {}
         self._next_track_id = 1
         self._certificates = KnownCertificates(settings.state_dir)
+        self._views = StoredViews(settings.state_dir)
         self._promise = ipc.Alive(0, "")
         self._silent_seconds = 0
         self._at_work: frozenset[str] = frozenset()
@@ -134,6 +136,7 @@ class WorkerWatchdog:
                 limits.load_timeout,
                 keep_frames=self.settings.updates.compare,
                 certificates=self._certificates.read(),
+                views=self._views.read(sources),
             )
         )
         for listener in self.on_start:
@@ -175,8 +178,8 @@ class WorkerWatchdog:
                     self._at_work = names
                 case ipc.Failed(reason, model, suspects):
                     raise WorkerLostError(reason, model, suspects or self._at_work)
-                case ipc.CertificateAccepted(address, fingerprint):
-                    self._certificates.remember(address, fingerprint)
+                case ipc.CertificateAccepted() | ipc.ViewsChanged():
+                    self._store(report)
                 case ipc.Processed():
                     self._resume[report.source] = (report.index, report.time)
                     self._next_track_id = max(self._next_track_id, report.next_track_id)
@@ -188,6 +191,12 @@ class WorkerWatchdog:
                         answer.set_result(report)
             for listener in self.listeners:
                 listener.report(report)
+
+    def _store(self, learnt: ipc.CertificateAccepted | ipc.ViewsChanged) -> None:
+        if isinstance(learnt, ipc.ViewsChanged):
+            self._views.write(learnt.source, learnt.views)
+        else:
+            self._certificates.remember(learnt.address, learnt.fingerprint)
 
     async def _watch_silence(self) -> None:
         # Counted in ticks, so that time in which we were stopped is not held against the worker.

@@ -21,6 +21,7 @@ from agent.vision.pipeline.per_source import SourceContext, TrackIds
 from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
+from agent.vision.sources.view.memory import ViewMemory
 from backends.contract import Array
 from decoders import BOX_TASKS
 from decoders.results import Classes, Detections, Result, Thresholds
@@ -66,6 +67,7 @@ class Pipeline:
         resume: Mapping[str, tuple[int, float]] | None = None,
         retry: bool = True,
         certificates: Certificates | None = None,
+        views: ViewMemory | None = None,
         on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
     ) -> None:
         self.used_backends: set[str] = set()  # whose chips may hold what only a restart frees
@@ -78,7 +80,12 @@ class Pipeline:
         self._changes = ThreadPoolExecutor(1, "source states")
         self._opened = threading.Event()
         self._sources = SourceManager(
-            sources, self._on_state, resume=resume or {}, retry=retry, certificates=certificates
+            sources,
+            self._on_state,
+            resume=resume or {},
+            retry=retry,
+            certificates=certificates,
+            views=views,
         )
         self._opened.set()
 
@@ -145,6 +152,7 @@ class Pipeline:
                 same_url = name in before and before[name].url == source.url
                 self._sources.start(name, source, reached[name] if same_url else None)
             elif source != before[name]:
+                self._sources.change(name, source)
                 with self._contexts[name].exit.after(0):
                     self._contexts[name].change(source, self._sources.taken(name))
                     if source.model not in paused:  # it may never come

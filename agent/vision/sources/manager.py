@@ -13,6 +13,7 @@ from agent.vision.sources.frame_queue import FrameQueue, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.raw_frame import Position
 from agent.vision.sources.reader import Reader
+from agent.vision.sources.view.memory import ViewMemory
 
 RELEASE_SECONDS = 2  # for a stopped reader to let go of a camera that takes only one
 TEARDOWN_SECONDS = 0.5  # for all RTSP sessions to end; the supervisor gives a worker one second
@@ -23,7 +24,7 @@ class SourceManager:
 
     `on_state` is called from several threads, for one source at a time, and only on a change.
     `resume` holds the index and time of the last frame that an earlier worker handled. Without
-    `retry`, a failure ends its source.
+    `retry`, a failure ends its source. Without `views`, no source's view is checked.
     """
 
     def __init__(
@@ -34,10 +35,12 @@ class SourceManager:
         resume: Mapping[str, tuple[int, float]] = MappingProxyType({}),
         retry: bool = True,
         certificates: Certificates | None = None,
+        views: ViewMemory | None = None,
     ) -> None:
         self._queue = FrameQueue()
         self._on_state, self._retry = on_state, retry
         self._certificates = certificates or Certificates()
+        self._views = views
         self._readers: dict[str, Reader] = {}
         self._threads: dict[str, threading.Thread] = {}  # the latest, by URL
         for name, source in sources.items():
@@ -48,7 +51,9 @@ class SourceManager:
         earlier = None
         if source.url not in (reader.source.url for reader in self._readers.values()):
             earlier = self._threads.get(source.url)
-        reader = Reader(name, source, place, on_state, last, self._retry, self._certificates)
+        reader = Reader(
+            name, source, place, on_state, last, self._retry, self._certificates, self._views
+        )
         self._readers[name] = reader
 
         def read() -> None:
@@ -60,6 +65,10 @@ class SourceManager:
         self._threads = {url: each for url, each in self._threads.items() if each.is_alive()}
         self._threads[source.url] = thread
         thread.start()
+
+    def change(self, name: str, source: Source) -> None:
+        """Take settings that capture like the present ones."""
+        self._readers[name].source = source
 
     def stop(self, name: str) -> Position | None:
         """Call it while nobody is in `take`. Returns how far the source had got."""

@@ -1,16 +1,23 @@
-"""Noticing a camera that keeps sending, but sends a black, frozen or unreadable picture."""
+"""Noticing a camera that keeps sending, but sends a picture that cannot be counted by."""
 
 import math
 import zlib
 from collections import deque
+from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
+from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.protocol.ipc import SourceState
 from agent.vision.sources.raw_frame import RawFrame
+from agent.vision.sources.view.memory import ViewMemory
+
+if TYPE_CHECKING:
+    from agent.vision.sources.view.check import ViewCheck
 
 CHECK_EVERY = 1.0  # seconds
 SAMPLE = (72, 96, 3)
@@ -67,7 +74,9 @@ class PictureHealth:
         self._next_check[raw.key] = now + CHECK_EVERY
         black, frozen = self._is_black(now), self._is_frozen(now, raw.key)
         state = BLACK if black else FROZEN if frozen else HEALTHY
-        onset = self._last_lit if black else self._last_changed if frozen else None
+        onset = self._last_changed if self.repeating else None
+        if self._last_lit < now and (black or not frozen):
+            onset = self._last_lit
         self._state = replace(state, onset=onset)
         self._sample, self._previous = self._previous, self._sample
         return self._state
@@ -88,3 +97,33 @@ class PictureHealth:
         if changed:
             self._last_changed, self._repeats = now, 0
         return self._repeats >= FROZEN_KEY_FRAMES and now - self._last_changed >= FROZEN_AFTER
+
+
+class ViewHealth:
+    """Adds the check of the view, while the settings ask for it, so that a fault has one code."""
+
+    def __init__(self, name: str, memory: ViewMemory | None) -> None:
+        self._name, self._memory = name, memory
+        self._check: ViewCheck | None = None
+        self._view = HEALTHY
+
+    def check(self, raw: RawFrame, source: Source, picture: SourceState = HEALTHY) -> SourceState:
+        """`picture` is what `PictureHealth` has found."""
+        if not (self._memory and source.health_after()):
+            self._check = None
+            return picture
+        if self._check is None:
+            from agent.vision.sources.view.check import ViewCheck
+
+            self._check, self._view = ViewCheck(self._name, source, self._memory), HEALTHY
+        with suppress(SourceError):  # Whoever else decodes the frame reports the damage.
+            self._view = self._check.check(raw, source)
+        if self._view.problem:
+            return self._view
+        # A "no signal" screen repeats one picture too, but restarting the camera is not its cure.
+        is_screen = picture.problem == FROZEN.problem and self._check.suspects_no_detail
+        if picture.problem and not is_screen:
+            self._check.monitor.drop_suspicion()
+            return picture
+        onsets = (state.onset for state in (picture, self._view) if state.onset is not None)
+        return SourceState("up", onset=min(onsets, default=None))

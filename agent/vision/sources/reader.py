@@ -16,9 +16,10 @@ from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frame_queue import Offer, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.open import open_source
-from agent.vision.sources.picture_health import PictureHealth
+from agent.vision.sources.picture_health import PictureHealth, ViewHealth
 from agent.vision.sources.privacy import as_seen
 from agent.vision.sources.raw_frame import Damage, LoginError, Position, RawFrame
+from agent.vision.sources.view.memory import ViewMemory
 
 FIRST_RETRY, LONGEST_RETRY = 0.5, 4.0  # seconds
 # Cameras lock an account after five to seven wrong logins in half an hour.
@@ -55,6 +56,7 @@ class Reader:
         last: Position | None,
         retry: bool,
         certificates: Certificates,
+        views: ViewMemory | None = None,
     ) -> None:
         self._name, self.source, self.place = name, source, place
         self._last, self._retry = last, retry
@@ -66,6 +68,7 @@ class Reader:
         self._damaged_until = -math.inf
         self._clock_offset: float | None = None  # from a file's time to the monotonic clock
         self._health = PictureHealth(source.timeout)
+        self._view = ViewHealth(name, views)
         self._outage_at = -math.inf  # Until then, a camera that fails has only had a hiccup.
         self._refused_logins = 0  # in a row
 
@@ -178,7 +181,7 @@ class Reader:
         if state := self._health.check(raw):
             next_due = time.monotonic() + 1 / (self.source.max_fps or math.inf)
             self._outage_at, offer.repeated = next_due + self.source.timeout, self._health.repeating
-            self._report_up(state)
+            self._report_up(self._view.check(raw, self.source, state))
             if self._limit.admits(offer.time, jitter=0.25):
                 if raw.borrowed:
                     raw.decode()
@@ -197,8 +200,10 @@ class Reader:
                 self._report_damage(str(error))
                 return
             self.place.wait_until_taken()
-        self._report_up(SourceState("up", None, ""))
         raw.captured = time.monotonic()
+        self._report_up(
+            self._view.check(raw, self.source) if self.source.loop else SourceState("up")
+        )
         self.place.offer(offer)
         if self.source.pace and self._clock_offset is None:
             self.place.wait_until_taken()
@@ -213,12 +218,17 @@ class Reader:
 
     def _report_damage(self, message: str) -> None:
         self._damaged_until = time.monotonic() + DAMAGE_SHOWN
-        self._report(SourceState("up", "source_damaged", message))
+        with self._reporting:
+            state = self._state if self._state and self._is_up else SourceState("up")
+            if not state.fault:  # That is the graver news.
+                self._report(SourceState("up", "source_damaged", message, state.onset))
 
     def _report_up(self, state: SourceState) -> None:
         with self._reporting:
-            if time.monotonic() >= self._damaged_until:
-                self._report(state)
+            is_damaged = self._state and self._state.problem == "source_damaged"
+            if self._state and is_damaged and time.monotonic() < self._damaged_until:
+                state = state if state.fault else replace(self._state, onset=state.onset)
+            self._report(state)
 
     def _report(self, state: SourceState) -> None:
         with self._reporting:

@@ -20,6 +20,7 @@ from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import TrackIds
 from agent.vision.pipeline.runner import Pipeline
 from agent.vision.sources.certificates import Certificates
+from agent.vision.sources.view.memory import ViewMemory
 from agent.vision.worker.crash_isolation import CrashIsolation
 from agent.vision.worker.heartbeat import Heartbeat
 from agent.vision.worker.model_swap import ModelSwapper
@@ -64,8 +65,14 @@ class Worker:
         certificates = Certificates(
             dict(setup.certificates), lambda *accepted: send(ipc.CertificateAccepted(*accepted))
         )
+        views = ViewMemory(dict(setup.views), lambda *changed: send(ipc.ViewsChanged(*changed)))
         self._pipeline = Pipeline(
-            setup.sources, self._reporter, track_ids, resume=setup.resume, certificates=certificates
+            setup.sources,
+            self._reporter,
+            track_ids,
+            resume=setup.resume,
+            certificates=certificates,
+            views=views,
         )
         # Models are touched by one thread at a time, while the main one stays free to listen.
         self._model_thread = ThreadPoolExecutor(1, "models")

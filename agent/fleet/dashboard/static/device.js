@@ -14,7 +14,7 @@ import * as words from "./words.js";
 const KEPT = { samples: 300, events: 50 };
 const FRESH_SECONDS = 3; // anything older is shown with its age
 const PICTURE_SECONDS = 5;
-const BLIND = ["source_black", "source_frozen"];
+const BLIND = ["source_black", "source_frozen", "source_blocked", "source_blurred", "source_moved"];
 
 const picturesWanted = () => byId("pictures").querySelector("input").checked;
 let hasDatabase; // so that there is a history even of a device that is offline

@@ -15,7 +15,7 @@ from agent.config.urls import is_url
 from agent.errors import SettingsError
 from agent.fleet.orders.sealer import read_secret_for
 
-SWITCHES = ("summaries", "motion", "site")  # groups that any key of theirs turns on
+SWITCHES = ("summaries", "motion", "health", "site")  # groups that any key of theirs turns on
 DEFINING_KEYS = {
     "sources": "url",
     "lines": "points",

@@ -1,0 +1,96 @@
+"""Learning a view, and judging a picture against it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from agent.protocol.views import ViewFault
+from agent.vision.sources.view.alignment import STILL, Move, refine
+from agent.vision.sources.view.edges import Thumbnail, by_cell, matching
+from backends.contract import Array
+
+MIN_LANDMARKS = 0.15  # of all cells. A plainer scene has too little to go by.
+# These are shares of a view's landmarks.
+FAMILIAR = 0.7  # With fewer in place, the scene has changed, or is lit in a new way.
+FOLLOWED = 0.4  # So many must have moved together.
+HIDDEN = 0.65  # So many must have given way to nothing.
+LOST = 0.15  # Chance and a clock on the picture can keep so many in place.
+
+MOVED = 0.018  # of the frame, at the corner that went furthest
+BETTER_FIT = 1.15  # A move must explain the picture so much better than none, as tiles repeat.
+BLURRED = 0.65  # of the view's sharpness
+EASING = 1.15  # A fault that was reported must be so far within these limits to end.
+
+
+class View(NamedTuple):
+    """The scene without what passes through it, and the cells whose edges persist."""
+
+    background: Array
+    landmarks: Array
+
+    @classmethod
+    def learn(cls, pictures: Sequence[Array]) -> "View | None":
+        """None if too little stays in place."""
+        median = Thumbnail(np.sort(pictures, axis=0, kind="stable")[len(pictures) // 2].copy())
+        seen = sum(matching(median.edges, Thumbnail(each).edges).astype(int) for each in pictures)
+        landmarks = median.detailed & (seen >= 0.6 * len(pictures))
+        is_usable = landmarks.mean() >= MIN_LANDMARKS and not median.is_blank
+        return cls(median.grey, landmarks) if is_usable else None
+
+
+class Finding(NamedTuple):
+    fault: ViewFault | None
+    found: float = 0  # the share of the landmarks, once `move` is undone
+    move: Move = STILL
+    sharpness: float = 1  # relative to the view's
+
+
+def compare(view: View, now: Thumbnail, edges: Array, guess: Move, is_faulty: bool) -> Finding:
+    """`edges` are the picture's own, or a mean over time, in which a crowd and noise fade."""
+    before, margin = Thumbnail(view.background), EASING if is_faulty else 1
+    move = _align(before.edges, edges, guess)
+    in_sight = view.landmarks & (by_cell(move.undo(np.ones_like(now.grey, np.float32))) > 0.8)
+    if in_sight.sum() < 0.25 * view.landmarks.sum():
+        move, in_sight = STILL, view.landmarks
+    same = matching(before.edges, move.undo_edges(edges))
+    is_far = move.distance(STILL, edges.shape) * margin > MOVED
+    if is_far and same[in_sight].mean() < FOLLOWED:
+        is_far, move, in_sight = False, STILL, view.landmarks
+        same = matching(before.edges, edges)
+    found, sharpness = float(same[in_sight].mean()), _sharpness(view, before, now)
+    is_hidden = (~same & ~now.detailed)[in_sight].mean() * margin > HIDDEN
+    is_soft = is_hidden or sharpness < BLURRED * margin
+
+    fault: ViewFault | None = None
+    # In poor light, cameras smooth away detail along with the noise.
+    if is_soft and not now.is_dark and now.has_layout_of(before):
+        fault = "source_blurred"
+    elif is_far:
+        fault = "source_moved"
+    elif is_hidden:
+        fault = "source_blocked"
+    elif found < LOST * margin and (is_faulty or _is_steady(now, edges)):
+        fault = "source_moved" if sharpness > BLURRED else "source_blocked"
+    return Finding(fault, found, move, sharpness)
+
+
+def _align(before: Array, now: Array, guess: Move) -> Move:
+    unmoved = STILL.fit(before, now)
+    if unmoved * BETTER_FIT >= 1:
+        return STILL
+    move = refine(before, now, guess if guess.fit(before, now) > unmoved else STILL)
+    return move if move.fit(before, now) > unmoved * BETTER_FIT else STILL
+
+
+def _sharpness(view: View, before: Thumbnail, now: Thumbnail) -> float:
+    """Only the strongest landmarks count, since noise adds the least to them."""
+    strong = view.landmarks & (before.contrast >= np.median(before.contrast[view.landmarks]))
+    return float(np.median(now.sharpness[strong] / before.sharpness[strong]))
+
+
+def _is_steady(now: Thumbnail, mean_edges: Array) -> bool:
+    """Another scene stays as it is, and a crowd that fills the picture does not."""
+    return bool(matching(now.edges, mean_edges)[now.detailed].mean() > FAMILIAR) and bool(
+        np.abs(mean_edges).sum() > 0.7 * np.abs(now.edges).sum()
+    )

@@ -1,0 +1,129 @@
+"""Measures of a small grey picture that do not depend on how the scene is lit."""
+
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from backends.contract import Array
+
+CELL = 12  # pixels each way. Cells vote, so that whatever hides one part spoils only that part.
+SAME_EDGES = 0.45  # the correlation from which a cell shows the same thing
+FAINT = 0.25, 0.008  # the slope of half an edge: in grey levels, plus a share of the brightness
+MIN_CONTRAST = 0.4, 0.008  # of a cell that shows something, in the same way
+SHARP = 0.4  # A crisp edge has a sharpness of about 0.9, and a smooth slope one of 0.25.
+CHEQUER = np.array([1, -2, 1]) / 6**0.5  # Applied each way, it passes noise and little else.
+NOISE_GAINS = 0.76, 0.042  # the share of the noise's power in the fine and the coarse detail
+DARK, DAZZLED = 40, 235  # of 255
+
+
+class Thumbnail:
+    def __init__(self, grey: Array) -> None:
+        self.grey = grey
+
+    @cached_property
+    def edges(self) -> Array:
+        """A complex number for each pixel, whose angle is twice that of the edge there.
+
+        Doubling the angle makes it the same whichever side is brighter, as infrared may swap them.
+        Strong edges all have the length 1.
+        """
+        smooth = _blur(self.grey.astype(np.float32), 1)
+        dx, dy = (cv2.Sobel(smooth, -1, x, 1 - x, scale=1 / 8) for x in (1, 0))
+        power = dx * dx + dy * dy + (FAINT[0] + FAINT[1] * smooth) ** 2
+        field = cv2.merge([(dx * dx - dy * dy) / power, 2 * dx * dy / power])
+        # With the local mean left in, any two upright edges would match.
+        return as_complex(cv2.subtract(field, cv2.blur(field, (9, 9))))
+
+    @cached_property
+    def _noise(self) -> float:
+        """The variance of the noise."""
+        chequer = cv2.sepFilter2D(self.grey, cv2.CV_32F, CHEQUER, CHEQUER)
+        return float(np.median(by_cell(chequer * chequer)))
+
+    @cached_property
+    def _bands(self) -> list[Array]:
+        """The strength of each cell's finest detail and of its coarser detail, less the noise."""
+        pixels = self.grey.astype(np.float32)
+        smooth = _blur(pixels, 1)
+        bands = zip((pixels - smooth, smooth - _blur(smooth, 2)), NOISE_GAINS, strict=True)
+        return [np.sqrt((by_cell(band**2) - gain * self._noise).clip(0)) for band, gain in bands]
+
+    @property
+    def sharpness(self) -> Array:
+        """For each cell. Dimming a picture leaves this as it is, and blurring lowers it."""
+        fine, coarse = self._bands
+        return np.asarray(fine / (coarse + 0.01))
+
+    @property
+    def contrast(self) -> Array:
+        return self._bands[1]
+
+    @cached_property
+    def detailed(self) -> Array:
+        """The cells that show something in focus, and not just noise."""
+        least = MIN_CONTRAST[0] + MIN_CONTRAST[1] * by_cell(self.grey)
+        least = np.maximum(least, 1.5 * (NOISE_GAINS[1] * self._noise) ** 0.5)
+        return np.asarray((self.contrast > least) & (self.sharpness > SHARP))
+
+    @property
+    def is_dark(self) -> bool:
+        return bool(self.grey.mean() < DARK)
+
+    def differs_from(self, other: "Thumbnail") -> bool:
+        """Whether something in focus has moved that is larger than a clock's digits."""
+        if self.grey.shape != other.grey.shape or not (self.detailed | other.detailed).any():
+            return False
+        return bool((cv2.absdiff(self.grey, other.grey) > 25).mean() > 0.015)
+
+    def has_layout_of(self, other: "Thumbnail") -> bool:
+        """Whether the large patches of light and dark are the same, as they are through a blur."""
+        ours, theirs = (_blur(each.grey.astype(np.float32), 4) for each in (self, other))
+        ours, theirs = ours - _blur(ours, 8), theirs - _blur(theirs, 8)
+        return correlation(ours, theirs) > 0.6
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it shows nothing at all, or only a caption on a flat, dark or dazzled ground."""
+        if not self.detailed.any():
+            return True
+        pixels = cv2.medianBlur(self.grey, 3)
+        ground = float(np.median(pixels))
+        is_lit = DARK <= ground <= DAZZLED
+        marks = np.abs(pixels - np.float32(ground)) > (2 if is_lit else DARK)
+        is_even = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)) <= 2
+        has_object = (marks & is_even).any() and is_lit  # Letters have no even inside.
+        is_caption = marks.any(axis=1).mean() < 0.3 and marks.mean(axis=1).max() < 0.75
+        return bool(is_caption and not has_object and self.detailed.mean() < 0.3)
+
+
+def matching(edges: Array, other: Array) -> Array:
+    """The cells in which both have the same edges."""
+    shared, ours, theirs = (
+        by_cell(a.real * b.real + a.imag * b.imag)
+        for a, b in ((edges, other), (edges, edges), (other, other))
+    )
+    return np.asarray(shared > SAME_EDGES * np.sqrt(ours * theirs) + 1e-5)
+
+
+def correlation(one: Array, other: Array) -> float:
+    a, b = one.view(np.float32), other.view(np.float32)
+    return float(np.einsum("ij,ij", a, b) / (cv2.norm(a) * cv2.norm(b) + 1e-6))
+
+
+def by_cell(values: Array) -> Array:
+    height, width = values.shape
+    return cv2.resize(values, (width // CELL, height // CELL), interpolation=cv2.INTER_AREA)
+
+
+def as_complex(pairs: Array) -> Array:
+    return pairs.view(np.complex64)[..., 0]
+
+
+def as_pairs(numbers: Array) -> Array:
+    """Complex numbers as OpenCV takes them."""
+    return numbers.view(np.float32).reshape(*numbers.shape, 2)
+
+
+def _blur(pixels: Array, sigma: float) -> Array:
+    return cv2.GaussianBlur(pixels, (0, 0), sigma)

@@ -1,0 +1,18 @@
+"""The views that cameras have shown before."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from agent.protocol.views import KnownViews
+
+
+@dataclass
+class ViewMemory:
+    """The supervisor hands these over at the start, and stores what `on_change` is told."""
+
+    known: dict[str, KnownViews]  # by source
+    on_change: Callable[[str, KnownViews], None]
+
+    def remember(self, source: str, views: KnownViews) -> None:
+        self.known[source] = views
+        self.on_change(source, views)

@@ -1,0 +1,138 @@
+"""A blocked, blurred or moved camera gets one code, from its onset, and a sound one gets none."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from agent.config.sources import Source
+from agent.supervisor.worker.views import StoredViews
+from agent.vision.sources.frames import BgrPicture
+from agent.vision.sources.picture_health import PictureHealth, ViewHealth
+from agent.vision.sources.raw_frame import RawFrame
+from agent.vision.sources.view.memory import ViewMemory
+from tests.support import tampering
+from tests.support.walks import RULES
+
+ROOM = tampering.room()
+KNOCK = tampering.move(ROOM.shape, (0.1, -0.05), turn=5)
+KNOCKED = tampering.warp(ROOM, KNOCK)
+BLUE = np.full_like(ROOM, (255, 0, 0))
+FIXTURE = Path(__file__).parents[2] / "fixtures/views-1.json"
+
+
+class Camera:
+    """Its pictures come every two seconds, and are key frames only if it is `exact`."""
+
+    def __init__(self, folder, exact=False):
+        self.store, self.now, self.writes, self.exact = StoredViews(folder), 0, 0, exact
+        self.configure()
+        self.restart()
+
+    def configure(self, **settings):
+        self.source = Source(**{"url": "0", "health": {"after": 8}, **RULES, **settings})
+
+    def restart(self):
+        def write(*changed):
+            self.writes += 1
+            self.store.write(*changed)
+
+        self.picture = PictureHealth(timeout=5)
+        self.view = ViewHealth("door", ViewMemory(self.store.read(["door"]), write))
+
+    def show(self, picture, seconds):
+        """Returns the problems that it had."""
+        problems = set()
+        for _ in range(seconds // 2):
+            pixels = picture(ROOM, self.now) if callable(picture) else picture
+            raw = RawFrame(BgrPicture(pixels), key=self.exact, captured=self.now)
+            self.state = self.view.check(raw, self.source, self.picture.check(raw))
+            problems.add(self.state.problem)
+            self.now += 2
+        return problems - {None}
+
+
+@pytest.fixture
+def camera(tmp_path):
+    """It knows the room from a file in format 1."""
+    (tmp_path / "views").mkdir()
+    (tmp_path / "views/door.json").write_bytes(FIXTURE.read_bytes())
+    return Camera(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("picture", "code"),
+    [
+        (tampering.screen(BLUE), "source_blocked"),
+        (tampering.cover(ROOM * 0 + 30, 0.85), "source_blocked"),
+        (tampering.blur(1), "source_blurred"),
+        (KNOCKED, "source_moved"),
+        (tampering.room(1), "source_moved"),
+    ],
+)
+def test_a_fault_is_suspected_then_reported_from_its_onset_and_clears(camera, picture, code):
+    assert not camera.show(ROOM, 2) and camera.state.onset is None
+    assert not camera.show(picture, 8) and camera.state.onset == 2
+    assert camera.show(picture, 4) == {code} and camera.state.onset == 2
+    if picture is KNOCKED:
+        assert np.allclose(camera.state.transform, KNOCK, atol=0.01)
+    else:
+        assert camera.state.transform is None
+    assert not camera.show(ROOM, 2) and camera.state.onset is None
+
+
+def test_harmless_changes_raise_nothing(camera):
+    random = np.random.default_rng(0)
+    for change in (
+        tampering.crowd(ROOM.shape, random, 0.7),
+        tampering.infrared(ROOM.shape, random),
+        tampering.gain(ROOM, 0.1),
+    ):
+        assert not camera.show(change, 12)
+
+
+def test_a_screen_is_not_also_frozen_and_a_black_picture_not_also_blocked(camera):
+    camera.configure(health={"after": 30})
+    camera.exact = True
+    assert camera.show(BLUE, 36) == {"source_blocked"}
+    camera.show(ROOM, 2)
+    assert camera.show(ROOM * 0, 36) == {"source_black"}
+
+
+def test_a_camera_that_starts_covered_learns_its_view_only_afterwards(tmp_path):
+    camera = Camera(tmp_path)
+    assert camera.show(tampering.screen(BLUE), 20) == {"source_blocked"} and not camera.writes
+    assert not camera.show(ROOM, 40) and camera.writes == 1
+    camera.restart()
+    assert camera.show(KNOCKED, 10) == {"source_moved"}
+    camera.restart()
+    assert camera.show(KNOCKED, 2) == {"source_moved"}
+
+
+@pytest.mark.parametrize("change", [{"view_accepted": "now"}, {"zones": {}}])
+def test_redrawing_accepts_a_new_view_until_it_is_undone(camera, change):
+    assert camera.show(KNOCKED, 10)
+    camera.configure(**change)
+    assert not camera.show(KNOCKED, 20)
+    camera.restart()
+    camera.configure()
+    assert camera.show(KNOCKED, 10) == {"source_moved"}
+
+
+def test_redrawing_a_covered_camera_accepts_nothing(camera):
+    camera.configure(zones={})
+    assert camera.show(BLUE, 10) == {"source_blocked"}
+    assert not camera.show(ROOM, 2)
+    assert camera.show(KNOCKED, 10) == {"source_moved"}
+
+
+def test_it_is_on_with_rules_unless_turned_off(camera):
+    assert (
+        Source(url="0", **RULES).health_after()
+        == Source(url="0", health="on").health_after()
+        == 120
+    )
+    assert Source(url="0").health_after() is None
+    assert camera.show(BLUE, 10)
+    camera.configure(health=False)
+    assert not camera.show(BLUE, 2) and camera.state.onset is None
