@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from agent.config import overlay as overlays
 from agent.config.overlay import KeyPath, Overlay, leaves, look_up, merged, nested
 from agent.config.settings import Updates
+from agent.config.sources import OFF
 from agent.config.urls import Url, is_sealed
 from agent.errors import SettingsError
 
@@ -99,6 +100,10 @@ class Locks:
             return None
         if key == "privacy" and value != {} and (len(path) == 3 or path[3] in masks):
             return "a lock keeps this privacy mask as it is; add another to cover more"
+        if key == "health" and str(value).lower() in OFF:
+            return (
+                "a lock keeps this source's privacy masks, and so the check that it has not moved"
+            )
         if key in CAMERA_KEYS and not _shows_the_same(self.held, overlay, name):
             return "a lock keeps this source's privacy masks, and so the picture under them"
         return None

@@ -163,7 +163,7 @@ class Source(Section):
     ignore: Analysis[dict[Name, Area]] = Field(default_factory=dict, max_length=64)
     timezone: Analysis[TimeZoneName | None] = None  # for `active`; None: the device's
     motion: Analysis[Motion | None] = None
-    health: Analysis[Health | Literal[False] | None] = None  # None: on, with zones or lines
+    health: Analysis[Health | Literal[False] | None] = None  # None: on, with rules or masks
     view_accepted: Analysis[PerDevice[Annotated[str, Field(max_length=100)] | None]] = None
     crop: Analysis[Box | None] = None
     tiles: Analysis[Literal["auto"] | Grid | None] = None
@@ -322,7 +322,8 @@ class Source(Section):
 
     def health_after(self) -> float | None:
         """The seconds after which a fault of the view is a problem, or None if it never is."""
-        health = Health() if self.health is None and self.counters() else self.health
+        is_needed = self.counters() or self.privacy
+        health = Health() if self.health is None and is_needed else self.health
         return health.after if health else None
 
     def entrances(self) -> dict[str, Literal["in", "out"]]:

@@ -61,6 +61,11 @@ class SourceState:
         """The problem, if it is one that keeps the source from counting rightly."""
         return None if self.problem == "source_damaged" else self.problem
 
+    @property
+    def may_have_moved(self) -> bool:
+        """If so, its privacy masks may no longer cover what they were drawn on."""
+        return self.fault == "source_moved" or (self.onset is not None and not self.fault)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Numbered:

@@ -54,6 +54,7 @@ async def test_a_mask_outlives_everything_and_its_picture_stays(device, place):
         assert await send(device, {"sources": sources}) == "rolled_back"
     smaller = {"window": {"polygon": [[0, 0], [0.1, 0], [0, 0.1]]}}
     changes = [{"privacy": each} for each in (None, {"window": None}, smaller)]
+    changes += [{"health": False}]
     for change in [*changes, {"rotate": 180}, {"flip": "both"}, {"size": "9x9"}, camera("other")]:
         assert await send(device, door(**change)) == "rejected"
         assert "a lock keeps" in device.state("settings")["reason"]

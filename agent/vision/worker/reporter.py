@@ -25,6 +25,10 @@ class _LastReport:
     held_something: bool = False
     watched_until: float = 0
     latest: Outcome | None = None  # kept only where snapshots are allowed
+    may_have_moved: bool = False
+
+    def picture(self) -> Outcome | None:
+        return None if self.may_have_moved and self.source.privacy else self.latest
 
 
 class Reporter:
@@ -53,7 +57,7 @@ class Reporter:
 
     def snapshot(self, source: str, annotated: bool) -> bytes | None:
         last = self._last.get(source)
-        if last is None or (latest := last.latest) is None:
+        if last is None or (latest := last.picture()) is None:
             return None
         if annotated:
             return snapshots.small_jpeg(snapshots.annotate(latest, last.source))
@@ -63,7 +67,7 @@ class Reporter:
         from agent.vision.worker.samples import take_sample
 
         last = self._last.get(source)
-        if last is None or (latest := last.latest) is None:
+        if last is None or (latest := last.picture()) is None:
             return ipc.Sample()
         return take_sample(latest, last.source.snapshots_full)
 
@@ -103,8 +107,10 @@ class Reporter:
         self._on_frame(outcome)
 
     def state(self, source: str, state: ipc.SourceState) -> None:
-        if state.state == "down":
-            self._last[source].latest = None  # an old picture must not pass for the present
+        last = self._last[source]
+        if state.state == "down" or (last.may_have_moved and last.source.privacy):
+            last.latest = None  # An old picture must not pass for the present.
+        last.may_have_moved = state.may_have_moved
         self._send(ipc.SourceChanged(source, state))
 
     def detections_stopped(self, source: str, events: Sequence[Event]) -> None:

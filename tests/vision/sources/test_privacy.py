@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+from types import SimpleNamespace
 
 import av
 import cv2
@@ -9,10 +10,14 @@ import numpy as np
 import pytest
 
 from agent.config.sources import Source
+from agent.errors import AgentError
+from agent.fleet.orders.settings.accept import moved_masks
+from agent.protocol.ipc import SourceState
 from agent.vision.sources.frames import BgrPicture
 from agent.vision.sources.pixels.orientation import orient
 from agent.vision.sources.pixels.yuv import as_picture
 from agent.vision.sources.privacy import as_seen
+from agent.vision.worker.reporter import Reporter
 from tests.support.cameras import write_video
 from tests.support.models import colour_picture
 
@@ -72,3 +77,29 @@ def test_a_marker_under_a_mask_is_in_nothing_that_leaves(daemon, edge_agent, is_
     pictures = [file.read_bytes() for file in saved.rglob("*.jpg")]
     assert len(pictures) == 2
     assert not any(map(has_red, [*pictures, base64.b64decode(event["snapshot"])]))
+
+
+def test_a_masked_camera_that_may_have_moved_gives_no_picture():
+    sources = {"masked": Source(url="a.mp4", privacy=MASKS), "plain": Source(url="a.mp4")}
+    reporter = Reporter(sources, None, lambda report: None, lambda outcome: None)
+    outcome = SimpleNamespace(frame=SimpleNamespace(picture=BgrPicture(colour_picture())))
+    for state, is_given in [
+        (SourceState("up"), True),
+        (SourceState("up", onset=1), False),
+        (SourceState("up", "source_moved", onset=1), False),
+        (SourceState("up", "source_blocked", onset=1), True),
+    ]:
+        for name in sources:
+            reporter.state(name, state)
+            reporter._last[name].latest = outcome
+        assert [bool(reporter.snapshot(name, False)) for name in sources] == [is_given, True]
+
+
+def test_accepting_a_moved_view_masks_where_the_area_now_lies():
+    key = ["sources", "door", "privacy", "moved1", "polygon"]
+    settings = [{"key": key, "value": [[0, 0], [0.2, 0], [0, 0.2]]}]
+    moved = {"code": "source_moved", "transform": [[1, 0, 0.1], [0, 1, 0]]}
+    added = {"moved2": {"polygon": [[0.1, 0], [0.3, 0], [0.1, 0.2]]}}
+    assert moved_masks(settings, "door", moved) == added
+    with pytest.raises(AgentError, match="put the camera back"):
+        moved_masks(settings, "door", {"code": "source_moved"})

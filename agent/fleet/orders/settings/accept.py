@@ -1,5 +1,6 @@
 """Accepting a camera's new view, as a change to its device's settings."""
 
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,10 +29,31 @@ async def accepting(mqtt: Mqtt, name: str, source: str, move_rules: bool) -> Edi
     problems = (p for p in status["problems"] if p.get("source") == source)
     if not (problem := next((p for p in problems if p["code"] in VIEW_FAULTS), None)):
         raise AgentError(f"there is nothing to accept: {source} is not blocked, blurred or moved")
-    patch = {"view_accepted": messages.timestamp(time.time(), "seconds")}
+    patch: dict[str, Any] = {"view_accepted": messages.timestamp(time.time(), "seconds")}
     if move_rules:
         patch |= moved_rules(settings, source, problem)
+    if masks := moved_masks(settings, source, problem):
+        patch["privacy"] = masks
     return Edit({"sources": {source: patch}})
+
+
+def moved_masks(settings: Sequence[Setting], source: str, problem: Problem) -> dict[str, Any]:
+    """A lock may keep each privacy mask where it is, so what it hid gets a further one."""
+    old = {
+        each["key"][3]: each["value"]
+        for each in settings
+        if each["key"][:3] == ["sources", source, "privacy"] and each["key"][4:] == ["polygon"]
+    }
+    if not old or problem["code"] != "source_moved":
+        return {}
+    if not (matrix := problem.get("transform")):
+        raise AgentError(
+            f"the old view of {source} was not found in the new one, so its privacy masks cannot "
+            "follow it; put the camera back"
+        )
+    names = (name for number in itertools.count(1) if (name := f"moved{number}") not in old)
+    polygons = (_moved(polygon, matrix, is_closed=True) for polygon in old.values())
+    return {next(names): {"polygon": polygon} for polygon in polygons if len(polygon) > 2}
 
 
 def moved_rules(settings: Sequence[Setting], source: str, problem: Problem) -> dict[str, Any]:
@@ -47,16 +69,16 @@ def moved_rules(settings: Sequence[Setting], source: str, problem: Problem) -> d
             case ["sources", owner, group, rule, key] if (
                 owner == source and SHAPES.get(group) == key
             ):
-                taken = [[a * x + b * y + c for a, b, c in matrix] for x, y in setting["value"]]
-                points = _within_frame(taken, is_closed=key == "polygon")
+                points = _moved(setting["value"], matrix, is_closed=key == "polygon")
                 if len(points) < (3 if key == "polygon" else 2):
                     raise AgentError(f"`{rule}` is now out of view; put the camera back, or redraw")
                 moved.setdefault(group, {})[rule] = {key: points}
     return moved
 
 
-def _within_frame(points: Sequence[Point], is_closed: bool) -> list[Point]:
-    """Cut a shape off at the frame's edges. Pushing its points inside would bend it."""
+def _moved(points: Sequence[Point], matrix: Sequence[Point], is_closed: bool) -> list[Point]:
+    """The shape is cut off at the frame's edges. Pushing its points inside would bend it."""
+    points = [[a * x + b * y + c for a, b, c in matrix] for x, y in points]
     for axis in (0, 1):
         for edge in (0, 1):
             points = list(_cut(points, axis, edge, is_closed))
