@@ -9,6 +9,7 @@ mqtt:
   url: mqtt://localhost:1883  # mqtts://host:8883 is encrypted
   #username: gate-1
   #password_file: password
+  #ca_file: ca.pem
 
 # A model directory or file, or a name that `edge-agent model pull` knows.
 #model: /opt/models/yolov8n
@@ -22,5 +23,11 @@ sources:
 
 #memory: {budget_mb: 400}
 
-# With no trusted key, nothing can be sent from afar. `settings` lets it change settings too.
-#updates: {trusted_keys: [fleet.pub], settings: true}
+# With no key, nothing can be changed from afar. `edge-agent commission` writes all this for a fleet.
+#updates:
+  #trusted_keys: [fleet.pub]  # They sign models, and what the next two lines allow.
+  #settings: true
+  #access: true  # the keys, the broker and its login
+  #upgrade_keys: [release.pub]  # They sign releases of edge-agent.
+  #recovery_keys: [safe.pub]  # They replace keys that are lost or stolen.
+  #locked: []  # By default, pictures cannot be turned on from afar.

@@ -22,6 +22,7 @@ COMMANDS = (
     "bench",
     "val",
     "sample",
+    "commission",
     "deploy",
     "upgrade",
     "fleet",

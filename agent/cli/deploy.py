@@ -57,7 +57,7 @@ def deploy(
     from agent.fleet.devices import is_device_id
     from agent.fleet.orders.bundles.packing import Recipe, prepare
     from agent.fleet.orders.kinds.model import ModelRequest
-    from agent.signing.orders import MAX_FPS, check_url
+    from agent.signing.orders import MAX_FPS
 
     names, scope = options.chosen(device, devices, group, site)
     staged = stages is not None or max_failures is not None
@@ -79,7 +79,7 @@ def deploy(
     if mistake := next((text for text, made in mistakes.items() if made), None):
         raise SettingsError(mistake)
     recipe = Recipe(version, pack.pictures(canary, more), reference, not (no_check or revert))
-    url = options.parse("--url", check_url, url)
+    url = orders.read_url(url)
     request = ModelRequest(
         "revert" if revert else "reset" if reset else "install",
         model=as_name,

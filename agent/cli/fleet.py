@@ -87,7 +87,7 @@ def _print(rows: "list[Row]", notes: list[str], as_json: bool) -> None:
     from rich.console import Console
     from rich.text import Text
 
-    from agent.fleet.table import table
+    from agent.fleet.table import limits, table
 
     if as_json:
         print(json.dumps(rows), flush=True)
@@ -98,4 +98,4 @@ def _print(rows: "list[Row]", notes: list[str], as_json: bool) -> None:
         else:
             encoding = sys.stdout.encoding
             print(text.plain.encode(encoding, "replace").decode(encoding), flush=True)
-    print("; ".join(notes), file=sys.stderr)
+    print("; ".join(notes), *([] if as_json else limits(rows)), sep="\n", file=sys.stderr)

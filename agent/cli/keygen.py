@@ -25,7 +25,7 @@ def keygen(
     pair = write_key_pair(prefix, (lambda: "") if no_password else _new_password)
     note = "" if pair.has_password else " (it has no password)"
     print(f"{pair.secret_file}: signs orders; keep it secret{note}")
-    print(f"{pair.public_file}: key {pair.id}; give it to devices, in updates.trusted_keys")
+    print(f"{pair.public_file}: key {pair.id}; give it to devices, under `updates`")
 
 
 def existing_password(key: Path) -> str:

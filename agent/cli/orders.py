@@ -11,12 +11,14 @@ from agent.cli import options
 from agent.cli.keygen import existing_password
 from agent.cli.order_output import ProgressPrinter, print_outcomes
 from agent.config.load import load_settings
+from agent.config.urls import Url
 from agent.errors import AgentError, SettingsError
 from agent.fleet.devices import Scope
 from agent.fleet.orders import run
 from agent.fleet.orders.request import Request
 from agent.fleet.orders.rollout import Share, parse_stages
 from agent.signing.minisign import SecretKey
+from agent.signing.orders import check_url
 
 T = TypeVar("T")
 
@@ -45,6 +47,17 @@ def make_job(
     limit = options.parse("--max-failures", Share.parse, max_failures)
     mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
     return run.Job(request, mqtt, names, scope, totals, limit, timeout, not ignore_clock)
+
+
+def read_url(text: str | None) -> str | None:
+    """An order is not sealed, and a spare board must be able to use its URL too."""
+    url = options.parse("--url", lambda given: Url.parse(check_url(given)), text)
+    if url and (url.username or url.password):
+        raise SettingsError(
+            "--url: everyone on the broker could read that login; "
+            "give a URL that opens this file alone, or leave --url out"
+        )
+    return text
 
 
 def read_key(file: Path | None) -> SecretKey | None:

@@ -47,7 +47,6 @@ def upgrade(
     """Send a release of edge-agent to devices, and follow each to its verdict."""
     from agent.cli import deploy_output, orders
     from agent.fleet.orders.kinds.agent import AgentRequest
-    from agent.signing.orders import check_url
 
     names, scope = options.chosen(device, devices, group, site)
     staged = stages is not None or max_failures is not None
@@ -61,7 +60,7 @@ def upgrade(
     }
     if mistake := next((text for text, made in mistakes.items() if made), None):
         raise SettingsError(mistake)
-    url = options.parse("--url", check_url, url)
+    url = orders.read_url(url)
     request = AgentRequest(
         "revert" if revert else "reset" if reset else "install",
         expires=options.read_expiry(expires),

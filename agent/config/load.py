@@ -33,6 +33,7 @@ class LocalSettings:
     file: Mapping[str, Any]
     environment: Mapping[str, Any] = field(default_factory=dict)
     flags: Mapping[str, Any] = field(default_factory=dict)  # by dotted key; each replaces it whole
+    added_models: Sequence[str] = ()  # the names that were deployed, and that the file lacks
 
     @classmethod
     def read(cls, file: Path | None, flags: Mapping[str, Any]) -> "LocalSettings":
@@ -90,6 +91,8 @@ class LocalSettings:
         given = overlays.merged(overlays.expanded(file), overlays.expanded(self.environment))
         for key, value in self.flags.items():
             given = _assign(given, key.split("."), value)
+        for name in self.added_models:
+            given = _assign(given, ["models", name], None)
         return overlays.expanded(given)
 
 

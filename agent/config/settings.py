@@ -75,6 +75,20 @@ class Updates(Section):
         """A recovery key may add the first upgrade key later."""
         return bool(self.upgrade_keys or (self.access and self.recovery_keys))
 
+    def fixed(self) -> dict[str, str]:
+        """Name what cannot be changed from afar, each with what the device's file would need."""
+        recovers = self.access and self.recovery_keys
+        signs = self.trusted_keys or recovers
+        needs = {
+            "models": not signs and "set updates.trusted_keys",
+            "settings": not (signs and self.settings) and "set updates.settings and trusted_keys",
+            "release": not self.takes_upgrades and "set updates.upgrade_keys",
+            "broker": not (signs and self.access) and "set updates.access and trusted_keys",
+            "keys": not (signs and self.access) and "set updates.access and trusted_keys",
+            "lost keys": not recovers and "set updates.access and recovery_keys",
+        }
+        return {what: need for what, need in needs.items() if need}
+
     @field_validator("locked")
     @classmethod
     def _are_single_names(cls, names: list[str]) -> list[str]:
@@ -195,7 +209,9 @@ class Settings(Section):
             for model in source.models():
                 if model not in self.model_paths:
                     mistake = unknown("model", model, self.model_paths)
-                    raise ValueError(f"sources.{name}: {mistake}; name each one in `models`")
+                    raise ValueError(
+                        f"sources.{name}: {mistake}; deploy it, or name it in `models`"
+                    )
         return self
 
     @field_validator("backend")

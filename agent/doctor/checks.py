@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent import __version__
-from agent.config.broker import Mqtt
 from agent.config.catalog import CATALOG
-from agent.config.settings import Settings
+from agent.config.settings import Settings, Updates
 from agent.config.sources import Source
 from agent.errors import AgentError, ModelError, SettingsError
 from agent.protocol.ipc import Candidate, SourceState
@@ -61,8 +60,12 @@ def source(name: str, settings: Source) -> Iterator[Finding]:
         yield Finding(name, True, advice)
 
 
-def broker(settings: Mqtt) -> Iterator[Finding]:
+def broker(device: Settings) -> Iterator[Finding]:
     from agent.protocol.mqtt import BrokerError, connect
+    from agent.supervisor.orders.kinds.connection import stored_connection
+
+    if (settings := stored_connection(device)) != device.mqtt:
+        yield Finding("in force", True, "a connection that came from afar replaces the file's")
 
     async def log_in() -> None:
         async with connect(settings):  # under a random id, so that the daemon stays connected
@@ -83,13 +86,28 @@ def broker(settings: Mqtt) -> Iterator[Finding]:
         yield Finding("connection", True, f"logged in to {settings.name()}")
 
 
-def trusted_key(file: Path) -> Finding:
+def keys(updates: Updates) -> Iterator[Finding]:
     from agent.signing.minisign import PublicKey
 
-    try:
-        return Finding("key", True, f"{file} holds the key {PublicKey.read(file).id}")
-    except AgentError as error:
-        return Finding("key", False, str(error), "correct the file, or `updates.trusted_keys`")
+    for job in ("trusted", "upgrade", "recovery"):
+        for file in getattr(updates, f"{job}_keys"):
+            try:
+                yield Finding(job, True, f"{file} holds the key {PublicKey.read(file).id}")
+            except AgentError as error:
+                yield Finding(job, False, str(error), f"correct the file, or `updates.{job}_keys`")
+
+
+def from_afar(settings: Settings) -> Iterator[Finding]:
+    """None of these is a failure, since the owner may want it so."""
+    from agent.supervisor.orders.kinds.settings import stored_locks
+
+    fixed = settings.updates.fixed()
+    for what, need in fixed.items():
+        yield Finding(what, True, f"cannot be changed from afar; to allow that, {need}")
+    if not fixed:
+        yield Finding("all", True, "models, settings, release, broker and keys can be changed")
+    if "settings" not in fixed and (locked := stored_locks(settings)):
+        yield Finding("locked", True, f"{', '.join(locked)} cannot be changed from afar")
 
 
 def state_dir(folder: Path) -> Iterator[Finding]:

@@ -70,9 +70,10 @@ class Report:
     def examine_settings(self) -> None:
         settings = self.settings
         self._add("sources", list(self._sources()))
-        self._add("broker", self._check("connection", checks.broker, settings.mqtt))
-        if keys := settings.updates.trusted_keys:
-            self._add("keys", [checks.trusted_key(file) for file in keys])
+        self._add("broker", self._check("connection", checks.broker, settings))
+        if keys := list(checks.keys(settings.updates)):
+            self._add("keys", keys)
+        self._add("from_afar", list(checks.from_afar(settings)))
         self._add("model", list(self._model()))
         self._add("state_dir", self._check("access", checks.state_dir, settings.state_dir))
 

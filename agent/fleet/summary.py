@@ -53,6 +53,9 @@ class Row(TypedDict):
     group: str | None
     site: str | None
     version: str | None
+    address: str | None
+    fixed: list[str] | None  # what cannot be changed from afar; a release before 0.3 does not say
+    locked: list[str]  # the settings that cannot
     model: Model | None
     models: dict[str, Model | None]  # each one in use, if it has named ones
     sources: dict[str, str]  # each one's state
@@ -103,6 +106,9 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
         "group": device.group,
         "site": device.site_name,
         "version": (status["version"] or None) if status else None,
+        "address": status.get("address") if status else None,
+        "fixed": status.get("fixed") if status else None,
+        "locked": (device.under("settings").state or {}).get("locked", []),
         "model": status["model"] if status else None,
         "models": status.get("models", {}) if status else {},
         "sources": {name: source["state"] for name, source in sources.items()},

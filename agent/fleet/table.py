@@ -12,7 +12,7 @@ from agent.protocol.messages import Model
 from agent.protocol.topics import DEFAULT_MODEL
 
 NUMBERS = ("FPS", "MEMORY", "TEMP")
-HEADINGS = ("DEVICE", "STATE", "GROUP", "SITE", "MODEL", "BACKEND", *NUMBERS, "AGENT", "PROBLEMS")
+HEADINGS = ("DEVICE", "STATE", "GROUP", "SITE", "MODEL", "BACKEND", *NUMBERS, "AGENT", "ADDRESS")
 COLOURS = {"online": "green", "degraded": "yellow", "offline": "red", "unknown": "magenta"}
 MAX_CELL = 100
 MAX_NOTE = 300
@@ -21,10 +21,11 @@ MAX_NOTES = 5
 
 def table(rows: Sequence[Row]) -> list[Text]:
     """A line a device, under a heading. Laid out here, as rich's tables take seconds for 1,000."""
-    cells = [list(HEADINGS[:-1]), *([plain(c, MAX_CELL) for c in _cells(row)] for row in rows)]
-    if not any(row["site"] for row in rows):
-        for line in cells:
-            del line[HEADINGS.index("SITE")]
+    cells = [list(HEADINGS), *([plain(c, MAX_CELL) for c in _cells(row)] for row in rows)]
+    for column in map(HEADINGS.index, ("ADDRESS", "SITE")):
+        if all(line[column] == "-" for line in cells[1:]):
+            for line in cells:
+                del line[column]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
 
     def padded(line: list[str]) -> list[str]:
@@ -34,7 +35,7 @@ def table(rows: Sequence[Row]) -> list[Text]:
             for heading, cell, gap in zip(cells[0], line, gaps, strict=True)
         ]
 
-    lines = [Text("".join([*padded(cells[0]), HEADINGS[-1]]), style="bold")]
+    lines = [Text("".join([*padded(cells[0]), "PROBLEMS"]), style="bold")]
     for row, line in zip(rows, cells[1:], strict=True):
         name, state, *rest = padded(line)
         lines.append(Text.assemble(name, (state, COLOURS[row["state"]]), *rest, _notes(row)))
@@ -46,6 +47,20 @@ def tally(rows: Sequence[Row]) -> str:
     states = Counter(row["state"] for row in rows)
     parts = ", ".join(f"{states[state]:,} {state}" for state in WORST_FIRST if states[state])
     return f"{len(rows):,} device{'s' * (len(rows) != 1)}" + (f": {parts}" if parts else "")
+
+
+def limits(rows: Sequence[Row]) -> list[str]:
+    """Say what cannot be changed from afar, once for all the devices that it is true of."""
+    devices: dict[str, list[str]] = {}
+    for row in rows:
+        if fixed := [*(row["fixed"] or ()), *(f"{name} (locked)" for name in row["locked"])]:
+            devices.setdefault(", ".join(fixed), []).append(row["device"])
+    notes = []
+    for fixed, names in sorted(devices.items(), key=lambda each: -len(each[1])):
+        more = f" and {len(names) - MAX_NOTES:,} more" if len(names) > MAX_NOTES else ""
+        where = ", ".join(names[:MAX_NOTES]) + more
+        notes.append(plain(f"Not changeable from afar on {where}: {fixed}", 2 * MAX_NOTE))
+    return notes
 
 
 def plain(text: str, most: int) -> str:
@@ -71,6 +86,7 @@ def _cells(row: Row) -> list[str]:
         "-" if memory is None else f"{memory / 1e6:,.0f} MB",
         "-" if heat is None else f"{heat:.0f} °C",
         row["version"] or "-",
+        row["address"] or "-",
     ]
 
 

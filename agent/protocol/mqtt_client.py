@@ -77,6 +77,7 @@ class Client:
 
     def __init__(self, paho: PahoClient, limits: Limits, queue: int = 0) -> None:
         self.limits = limits
+        self.address: str | None = None  # of our end
         self.error: MqttError | None = None  # why the connection has ended
         self.disconnect_code: int | None = None  # if the broker gave one
         self.was_hung_up_on = False  # The other end has closed the connection.
@@ -115,6 +116,7 @@ class Client:
             raise ConnectError(HUNG_UP)
         # Paho may close its socket in any call, so the loop watches a duplicate.
         self._socket = socket.socket(fileno=os.dup(stream.fileno()))
+        self.address = self._socket.getsockname()[0]
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._loop.add_reader(self._socket, self._read)
         self._flush()

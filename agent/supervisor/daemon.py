@@ -22,6 +22,7 @@ from agent.supervisor.orders.inbox import Inbox
 from agent.supervisor.orders.kinds.local_model import LocalModel
 from agent.supervisor.orders.kinds.model import DeployedModel
 from agent.supervisor.orders.kinds.model_releases import FILE, ModelReleases
+from agent.supervisor.orders.new_models import NewModels, with_added_models
 from agent.supervisor.orders.verify import OrderVerifier
 from agent.supervisor.publishing.detections import DetectionPublisher
 from agent.supervisor.publishing.events import Events
@@ -46,6 +47,7 @@ class Daemon:
         start_worker: StartWorker,
         unsaved: Unsaved | None = None,
     ) -> None:
+        local_settings = with_added_models(local_settings)
         settings = local_settings.resolve()
         self._verifier = OrderVerifier(settings)
         overlay: Overlay = {}
@@ -113,6 +115,7 @@ class Daemon:
 
     async def reload(self, local_settings: LocalSettings) -> list[str]:
         """Apply them, or else name the changed keys that need a restart. Raises SettingsError."""
+        local_settings = await asyncio.to_thread(with_added_models, local_settings)
         # The keys are read first, since a refusal must leave everything as it was.
         verifier = OrderVerifier(await asyncio.to_thread(local_settings.resolve))
         if lost := [each for each in verifier.unreadable if each not in self._verifier.unreadable]:
@@ -155,6 +158,7 @@ class Daemon:
             answer = partial(listing.answer, live, connection, lambda: remote.locked)
             self.commands.register("config", answer)
             self.commands.register("settings", inbox.announce)
+            inbox.admit(NewModels(settings, self._verifier, connection))
         else:
             reason = "remote settings are off; set updates.settings in its file"
             self.commands.decline("config", reason)

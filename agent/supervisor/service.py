@@ -17,6 +17,7 @@ from agent.errors import AgentError, SettingsError
 from agent.supervisor.daemon import Daemon
 from agent.supervisor.monitoring import systemd
 from agent.supervisor.orders.kind import RestartNeeded
+from agent.supervisor.orders.new_models import ModelAdded
 from agent.supervisor.worker.watchdog import StartWorker
 from agent.system import disk, logs
 from agent.system.logs import log
@@ -73,6 +74,9 @@ class Service:
                 self._reload_until_restart(),
                 self._await_stop(),
             )
+        except ModelAdded:
+            self._daemon = Daemon(self._settings, self._start_worker, daemon.unsaved)
+            log.info("restarting, to make room for a new model")
         except RestartNeeded:
             self._needs_restart = True
             log.info("restarting, to change the release")

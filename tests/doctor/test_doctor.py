@@ -6,6 +6,11 @@ import cv2
 import pytest
 import yaml
 
+from agent.config.settings import Settings
+from agent.doctor import checks
+from agent.supervisor.orders.kinds.connection import ConnectionRecord
+from agent.supervisor.orders.kinds.settings import SettingsRecord
+from agent.system import records
 from tests.support import boards
 from tests.support.models import colour_classifier, colour_detector, colour_picture
 from tests.support.waiting import free_port
@@ -162,3 +167,18 @@ def test_a_model_of_the_wrong_task_is_named(doctor, picture, tmp_path):
     found = faults(report["model"])
     assert "needs a classifier" in found["hats: settings"]
     assert "`tiles` needs boxes" in found["gates: settings"]
+
+
+def test_it_goes_by_what_came_from_afar_and_says_what_cannot(broker, tmp_path):
+    updates = {"trusted_keys": ["fleet.pub"], "settings": True, "access": True}
+    old = f"mqtt://127.0.0.1:{free_port()}"
+    settings = Settings(state_dir=tmp_path, mqtt={"url": old}, updates=updates)
+    moved = ConnectionRecord(own=settings.mqtt.login(), proven={"url": broker.url})
+    records.write(tmp_path / "connection.json", moved)
+    records.write(
+        tmp_path / "settings.json", SettingsRecord(held={"updates": {"locked": ["lines"]}})
+    )
+    assert list(checks.broker(settings))[-1].detail == f"logged in to {broker.url}"
+    found = {finding.subject: finding.detail for finding in checks.from_afar(settings)}
+    assert list(found) == ["release", "lost keys", "locked"]
+    assert found["locked"].startswith("snapshots, lines ")

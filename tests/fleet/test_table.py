@@ -166,3 +166,17 @@ def test_device_lists(tmp_path, text, expected):
     else:
         with pytest.raises(SettingsError, match=expected):
             read_device_list(file)
+
+
+def test_it_gives_addresses_and_says_what_cannot_be_changed_from_afar(fleet, boards):
+    boards.add("a", "b", fixed=["release", "keys"], address="10.0.0.7")
+    boards.add("c", "free", fixed=[])
+    boards.say("c", "settings/state", {"locked": ["snapshots"]}, retain=True)
+    done = fleet()
+    assert [line.split()[-1] for line in done.stdout.splitlines()[1:]] == 2 * ["10.0.0.7"] + [
+        "-"
+    ] * 2
+    assert done.stderr.splitlines()[1:] == [
+        "Not changeable from afar on a, b: release, keys",
+        "Not changeable from afar on c: snapshots (locked)",
+    ]

@@ -8,6 +8,8 @@ import time
 from collections import deque
 from types import SimpleNamespace
 
+from paho.mqtt.client import topic_matches_sub
+
 from agent.config.requirements import first_unmet
 from agent.protocol import ipc, mqtt
 from agent.protocol.mqtt_client import Limits
@@ -188,6 +190,12 @@ class Worker:
             self.device.saw_working(load)
 
 
+def _is_among(topic, filters):
+    return topic in filters or any(
+        topic_matches_sub(f, topic) for f in filters if f.endswith("+/desired")
+    )
+
+
 class Connection(BrokerConnection):
     """The real one, down to where it would touch the network."""
 
@@ -239,7 +247,10 @@ class Connection(BrokerConnection):
 
     async def subscribe(self, topics, qos):
         self._joined.update(topics)
-        for topic in filter(self.device.broker.retained.get, self.device.broker.shuffled(topics)):
+        broker = self.device.broker
+        for topic in broker.shuffled(
+            [t for t in broker.retained if broker.retained[t] and _is_among(t, topics)]
+        ):
             self.deliver(topic, retained=True)
         return {}
 
@@ -256,7 +267,7 @@ class Connection(BrokerConnection):
             raise mqtt.MqttError("no answer") from None
 
     def deliver(self, topic, retained):
-        if topic in self._joined:
+        if _is_among(topic, self._joined):
             payload = self._encode(topic, self.device.broker.retained[topic])
             self._incoming.append(lambda: self.subscriptions.dispatch(topic, payload, retained))
             self.device.broker.changed.fire()

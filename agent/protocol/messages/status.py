@@ -50,6 +50,8 @@ class Status(TypedDict):
     models: NotRequired[dict[str, Model | None]]  # each one in use, if the device has named ones
     sources: dict[str, SourceStatus]
     host: NotRequired[str]  # tells apart two boards with one device id
+    address: NotRequired[str]  # the board's own IP address, on its connection to the broker
+    fixed: NotRequired[list[str]]  # what cannot be changed from afar, such as `keys`
     backends: NotRequired[list[str]]  # those that this board has
     last_disconnect: NotRequired[Disconnect]  # from the broker, in this boot
     remote_settings: NotRequired[bool]  # whether it takes settings from afar

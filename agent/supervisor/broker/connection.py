@@ -35,6 +35,7 @@ class BrokerConnection:
         self.topics = Topics(settings.prefix, device)
         self.boots = deque([secrets.token_hex(6)], maxlen=16)  # this process's latest
         self.client: mqtt.Client | None = None
+        self.address: str | None = None  # the board's own, on its latest connection
         self.failure: str | None = None  # why there is no connection
         self.last_disconnect: messages.Disconnect | None = None
         self.rivalry: str | None = None  # why another client seems to have our id
@@ -210,6 +211,7 @@ class BrokerConnection:
     async def _converse(self, client: mqtt.Client, offline: Callable[[], Fields]) -> None:
         client.deliver_to(self.subscriptions.dispatch)
         self.client, self.failure, self._is_renewing = client, None, False
+        self.address = client.address
         self.changed.fire()
         try:
             renewal = self.changed.until(lambda: self._must_reconnect)

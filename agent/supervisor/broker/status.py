@@ -46,13 +46,14 @@ class Status:
         self._connection = connection
         self._topic = connection.topics("status")
         host = f"{socket.gethostname()} ({identity.find(settings.state_dir).mark})"
-        self._fixed: dict[str, Any] = {"version": __version__, "host": host}
+        self._constant: dict[str, Any] = {"version": __version__, "host": host}
+        self._constant["fixed"] = list(settings.updates.fixed())
         if settings.updates.settings:
-            self._fixed["remote_settings"] = True
+            self._constant["remote_settings"] = True
         if device_key:
-            self._fixed["device_key"] = device_key
+            self._constant["device_key"] = device_key
         if settings.updates.takes_upgrades:
-            self._fixed["remote_upgrades"] = True
+            self._constant["remote_upgrades"] = True
         self._place = _place(settings)
         self.use(settings)
 
@@ -181,7 +182,8 @@ class Status:
             "problems": [],
             "warnings": [],
             **self._place,
-            **self._fixed,
+            **self._constant,
+            **self._address(),
             "model": None,
             **({"models": {}} if self._settings.models else {}),
             "sources": sources,
@@ -195,7 +197,8 @@ class Status:
             "problems": problems,
             "warnings": warnings,
             **self._place,
-            **self._fixed,
+            **self._constant,
+            **self._address(),
             "model": self.model,
             **({"models": self.models} if self._settings.models else {}),
             "sources": {name: {"state": now.state} for name, now in self.sources.items()},
@@ -208,6 +211,9 @@ class Status:
             status["truncated"] = True
         self._connection.retain(self._topic, status, again)
         self.changed.fire()
+
+    def _address(self) -> dict[str, str]:
+        return {"address": address} if (address := self._connection.address) else {}
 
     async def follow_connection(self) -> None:
         connection = self._connection

@@ -53,7 +53,7 @@ class Subscriptions:
         if topic in self._handlers and topic not in self._temporary:
             self.heard.add(topic)
         for pattern, handler in list(self._handlers.items()):
-            if pattern == topic or (pattern.endswith("+") and topic_matches_sub(pattern, topic)):
+            if pattern == topic or ("+" in pattern and topic_matches_sub(pattern, topic)):
                 try:
                     handler(topic, payload, retained)
                 except Exception:  # A retained message would otherwise end every connection.

@@ -9,6 +9,7 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.orders.health import DeviceHealth
 from agent.supervisor.orders.kind import Kind, SignedKind
 from agent.supervisor.orders.lifecycle import Lifecycle
+from agent.supervisor.orders.new_models import NewModels
 from agent.supervisor.orders.queue import Queue
 from agent.supervisor.orders.record import RETRY, RecordKeeper
 from agent.supervisor.orders.topic import OrderTopic
@@ -28,6 +29,7 @@ class Inbox:
         self._connection, self._status, self._changed = connection, status, status.changed
         self._queue = Queue(status)
         self._topics: list[OrderTopic] = []
+        self._new_models: NewModels | None = None
         self._has_news = self._has_retained = False
         self._awaited: set[OrderTopic] = set()  # a sender waits for their state, even the same one
 
@@ -40,6 +42,15 @@ class Inbox:
         self._topics.append(topic := OrderTopic(kind, lifecycle, self._verifier, self._connection))
         self._topics.sort(key=lambda each: not each.kind.changes_keys)
         self._connection.listen(topic.named("desired"), partial(self._receive, topic))
+
+    def admit(self, new_models: NewModels) -> None:
+        def receive(topic: str, payload: bytes, retained: bool) -> None:
+            if payload:
+                new_models.offer(topic, payload)
+                self._note_news(retained)
+
+        self._new_models = new_models
+        self._connection.listen(new_models.topic, receive)
 
     @property
     def records(self) -> list[RecordKeeper[Any]]:
@@ -74,10 +85,13 @@ class Inbox:
         if payload:  # else the topic was cleared
             topic.offered.append(payload)
             topic.kind.has_heard_order = True
-            self._has_news, self._has_retained = True, self._has_retained or retained
             if not retained:
                 self._awaited.add(topic)
-            self._changed.fire()
+            self._note_news(retained)
+
+    def _note_news(self, retained: bool) -> None:
+        self._has_news, self._has_retained = True, self._has_retained or retained
+        self._changed.fire()
 
     async def _take_orders(self) -> None:
         for topic in self._topics:
@@ -90,11 +104,20 @@ class Inbox:
                 self._has_retained = False
                 await self._connection.catch_up()
             self._has_news = False
-            for topic in self._topics:
-                await self._consider(topic)
+            await self._consider_all()
             while self._awaited:
                 self._awaited.pop().publish(again=True)
             self._changed.fire()
+
+    async def _consider_all(self) -> None:
+        """A new model may be signed by a new key, and new settings may name that model."""
+        keys = [topic for topic in self._topics if topic.kind.changes_keys]
+        for topic in keys:
+            await self._consider(topic)
+        if self._new_models:
+            await self._new_models.consider()
+        for topic in self._topics[len(keys) :]:
+            await self._consider(topic)
 
     async def _consider(self, topic: OrderTopic) -> None:
         """Keys are judged by the chain in force, and all other orders by the newest keys."""

@@ -101,10 +101,10 @@ export function takeLiveView({ whole, samples = [], events = [], picture, ...lat
 }
 
 function drawTitle(name) {
-  const { state = "unknown", model, group, site, version } = row ?? {};
+  const { state = "unknown", model, group, site, version, address } = row ?? {};
   const facts = {
     [isCurrent(row) ? "Model" : "Last ran"]: words.model(model),
-    Task: model?.task, Backend: model?.backend, Group: group, Site: site, Agent: version,
+    Task: model?.task, Backend: model?.backend, Group: group, Site: site, Agent: version, Address: address,
   };
   byId("name").textContent = name;
   Object.assign(byId("state"), { textContent: state, className: `pill ${state}` });

@@ -31,7 +31,7 @@ function textOf(row) {
   if (!searchable.has(row)) {
     const noted = notes(row).flatMap((note) => [note.title, note.text, note.code]);
     const facets = Object.values(FACETS).flatMap((facet) => facet(row));
-    const parts = [row.device, row.version, ...facets, ...Object.keys(row.models), ...Object.keys(row.sources), ...noted];
+    const parts = [row.device, row.version, row.address, ...facets, ...Object.keys(row.models), ...Object.keys(row.sources), ...noted];
     if (row.warnings.length) parts.push("warnings");
     searchable.set(row, parts.join("\n").toLowerCase());
   }

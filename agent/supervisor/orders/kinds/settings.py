@@ -65,6 +65,14 @@ def stored_overlay(local: LocalSettings, settings: Settings) -> Overlay:
     return {}
 
 
+def stored_locks(settings: Settings) -> list[str]:
+    """Name the locks of the device's file, and those that were added from afar."""
+    record = None
+    with contextlib.suppress(OSError, AgentError):
+        record = records.read(settings.state_dir / FILE, SettingsRecord)
+    return Locks({}, settings.updates.locked, record.held if record else {}).names
+
+
 class RemoteSettings(SignedKind):
     topic = "settings"
     order_type = SettingsOrder
