@@ -56,10 +56,10 @@ def limits(rows: Sequence[Row]) -> list[str]:
         if fixed := [*(row["fixed"] or ()), *(f"{name} (locked)" for name in row["locked"])]:
             devices.setdefault(", ".join(fixed), []).append(row["device"])
     notes = []
-    for fixed, names in sorted(devices.items(), key=lambda each: -len(each[1])):
+    for what, names in sorted(devices.items(), key=lambda each: -len(each[1])):
         more = f" and {len(names) - MAX_NOTES:,} more" if len(names) > MAX_NOTES else ""
         where = ", ".join(names[:MAX_NOTES]) + more
-        notes.append(plain(f"Not changeable from afar on {where}: {fixed}", 2 * MAX_NOTE))
+        notes.append(plain(f"Not changeable from afar on {where}: {what}", 2 * MAX_NOTE))
     return notes
 
 
