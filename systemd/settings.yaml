@@ -9,7 +9,6 @@ mqtt:
   url: mqtt://localhost:1883  # mqtts://host:8883 is encrypted
   #username: gate-1
   #password_file: password
-  #ca_file: ca.pem
 
 # A model directory or file, or a name that `edge-agent model pull` knows.
 #model: /opt/models/yolov8n

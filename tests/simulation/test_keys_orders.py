@@ -148,7 +148,8 @@ async def test_no_mistake_locks_a_device_out_and_no_key_gains_a_right(device):
         await device.run(1)
         assert reason in device.state("keys")["refused"]["reason"]
     await change(device, "add_key", RELEASE, RECOVERY, "upgrade")
-    assert (trusted(device), trusted(device, "upgrade")) == (texts(KEY, NEW), texts(RELEASE))
+    assert trusted(device) == texts(KEY, NEW)
+    assert trusted(device, "upgrade") == texts(device.upgrade_key, RELEASE)
     assert not await is_obeyed(device, RELEASE) and not await is_obeyed(device, RECOVERY)
 
 
@@ -176,8 +177,8 @@ async def test_a_recovery_key_overrides_a_thief(device, hides_the_chain):
 async def test_editing_the_keys_in_the_file_starts_a_new_chain(device):
     await device.start()
     await rotate(device)
-    RELEASE.public.write(device.folder / "release.pub")
-    device.configure(updates=device.own["updates"] | {"trusted_keys": ["release.pub"]})
+    RELEASE.public.write(device.folder / "other.pub")
+    device.configure(updates=device.own["updates"] | {"trusted_keys": ["other.pub"]})
     await device.reload()
     await device.run(5)
     assert trusted(device) == texts(RELEASE) and not device.problems

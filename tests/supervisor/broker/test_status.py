@@ -13,7 +13,7 @@ from agent.supervisor.broker.status import Status
 
 class Retained(list):
     topics = Topics("edge", "d1")
-    last_disconnect = None
+    last_disconnect = address = None
 
     def retain(self, topic, message, again):
         self.append(json.loads(messages.encode(message)))
