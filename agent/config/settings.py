@@ -35,7 +35,7 @@ from agent.config.urls import is_url
 from agent.protocol.topics import DEFAULT_MODEL
 from backends.table import BACKENDS
 
-MAX_SOURCES = 64
+MAX_SOURCES = 128
 MAX_MODELS = 16
 NAMED = "named"  # in the state directory: a folder for each named model
 

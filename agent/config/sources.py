@@ -113,7 +113,7 @@ class Motion(Section):
     """Skip inference while the scene is still."""
 
     threshold: Fraction = 0.002  # the share of the picture that must change
-    interval: Seconds = 2  # between looks at a still scene
+    interval: Seconds = 2  # between looks at a still scene with an object in it
 
 
 class Health(Section):
@@ -162,8 +162,8 @@ class Source(Section):
     lines: Analysis[dict[Name, Line]] = Field(default_factory=dict, max_length=64)
     ignore: Analysis[dict[Name, Area]] = Field(default_factory=dict, max_length=64)
     timezone: Analysis[TimeZoneName | None] = None  # for `active`; None: the device's
-    motion: Analysis[Motion | None] = None
     health: Analysis[Health | Literal[False] | None] = None  # None: on, with rules or masks
+    motion: Analysis[Motion | Literal[False] | None] = None  # None: see `motion_in_force`
     view_accepted: Analysis[PerDevice[Annotated[str, Field(max_length=100)] | None]] = None
     crop: Analysis[Box | None] = None
     tiles: Analysis[Literal["auto"] | Grid | None] = None
@@ -209,11 +209,13 @@ class Source(Section):
             raise ValueError("must be a camera number, a path, or a URL such as rtsp://host/path")
         return str(locate(given))
 
-    @field_validator("motion", mode="before", json_schema_input_type=Motion | bool | None)
+    @field_validator("motion", mode="plain", json_schema_input_type=Motion | bool | None)
     @classmethod
     def _motion_switch(cls, given: Any) -> Any:
         text = str(given).lower()
-        return {} if text in ON else None if text in OFF else given
+        if given is None or text in OFF:
+            return None if given is None else False
+        return Motion.model_validate({} if text in ON else given)
 
     @field_validator("health", mode="before", json_schema_input_type=Health | bool | None)
     @classmethod
@@ -289,6 +291,16 @@ class Source(Section):
     @property
     def trusts_first_sight(self) -> bool:
         return self.scheme == "rtsps" and self.ca_file is None and self.tls_verify is None
+
+    @property
+    def motion_in_force(self) -> Motion | None:
+        """By default, the gate is on for a live or looped source that is there to count."""
+        if self.motion is not None:
+            return self.motion or None
+        is_device = self.url.startswith("/dev/") and not self.url.startswith("/dev/shm/")
+        is_endless = self.scheme or self.is_picamera or is_device or self.loop
+        wants_every_frame = self.publish == "always" or not self.pace
+        return Motion() if is_endless and self.counters() and not wants_every_frame else None
 
     def captures_like(self, other: "Source") -> bool:
         analysis = set(self.keys_with(Trait.ANALYSIS))

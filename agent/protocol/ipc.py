@@ -44,7 +44,9 @@ class ModelInfo:
     backend: str
 
 
-SourceProblem = Literal["source_down", "source_black", "source_frozen", "source_damaged"]
+SourceProblem = Literal[
+    "source_down", "source_black", "source_frozen", "source_damaged", "source_starved"
+]
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ def measure(models: Mapping[str, Model], source: Source, seconds: float) -> Timi
         else:
             raise SourceError(next(iter(problems), "the source ended before the time was up"))
         runs = work["tiles_run"]
-        uneven = source.motion or source.classify
+        uneven = source.motion_in_force or source.classify
         typical = {k: sum(v) / count if uneven else statistics.median(v) for k, v in stages.items()}
         return Timing(
             frames=count,

@@ -118,7 +118,7 @@ def _as_a_recording(source: Source) -> Source:
         for kind, given in source
         if kind in ("zones", "lines", "ignore")
     }
-    motion = source.motion if source.tiles else None  # with tiles, it skips no frame
+    motion = source.motion if source.tiles else False  # with tiles, it skips no frame
     return source.model_copy(update=EVERY_FRAME_ONCE | rules | {"motion": motion})
 
 

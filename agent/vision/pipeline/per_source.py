@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from agent.config.sources import Source
+from agent.protocol.ipc import SourceState
 from agent.vision.inference.model import Model
 from agent.vision.inference.requirements import conf_in_force, is_tracked
 from agent.vision.pipeline.scanner import Scanner
+from agent.vision.pipeline.starvation import Starvation
 from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Thresholds
 
@@ -36,8 +38,8 @@ class TrackIds:
 class CaptureOrder:
     """Lets frames that are worked on side by side through one step in capture order."""
 
-    def __init__(self, passed: int = 0) -> None:
-        self._passed: float = passed
+    def __init__(self) -> None:
+        self._passed: float = 0
         self._moved = threading.Condition()
 
     @contextlib.contextmanager
@@ -68,15 +70,22 @@ class SourceContext:
         self.entry, self.exit = CaptureOrder(), CaptureOrder()
         self.thresholds = Thresholds()
         self.frozen = False  # Its rules see nothing while the camera has `source_frozen`.
+        self.starvation = Starvation()
+        self.camera = self.reported = SourceState("down")
 
-    def change(self, source: Source, frames: int) -> None:
-        """Take new settings after so many frames, with none in flight. Call `use` next."""
+    @property
+    def state(self) -> SourceState:
+        """A fault of the camera's own matters more than a want of frames."""
+        is_working = self.camera.state == "up" and not self.camera.fault
+        return (is_working and self.starvation.state) or self.camera
+
+    def change(self, source: Source) -> None:
+        """Take new settings, with no frame in flight. Call `use` next."""
         earlier = self.analyser
         self.source = source
         self.analyser = SceneAnalyser(source, self._track_ids, is_tracked(source))
         self.analyser.take_over(earlier)
         self.second_stage = _second_stage(source, self.second_stage)
-        self.entry = CaptureOrder(frames)  # only frames that met a gate have passed the old one
 
     def abandon(self) -> None:
         """A frame will never arrive, so nobody is to wait for it."""
@@ -85,7 +94,7 @@ class SourceContext:
 
     def use(self, model: Model) -> None:
         detect = self.source.detect
-        self.scanner = Scanner(self.source, model)
+        self.scanner, self.starvation = Scanner(self.source, model), Starvation()
         self.analyser.use(model.labels, conf_in_force(self.source, model))
         wanted = None
         if detect.classes:

@@ -18,6 +18,7 @@ from agent.protocol.topics import DEFAULT_MODEL
 from agent.vision.inference.model import Guard, Lane, Model
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import SourceContext, TrackIds
+from agent.vision.pipeline.starvation import Starvation
 from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
@@ -154,7 +155,7 @@ class Pipeline:
             elif source != before[name]:
                 self._sources.change(name, source)
                 with self._contexts[name].exit.after(0):
-                    self._contexts[name].change(source, self._sources.taken(name))
+                    self._contexts[name].change(source)
                     if source.model not in paused:  # it may never come
                         events = self._contexts[name].analyser.finish("settings")
                         self._sink.detections_stopped(name, events)
@@ -211,8 +212,9 @@ class Pipeline:
 
     def _process(self, outcome: Outcome, lane: Lane, in_use: threading.Lock, guard: Guard) -> None:
         frame, context = outcome.frame, self._contexts[outcome.frame.source]
-        with context.entry.in_order(frame.sequence) if context.source.motion else nullcontext():
-            scan = context.scanner.plan(frame, context.analyser)
+        with context.entry.in_order(frame.sequence):
+            scan = context.scanner.plan(frame, context.analyser.activity)
+            self._sources.set_quiet(frame.source, scan.is_quiet)
         outcome.windows = scan.windows
         infer = partial(self._infer, lane, in_use, guard, outcome, context.thresholds)
         scan.run(frame.picture, infer)
@@ -224,6 +226,9 @@ class Pipeline:
                 ran = len(scan.chosen)
                 outcome.work.update(tiles_run=ran, tiles_skipped=len(scan.windows) - ran)
             self._observe(context, outcome)
+            if context.source.zones or context.source.lines:
+                context.starvation.observe(frame, scan.urgent)
+            self._report_state(frame.source, context)
             self._sink.frame(outcome)
 
     def _infer(
@@ -273,10 +278,19 @@ class Pipeline:
         try:
             context.frozen = state.problem == "source_frozen" and bool(context.source.counters())
             if state.state == "up" and not context.frozen:
-                self._sink.state(source, state)
+                with context.exit.after(0):
+                    context.camera = state
+                    self._report_state(source, context)
                 return
             with context.exit.after(frames_before):
                 self._sink.detections_stopped(source, context.analyser.finish("source_down"))
-                self._sink.state(source, state)
+                context.camera, context.starvation = state, Starvation()
+                self._report_state(source, context)
         except Exception as error:
             self._sink.failure(error)
+
+    def _report_state(self, source: str, context: SourceContext) -> None:
+        """The caller must hold the context's exit."""
+        if context.state != context.reported:
+            context.reported = context.state
+            self._sink.state(source, context.reported)

@@ -5,15 +5,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, cast
 
-import numpy as np
-
 from agent.config.sources import Source
 from agent.vision.inference import tiles
 from agent.vision.inference.model import Model
 from agent.vision.inference.tiles import Window
 from agent.vision.pipeline.motion_gate import MotionGate
 from agent.vision.sources.frames import Frame, Picture
-from agent.vision.tracking.scene import SceneAnalyser
+from agent.vision.tracking.activity import Activity
 from decoders.results import Detections, Result
 
 
@@ -23,6 +21,8 @@ class Scan:
 
     windows: Sequence[Window]
     chosen: Sequence[int]
+    urgent: bool = False  # Something is happening that a rule may count.
+    is_quiet: bool = False  # The motion gate saw nothing urgent.
     results: dict[int, Result] = field(default_factory=dict)  # in frame pixels, by window
 
     def run(self, picture: Picture, infer: Callable[[Picture], Result]) -> None:
@@ -40,7 +40,7 @@ class Scan:
 
 
 class Scanner:
-    """Runs a model on a source's crop or tiles. With `motion`, call it in capture order."""
+    """Runs a model on a source's crop or tiles. Call it in capture order."""
 
     def __init__(self, source: Source, model: Model) -> None:
         self._source = source
@@ -48,17 +48,12 @@ class Scanner:
         self._layout = lru_cache(1)(partial(_lay_out, source, input_size))
         self._latest: dict[int, Any] = {}  # stands for each tile until that is run again
 
-    def plan(self, frame: Frame, analyser: SceneAnalyser) -> Scan:
-        size = frame.picture.width, frame.picture.height
-        windows, gate = self._layout(size)
+    def plan(self, frame: Frame, activity: Activity) -> Scan:
+        windows, gate = self._layout((frame.picture.width, frame.picture.height))
         if gate is None:
-            return Scan(windows, range(len(windows)))
-        busy = [analyser.busy]
-        if len(windows) > 1:
-            moving, corners = analyser.moving[:, None] * (size * 2), np.array(windows)
-            holds = (moving[..., :2] < corners[:, 2:]) & (moving[..., 2:] > corners[:, :2])
-            busy = list(np.ravel(holds.all(axis=2).any(axis=0)))
-        return Scan(windows, gate.choose(frame, busy))
+            return Scan(windows, range(len(windows)), activity.busy)
+        chosen, urgent = gate.choose(frame, activity)
+        return Scan(windows, chosen, urgent, is_quiet=not urgent)
 
     def look(self, picture: Picture, infer: Callable[[Picture], Result]) -> Result:
         """Run the model on every window of one still picture."""
@@ -81,5 +76,5 @@ class Scanner:
 def _lay_out(
     source: Source, input_size: tuple[int, int], size: tuple[int, int]
 ) -> tuple[list[Window], MotionGate | None]:
-    windows = tiles.windows(source, size, input_size)
-    return windows, MotionGate(source.motion, size, windows) if source.motion else None
+    windows, motion = tiles.windows(source, size, input_size), source.motion_in_force
+    return windows, MotionGate(source, motion, size, windows) if motion else None

@@ -1,10 +1,13 @@
-"""The queue from reader threads to model threads. Each source has one place, so none starves."""
+"""The queue from reader threads to model threads. Each source has one place, so all take turns."""
 
 import threading
-from collections.abc import Container
+import time
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from agent.vision.sources.raw_frame import RawFrame
+
+MAX_QUIET_WAIT = 0.2  # seconds, after which a quiet source goes ahead of the others
 
 
 @dataclass
@@ -16,16 +19,18 @@ class Offer:
     repeated: bool = False
     dropped: int = 0
     ticket: int = 0  # its place among the offers claimed from this source
+    backlog: float = 0  # as in Frame
 
 
 class FrameQueue:
     """A model thread claims an offer, decodes it while others decode theirs, then settles it."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.clock = clock
         self.lock = threading.Lock()
         self.on_offer = threading.Condition(self.lock)
         self.unfinished: set[Place] = set()
-        self.waiting: dict[Place, Offer] = {}  # in the order that they will be served
+        self.waiting: dict[Place, Offer] = {}  # the one that has waited longest comes first
 
     @property
     def finished(self) -> bool:
@@ -34,15 +39,24 @@ class FrameQueue:
     def claim(self, stop: threading.Event | None, sources: Container[str]) -> Offer | None:
         with self.lock:
             while not (self.finished or (stop and stop.is_set())):
-                for place, offer in self.waiting.items():
-                    if offer.source in sources:
-                        return place.hand_over(self.waiting.pop(place))
+                if places := [p for p, offer in self.waiting.items() if offer.source in sources]:
+                    return self._serve(places)
                 self.on_offer.wait()
         return None
 
     def wake(self) -> None:
         with self.lock:
             self.on_offer.notify_all()
+
+    def _serve(self, places: list["Place"]) -> Offer:
+        """The motion gate soon skips a quiet source's frame, and must not miss its next visitor."""
+        now = self.clock()
+        late = (p for p in places if p.is_quiet and now - p.waiting_since >= MAX_QUIET_WAIT)
+        place = next(late, places[0])
+        places.remove(place)
+        offer = place.hand_over(self.waiting.pop(place))
+        offer.backlog = now - places[0].waiting_since if places else 0
+        return offer
 
 
 class Place:
@@ -51,6 +65,8 @@ class Place:
     def __init__(self, queue: FrameQueue) -> None:
         self.closed = threading.Event()
         self.taken = 0  # the settled offers that could be decoded
+        self.is_quiet = False  # Its last frame showed nothing that a rule may count.
+        self.waiting_since = 0.0
         self._queue, self._lock = queue, queue.lock
         self._on_settled = threading.Condition(queue.lock)
         self._dropped = 0  # since the last claim
@@ -61,7 +77,10 @@ class Place:
         """A newer frame replaces an older one, and keeps its turn."""
         with self._lock:
             if not self.closed.is_set():
-                self._dropped += self in self._queue.waiting
+                if self in self._queue.waiting:
+                    self._dropped += 1
+                else:
+                    self.waiting_since = self._queue.clock()
                 self._queue.waiting[self] = offer
                 self._queue.on_offer.notify_all()
 

@@ -59,3 +59,4 @@ class Frame:
     file: str | None = None  # the path of a still picture
     sequence: int = 0  # how many frames were taken from this source before this one
     repeated: bool = False  # The camera repeats one picture, so it may have frozen.
+    backlog: float = 0  # seconds for which another source has been waiting for the same model

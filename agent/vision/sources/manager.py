@@ -89,6 +89,10 @@ class SourceManager:
         """How many of its frames have been taken: the `sequence` of the next one."""
         return self._readers[source].place.taken
 
+    def set_quiet(self, source: str, is_quiet: bool) -> None:
+        """Say whether the motion gate is likely to skip its next frame."""
+        self._readers[source].place.is_quiet = is_quiet
+
     def wake(self) -> None:
         """Have every waiting `take` look at its `stop`."""
         self._queue.wake()

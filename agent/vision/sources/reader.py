@@ -126,6 +126,7 @@ class Reader:
             raw.file,
             sequence,
             offer.repeated,
+            offer.backlog,
         )
 
     @property

@@ -1,5 +1,6 @@
 """From one source's detections to its tracks, events and counts."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -8,9 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from agent.config.hours import Hours
-from agent.config.sources import Conditional, Rule, Source
+from agent.config.sources import Conditional, Point, Rule, Source
 from agent.protocol.messages import Attributes, Event, ExitReason
 from agent.system import clock
+from agent.vision.tracking.activity import Activity
 from agent.vision.tracking.labels import Labeller, Sightings
 from agent.vision.tracking.lines import LineCounter
 from agent.vision.tracking.tracker import Measurements, Tracker
@@ -43,8 +45,7 @@ class SceneAnalyser:
 
     def __init__(self, source: Source, track_ids: Iterator[int], tracking: bool) -> None:
         self.floor = 0.0
-        self.busy = False  # something is under way that a skipped frame could miss
-        self.moving: Array = np.zeros((0, 4))  # the boxes of the tracks that are not at rest
+        self.activity = Activity()
         self._source = source
         self._tracker = Tracker(track_ids) if tracking else None
         self._ignored = [Region(area) for area in source.ignore.values()]
@@ -73,7 +74,7 @@ class SceneAnalyser:
         self._thresholds = np.array([own.get(label, conf) for label in labels], np.float32)
         if self._tracker:
             self._tracker.use(self._labels, self._thresholds)
-        self.busy = True  # the new model must see even a still scene
+        self.activity = Activity()  # The new model must see even a still scene.
 
     def take_over(self, earlier: "SceneAnalyser") -> None:
         """Carry on from other settings. Only a zone or line that has changed starts afresh."""
@@ -113,7 +114,7 @@ class SceneAnalyser:
             detections, boxes = detections.select(kept), boxes[kept]
         strong = detections.scores >= self._thresholds[detections.class_ids]
         if self._tracker is None:
-            self.busy = False
+            self.activity = Activity(False, bool(strong.any()), ignored=self._ignored_polygons())
             present = Counter(self._labels[i] for i in detections.class_ids[strong].tolist())
             detections = detections.select(strong)
             detections = describe(detections, ()) if describe else detections
@@ -135,9 +136,7 @@ class SceneAnalyser:
         self._labeller.keep(events)
         for track_id in lost:
             self._attributes.pop(track_id, None)
-        self.moving = self._tracker.moving()
-        undecided = self._labeller.undecided or any(each.undecided for each in self._counters)
-        self.busy = len(self.moving) > 0 or undecided
+        self.activity = self._activity(self._tracker, bool(tracks), now)
         present = Counter(track.label for track in self._labeller.settled() if track.confirmed)
         zones = {zone.name: zone.counts() for zone in self._zones}
         alerts = {zone.name: raised for zone in self._zones if (raised := zone.alerts())}
@@ -152,7 +151,7 @@ class SceneAnalyser:
         """Lose every track, and so close every visit. More frames may follow."""
         if self._tracker:
             self._tracker.clear()
-        self.busy = True
+        self.activity = Activity()
         sightings, _ = self._labeller.update([], 0)
         events = self._owed() + self._events(sightings, [])
         for counter in self._counters:
@@ -171,6 +170,26 @@ class SceneAnalyser:
             # A false alarm does less harm than a missed one, so nothing is ignored and all counts.
             return isinstance(rule, Conditional)
         return time.time() in self._hours[rule.active]
+
+    def _activity(self, tracker: Tracker, occupied: bool, now: float) -> Activity:
+        moving = tracker.moving()
+        undecided = self._labeller.undecided or any(each.undecided for each in self._counters)
+        busy = len(moving) > 0 or undecided
+        alerts = (due for zone in self._zones for due in zone.dwell_deadlines() if due > now)
+        next_alert = min(alerts, default=math.inf)
+        standing, ignored = tracker.standing_people(), self._ignored_polygons()
+        return Activity(busy, occupied, moving, standing, next_alert, ignored)
+
+    def _ignored_polygons(self) -> list[list[Point]]:
+        """Those that hide, at this hour, every label that is of use."""
+        wanted, counters = self._source.detect.classes or self._labels, self._counters
+        if counters and all(each.rule.classes for each in counters):
+            wanted = [label for each in counters for label in each.rule.classes or ()]
+        return [
+            area.polygon
+            for area in self._source.ignore.values()
+            if self._is_active(area) and {*wanted} <= {*(area.classes or wanted)}
+        ]
 
     def _not_ignored(self, boxes: Array, class_ids: Array) -> Array:
         rows = zip(class_ids.tolist(), boxes.tolist(), strict=True)

@@ -17,6 +17,7 @@ MAX_UNSEEN = 3.0  # seconds that a confirmed track may go unseen
 MAX_UNSEEN_TENTATIVE = 0.6  # the same, before it is confirmed
 MAX_STEP = 0.5  # the most that one frame adds to that, so that a pause loses no track
 MAX_STRIDE_SECONDS = 1.0  # for which a speed can be trusted
+MAX_PREDICTED = 2.5  # seconds. A longer pause is the motion gate's, and nothing has moved in it.
 
 # A Kalman filter of constant velocity on each centre. These are standard deviations.
 JITTER = 0.1  # of a detection's centre
@@ -127,10 +128,11 @@ class Tracker:
 
     def moving(self) -> Array:
         """The boxes of all tracks but those confirmed and standing still, in sight or parked."""
+        return np.asarray(self._state["box"][~self._at_rest()])
+
+    def standing_people(self) -> Array:
         state = self._state
-        still = (abs(state["velocity"]) < STILL_SPEED * state["size"]).all(axis=1)
-        known = (state["unseen"] == 0) | self._parked()
-        return np.asarray(state["box"][~(still & state["confirmed"] & known)])
+        return np.asarray(state["box"][self._at_rest() & ~self._parks[state["class_id"]]])
 
     def update(self, found: Measurements, time: float) -> Array:
         """Return each detection's track id, or 0."""
@@ -138,7 +140,7 @@ class Tracker:
         state, self._step = self._state, step
         hidden = self._parked() & (state["unseen"] > 0)
         state["velocity"][hidden], state["covariance"][hidden] = 0, (JITTER**2, 0, 0)
-        _predict(state, step)
+        _predict(state, min(step, MAX_PREDICTED))
         doubts, between = _doubts(found)
         costs = _costs(state, found, doubts, hidden, step)
         rows, columns = _match(costs)
@@ -163,6 +165,12 @@ class Tracker:
             state = np.concatenate([state, born], dtype=STATE)
         self._state = state
         return ids
+
+    def _at_rest(self) -> Array:
+        state = self._state
+        still = (abs(state["velocity"]) < STILL_SPEED * state["size"]).all(axis=1)
+        known = (state["unseen"] == 0) | self._parked()
+        return np.asarray(still & state["confirmed"] & known)
 
     def _parked(self) -> Array:
         state = self._state

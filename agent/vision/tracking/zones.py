@@ -70,6 +70,11 @@ class ZoneCounter:
         }
         return [kind for kind, in_force in raised.items() if in_force]
 
+    def dwell_deadlines(self) -> list[float]:
+        """When each visit is due its `zone_dwell`."""
+        after = self.rule.alert_after
+        return [visit.began + after for visit in self._visits.values()] if after else []
+
     @property
     def undecided(self) -> bool:
         return bool(self._arriving) or any(v.away_since is not None for v in self._visits.values())

@@ -85,6 +85,7 @@ class LateComparison:
         for name, source in self.frames.sources().items():
             detect = source.detect.model_copy(update={"classes": sorted(labels)})
             changes = {"detect": detect, "motion": ON_CHANGE, "track": False, "classify": {}}
+            changes["pace"] = False  # It has its own share of the time, however busy the board is.
             self._contexts[name] = SourceContext(source.model_copy(update=changes), TrackIds())
             self._contexts[name].use(model)
         return model, guard
@@ -92,7 +93,7 @@ class LateComparison:
     def _sample(self, frame: Frame, model: Model, guard: Guard) -> None:
         pace, started = self._paces[frame.source], time.monotonic()
         if context := self._contexts.get(frame.source):  # new settings may have removed it
-            context.analyser.busy = pace.confirming
+            context.analyser.activity = context.analyser.activity._replace(busy=pace.confirming)
             pace.confirming = self.frames.add(_infer(frame, context, model, guard))
         # The sources share the time evenly, and a confirming frame is paid for afterwards.
         cost = (time.monotonic() - started) * len(self._contexts) / SHARE
@@ -106,7 +107,7 @@ def _infer(frame: Frame, context: SourceContext, model: Model, guard: Guard) -> 
         with guard():
             return model.lanes[0].infer(picture, context.thresholds)
 
-    scan = context.scanner.plan(frame, context.analyser)
+    scan = context.scanner.plan(frame, context.analyser.activity)
     scan.run(frame.picture, infer)
     result = context.scanner.result(scan)
     if isinstance(result, Detections):
