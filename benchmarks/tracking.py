@@ -92,20 +92,22 @@ def gate():
 
     model = load_best(KIT / "models" / "yolov8n", conf=0.1)
     plain, gated = analyser_for(RULES, model.labels), analyser_for(RULES, model.labels)
-    motion = MotionGate(Motion(), (1, 1), [Window(0, 0, 1, 1)])
+    motion = MotionGate(RULES, Motion(), (1, 1), [Window(0, 0, 1, 1)])
     events, looks, gating, inferring = ([], []), 0, 0.0, 0.0
     with av.open(KIT / "video" / "visitors.mp4") as video:
         for index, decoded in enumerate(video.decode(video=0)):
             picture = BgrPicture(decoded.to_ndarray(format="bgr24"))
             start = time.process_time()
-            wanted = motion.choose(Frame("door", index, picture, 0, decoded.time), [gated.busy])
+            wanted, _ = motion.choose(
+                Frame("door", index, picture, 0, decoded.time), gated.activity
+            )
             middle = time.process_time()
             detections = model.lanes[0].infer(picture, Thresholds(conf=plain.floor))
             gating, inferring = gating + middle - start, inferring + time.process_time() - middle
             seen = (detections, decoded.time, (picture.width, picture.height))
             events[0].extend(plain.observe(*seen).events)
             events[1].extend(gated.observe(*seen).events if wanted else [])
-            looks += wanted
+            looks += bool(wanted)
     frames = index + 1
     every, kept = ([(event["type"], event.get("direction")) for event in run] for run in events)
     print(f"gate: {looks} of {frames} frames inferred, {1 - looks / frames:.1%} saved")

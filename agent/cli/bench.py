@@ -42,6 +42,7 @@ def bench(
     """Measure the time of each stage, and the memory, on this board."""
     from agent.config.load import load_settings
     from agent.workbench.benchmark import measure
+    from agent.workbench.capacity import estimate
     from agent.workbench.offline import choose_sources, loaded_for
 
     memory.tune_allocator()
@@ -52,13 +53,15 @@ def bench(
         given = [source] if source else first or [_film(Path(scratch, "street.mp4"))]
         ((_, chosen),) = choose_sources(settings, given)
         with loaded_for(settings, [chosen]) as models:
+            loaded = models[chosen.model]
+            capacity = estimate(loaded, chosen, seconds / 5)
             timing = measure(models, chosen.model_copy(update={"loop": True}), seconds)
-    loaded = models[chosen.model]
     if as_json:
         facts = {"schema": 1, "model": asdict(loaded.info), **asdict(timing)}
-        print(json.dumps(facts | {"bottleneck": timing.bottleneck}))
+        print(json.dumps(facts | {"bottleneck": timing.bottleneck, "capacity": asdict(capacity)}))
     else:
         _print(f"{loaded.info.name} on {loaded.info.backend}", timing)
+        print(f"This board can count with {capacity}.")
 
 
 def _film(file: Path) -> str:

@@ -209,7 +209,7 @@ class Source(Section):
             raise ValueError("must be a camera number, a path, or a URL such as rtsp://host/path")
         return str(locate(given))
 
-    @field_validator("motion", mode="plain", json_schema_input_type=Motion | bool | None)
+    @field_validator("motion", mode="before", json_schema_input_type=Motion | bool | None)
     @classmethod
     def _motion_switch(cls, given: Any) -> Any:
         text = str(given).lower()

@@ -16,6 +16,7 @@ from agent.config.settings import Settings, Updates
 from agent.config.sources import Source
 from agent.errors import AgentError, ModelError, SettingsError
 from agent.protocol.ipc import Candidate, SourceState
+from agent.supervisor.worker.certificates import KnownCertificates
 from agent.system.isolate import failed
 from backends import host
 from backends.contract import BackendError, Finding, NotBuiltError, Options
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from agent.vision.inference.model import Model
 
 MIN_FREE_BYTES = 100_000_000  # room for a model's download and for waiting events
+CAPACITY_SECONDS = 1.5  # of reading a camera, and then of running its model
 
 
 def system() -> Iterator[Finding]:
@@ -158,6 +160,15 @@ def loads(candidates: Sequence[Candidate], device: Settings, name: str) -> Itera
             finding = failed("settings", error)
             yield finding._replace(fix=finding.fix or "correct the settings, or use another model")
     yield True
+
+
+def capacity(candidates: Sequence[Candidate], settings: Settings, name: str) -> Iterator[Finding]:
+    """How many cameras like this source the board can carry."""
+    from agent.workbench.capacity import estimate
+
+    source = KnownCertificates(settings.state_dir).pin(settings.sources[name])
+    with closing(load_first(candidates, settings.narrowed_to(source.model))) as model:
+        yield Finding(name, True, str(estimate(model, source, CAPACITY_SECONDS)))
 
 
 def load_first(candidates: Sequence[Candidate], settings: Settings) -> "Model":

@@ -33,6 +33,7 @@ class Report:
     backends: dict[str, runtimes.Verdict] = field(default_factory=dict)
     sections: dict[str, list[Finding]] = field(default_factory=dict)
     self_tests: dict[str, list[Finding]] = field(default_factory=dict)
+    _loaded: dict[str, list[Candidate]] = field(default_factory=dict)  # by the model's name
 
     @property
     def problems(self) -> int:
@@ -75,6 +76,8 @@ class Report:
             self._add("keys", keys)
         self._add("from_afar", list(checks.from_afar(settings)))
         self._add("model", list(self._model()))
+        if capacity := self._capacity():
+            self._add("capacity", capacity)
         self._add("state_dir", self._check("access", checks.state_dir, settings.state_dir))
 
     def self_test(self, candidates: Sequence[Candidate], pictures: Sequence[Path]) -> None:
@@ -147,7 +150,17 @@ class Report:
             items = isolated(backend, check, self.settings.worker.load_timeout)
             yield from (item for item in items if isinstance(item, Finding))
             if True in items:
+                self._loaded[name] = files
                 return
+
+    def _capacity(self) -> list[Finding]:
+        """Measured on the first source that counts, of those whose camera and model work."""
+        broken = {finding.subject for finding in self.sections["sources"] if not finding.ok}
+        for name, source in self.settings.sources.items():
+            if source.counters() and name not in broken and source.model in self._loaded:
+                check = partial(checks.capacity, self._loaded[source.model], self.settings, name)
+                return isolated(name, check, self.seconds + self.settings.worker.load_timeout)
+        return []
 
     def _runnable(self, candidates: Sequence[Candidate]) -> dict[str, list[Candidate]]:
         """Group the candidates by backend, best first. A pinned backend is always tried."""

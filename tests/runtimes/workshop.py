@@ -43,7 +43,7 @@ VENVS = {
     "imx500": f"{EXPORTER} torch>=2.9,<2.12 model-compression-toolkit edge-mdt-cl edge-mdt-tpc "
     "pydantic<2.12 imx500-converter[pt] onnxruntime-extensions faster-coco-eval",
     "triton": "nvidia-pytriton==0.7.0 numpy<2 onnxruntime",
-    "peer": f"{EXPORTER} {TORCH} openvino nncf paho-mqtt",  # for `make bench`
+    "peer": f"{EXPORTER} {TORCH} openvino nncf paho-mqtt lap",  # for `make bench`
     "sahi": f"sahi==0.12.8 ultralytics onnx onnxruntime {TORCH}",
     "board": "",
     "simulator": "",

@@ -59,7 +59,7 @@ class Camera:
             pixels[top:bottom, left:right] = 255
         self.time += step
         frame = Frame("cam", 0, BgrPicture(pixels), 0, self.time)
-        self.scan = self.scanner.plan(frame, self.analyser)
+        self.scan = self.scanner.plan(frame, self.analyser.activity)
         self.scan.run(frame.picture, blobs)
         if (found := self.scanner.result(self.scan)) is not None:
             self.observation = self.analyser.observe(found, self.time, size)

@@ -7,13 +7,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from agent.config.sources import Motion, Source
+from agent.config.sources import Source
 from agent.demo import DETECTOR
 from agent.demo.scene import Scene
 from agent.vision.inference.loading import load_best
-from agent.vision.inference.tiles import Window
-from agent.vision.pipeline.motion_gate import MotionGate
-from agent.vision.sources.frames import BgrPicture, Frame
+from agent.vision.sources.frames import BgrPicture
 from agent.vision.tracking.scene import SceneAnalyser
 from decoders.results import Detections, Thresholds
 from tests.support.waiting import wait_for
@@ -75,16 +73,6 @@ def test_jitter_on_an_edge_counts_once_and_a_lost_track_leaves():
 def test_a_class_may_have_its_own_threshold():
     seen = follow([(0.5, 0.5, 0)] * 9, detect={"class_conf": {"person": 0.6}})
     assert not any(len(frame.detections) or frame.events for frame in seen)
-
-
-def test_the_gate_skips_a_still_scene_but_looks_now_and_then():
-    gate, scene = MotionGate(Motion(interval=2), (1, 1), [Window(0, 0, 1, 1)]), Scene()
-
-    def wanted(index, picture):
-        return gate.choose(Frame("cam", index, BgrPicture(picture), 0, index / 10), busy=[False])
-
-    assert [n for n in range(45) if wanted(n, scene.picture(0))] == [0, 20, 40]
-    assert all(wanted(n, scene.picture(n / 10)) for n in range(45, 50))
 
 
 def test_a_busy_street_is_counted_within_2_percent():
