@@ -96,6 +96,7 @@ def test_bench_times_each_stage(edge_agent, model):
     assert report["stages_ms"].keys() == {"prepare", "infer", "decode", "track", "render"}
     assert report["bottleneck"] in {"source", *report["stages_ms"]}
     assert report["frames"] > 0 and report["pss_bytes"] > report["buffer_bytes"] > 0
+    assert report["capacity"]["cameras"] >= report["capacity"]["always_busy"] > 0
 
 
 def test_bench_says_what_the_tiles_cost(edge_agent, model, tmp_path):

@@ -104,7 +104,10 @@ def _differs(now: Array, then: Array, limit: float) -> Array:
 
 def _differs_in_any_light(now: Array, then: Array) -> Array:
     """The light may have multiplied each colour, as exposure does, or added to it, as haze does."""
-    after, before = (each[SPARSE].reshape(-1, 3).T.astype(np.float32) + 1 for each in (now, then))
+    lit = then[SPARSE].any(axis=2)  # A privacy mask is black in any light.
+    if not lit.any():
+        return _differs(now, then, CHANGE)
+    after, before = (each[SPARSE][lit].T.astype(np.float32) + 1 for each in (now, then))
     gains, offsets = _median(after / before), _median(after - before)
     errors = abs(after - before * gains[:, None]), abs(after - before - offsets[:, None])
     limit = max(CHANGE, NOISE_MARGIN * min(float(_median(each.ravel())) for each in errors))

@@ -15,6 +15,7 @@ from agent.config.sources import Source
 from agent.vision.pipeline.per_source import SourceContext
 from agent.vision.sources.frame_queue import FrameQueue, Offer, Place
 from agent.vision.sources.frames import BgrPicture, Frame
+from agent.vision.sources.privacy import as_seen
 from decoders.results import Detections
 
 SIZE = WIDTH, HEIGHT = 320, 180
@@ -44,7 +45,8 @@ class Camera:
         pixels = ROOM.copy()
         for box in self.boxes(time):
             cv2.rectangle(pixels, box[:2], box[2:], (255, 255, 255), cv2.FILLED)
-        return BgrPicture(self.effect(pixels, time) if self.effect else pixels)
+        pixels = self.effect(pixels, time) if self.effect else pixels
+        return as_seen(BgrPicture(pixels), self.context.source)
 
     def take(self, offer):
         picture = self.picture(offer.time)
@@ -136,6 +138,12 @@ def test_movement_is_ignored_where_everything_of_use_is(classes, wakes):
     area = {"polygon": [[0.6, 0.3], [0.9, 0.3], [0.9, 0.9], [0.6, 0.9]], "classes": classes}
     camera = run([Camera(effect=fidgeting, ignore={"screen": area})], 1)
     assert len(camera.looks) == (10 if wakes else 1)
+
+
+def test_a_large_privacy_mask_hides_movement_and_does_not_mislead_about_the_light():
+    privacy = {"flat": {"polygon": [[0.3, 0], [1, 0], [1, 1], [0.3, 1]]}}
+    camera = Camera(effect=lambda *given: exposure(fidgeting(*given), given[1]), privacy=privacy)
+    assert run([camera], 2).looks == [0]
 
 
 def test_a_dwell_alert_is_on_time_though_nothing_moves():
