@@ -22,7 +22,7 @@ RATE, KEY_EVERY = 10, 25  # frames a second, and frames from one key frame to th
 VISIT, CYCLE = 150, 900  # frames
 # The first and last frame of each visit. The middle, where the visitor stands, is cut to fit.
 VISITS = [(57, 207), (222, 457), (502, 707), (737, 887), (922, 1207), (1230, 1380)]
-CROSSING = 133  # the frame of a visit near which the visitor crosses x = 0.7, on the way out
+CROSSING = 125  # the frame of a visit near which the visitor crosses x = 0.7, on the way out
 EMPTY = 250  # frames of one picture, whose noise is fresh in each
 ENCODING = f"-c:v libx264 -preset veryfast -bf 0 -b:v 500k -g {KEY_EVERY} -sc_threshold 0"
 PAYLOAD = 1400  # bytes in an RTP packet

@@ -16,6 +16,7 @@ TILE_CELLS = 80  # across a tile's part of a thumbnail, so that small objects sh
 MAX_DETAIL = 4  # times that least size
 CHANGE = 14  # of 255, in any colour: above a camera's noise once that is averaged
 NOISE_MARGIN = 6  # In a noisier picture, a change must be this many times the typical one.
+MAX_GAIN, MAX_OFFSET = 2, 60  # More than this may be an object that fills the view.
 SPARSE = np.s_[::5, ::5]  # These cells are enough to judge the light and the noise by.
 
 # A small place that changes from look to look, while no track moves, is taken to flicker.
@@ -108,9 +109,11 @@ def _differs_in_any_light(now: Array, then: Array) -> Array:
     if not lit.any():
         return _differs(now, then, CHANGE)
     after, before = (each[SPARSE][lit].T.astype(np.float32) + 1 for each in (now, then))
-    gains, offsets = _median(after / before), _median(after - before)
+    gains = _median(after / before).clip(1 / MAX_GAIN, MAX_GAIN)
+    offsets = _median(after - before).clip(-MAX_OFFSET, MAX_OFFSET)
     errors = abs(after - before * gains[:, None]), abs(after - before - offsets[:, None])
-    limit = max(CHANGE, NOISE_MARGIN * min(float(_median(each.ravel())) for each in errors))
+    noise = min(float(_median(each.ravel())) for each in errors)
+    limit = min(max(CHANGE, NOISE_MARGIN * noise), MAX_OFFSET)
     multiplied = cv2.transform(then, np.diag(gains))
     added = cv2.transform(then, np.column_stack([np.eye(3), offsets]))
     return cv2.bitwise_and(_differs(now, multiplied, limit), _differs(now, added, limit))

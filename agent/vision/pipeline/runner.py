@@ -23,6 +23,7 @@ from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
 from agent.vision.sources.view.memory import ViewMemory
+from agent.vision.tracking.activity import Activity
 from backends.contract import Array
 from decoders import BOX_TASKS
 from decoders.results import Classes, Detections, Result, Thresholds
@@ -279,6 +280,8 @@ class Pipeline:
             context.frozen = state.problem == "source_frozen" and bool(context.source.counters())
             if state.state == "up" and not context.frozen:
                 with context.exit.after(0):
+                    if context.camera.problem == "source_frozen":  # Whoever is there is real now.
+                        context.analyser.activity = Activity()
                     context.camera = state
                     self._report_state(source, context)
                 return

@@ -22,9 +22,8 @@ class Labeller:
         self._waiting: dict[int, list[tuple[float, Track]]] = {}
         self._reported: dict[int, str] = {}  # A label that was in an event never changes.
 
-    @property
-    def undecided(self) -> bool:
-        return bool(self._waiting)
+    def is_undecided(self, track_ids: Iterable[int]) -> bool:
+        return any(track_id in self._waiting for track_id in track_ids)
 
     def settled(self) -> list[Track]:
         return [track for track in self._tracks.values() if track.id not in self._waiting]

@@ -15,7 +15,7 @@ from agent.system import clock
 from agent.vision.tracking.activity import Activity
 from agent.vision.tracking.labels import Labeller, Sightings
 from agent.vision.tracking.lines import LineCounter
-from agent.vision.tracking.tracker import Measurements, Tracker
+from agent.vision.tracking.tracker import Measurements, Track, Tracker
 from agent.vision.tracking.zones import Region, ZoneCounter
 from backends.contract import Array
 from decoders.results import Classes, Detections
@@ -58,6 +58,7 @@ class SceneAnalyser:
             *(LineCounter(name, line) for name, line in source.lines.items()),
         ]
         self._labels: list[str] = []
+        self._counted: set[str] = set()  # the labels that a rule applies to, or all with no rule
         self._thresholds = np.zeros(0, np.float32)
         self._labeller = Labeller()
         self._size = (1, 1)  # of the latest frame
@@ -68,6 +69,9 @@ class SceneAnalyser:
         """Take a model and its threshold. Tracks that they rule out are lost at the next frame."""
         self.floor = score_floor(self._source, conf, self._tracker is not None)
         self._labels, self._conf = list(labels), conf
+        found = self._source.detect.classes or labels
+        lists = [counter.rule.classes or found for counter in self._counters] or [found]
+        self._counted = {label for each in lists for label in each}
         ids = {label: class_id for class_id, label in enumerate(labels)}
         self._tracked_as = np.array([ids[label] for label in labels])  # classes may share a label
         own = self._source.detect.class_conf
@@ -136,7 +140,7 @@ class SceneAnalyser:
         self._labeller.keep(events)
         for track_id in lost:
             self._attributes.pop(track_id, None)
-        self.activity = self._activity(self._tracker, bool(tracks), now)
+        self.activity = self._activity(self._tracker, tracks, now)
         present = Counter(track.label for track in self._labeller.settled() if track.confirmed)
         zones = {zone.name: zone.counts() for zone in self._zones}
         alerts = {zone.name: raised for zone in self._zones if (raised := zone.alerts())}
@@ -171,24 +175,22 @@ class SceneAnalyser:
             return isinstance(rule, Conditional)
         return time.time() in self._hours[rule.active]
 
-    def _activity(self, tracker: Tracker, occupied: bool, now: float) -> Activity:
-        moving = tracker.moving()
-        undecided = self._labeller.undecided or any(each.undecided for each in self._counters)
-        busy = len(moving) > 0 or undecided
+    def _activity(self, tracker: Tracker, tracks: Sequence[Track], now: float) -> Activity:
+        """Furniture that the model takes for something else must not keep it busy."""
+        ids = {track.id for track in tracks if track.label in self._counted}
+        moving, standing = tracker.moving(ids), tracker.standing_people()
+        undecided = any(each.undecided for each in self._counters)
+        busy = len(moving) > 0 or self._labeller.is_undecided(ids) or (bool(ids) and undecided)
         alerts = (due for zone in self._zones for due in zone.dwell_deadlines() if due > now)
         next_alert = min(alerts, default=math.inf)
-        standing, ignored = tracker.standing_people(), self._ignored_polygons()
-        return Activity(busy, occupied, moving, standing, next_alert, ignored)
+        return Activity(busy, bool(ids), moving, standing, next_alert, self._ignored_polygons())
 
     def _ignored_polygons(self) -> list[list[Point]]:
         """Those that hide, at this hour, every label that is of use."""
-        wanted, counters = self._source.detect.classes or self._labels, self._counters
-        if counters and all(each.rule.classes for each in counters):
-            wanted = [label for each in counters for label in each.rule.classes or ()]
         return [
             area.polygon
             for area in self._source.ignore.values()
-            if self._is_active(area) and {*wanted} <= {*(area.classes or wanted)}
+            if self._is_active(area) and self._counted <= {*(area.classes or self._counted)}
         ]
 
     def _not_ignored(self, boxes: Array, class_ids: Array) -> Array:

@@ -4,7 +4,7 @@ Boxes are fractions of the frame, so a change of resolution disturbs nothing. Di
 are in an object's own size, the root of its area, so one set of constants serves near and far.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -126,9 +126,10 @@ class Tracker:
         columns += (state["guesses"],)
         return list(map(Track, state["id"].tolist(), labels, *(c.tolist() for c in columns)))
 
-    def moving(self) -> Array:
-        """The boxes of all tracks but those confirmed and standing still, in sight or parked."""
-        return np.asarray(self._state["box"][~self._at_rest()])
+    def moving(self, ids: Container[int]) -> Array:
+        """The boxes of these tracks, but for those that stand still, in sight or parked."""
+        wanted = np.array([each in ids for each in self._state["id"].tolist()], bool)
+        return np.asarray(self._state["box"][wanted & ~self._at_rest()])
 
     def standing_people(self) -> Array:
         state = self._state

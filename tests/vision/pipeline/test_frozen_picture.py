@@ -44,6 +44,6 @@ def test_only_a_live_picture_raises_an_alert(tmp_path, monkeypatch, frozen, expe
     source = Source(url="rtsp://127.0.0.1/", zones={"room": ROOM})
     with closing(load_best(colour_detector(tmp_path / "colours.onnx"))) as model:
         for outcome in outcomes(model, "cam", source, print, on_last_events=events.extend):
-            events += outcome.observation.events
+            events += outcome.observation.events if outcome.observation else []
             seen.release()
     assert [event["type"] for event in events] == expected

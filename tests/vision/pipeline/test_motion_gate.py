@@ -123,7 +123,12 @@ def fidgeting(pixels, time):
 def test_an_empty_scene_is_looked_at_more_rarely_than_someone_who_stands_and_stays_present():
     assert run([Camera()], 21, rate=2).looks == [0, 10, 20]
     standing = run([Camera(lambda _: 0.5)], 9, rate=2)
-    assert (standing.looks, standing.present) == ([0, 0.5, 2.5, 4.5, 6.5, 8.5], {"person": 1})
+    assert (standing.looks, standing.present) == ([0, 0.5, 1, 3, 5, 7], {"person": 1})
+
+
+def test_an_object_that_no_rule_counts_leaves_the_scene_empty():
+    lines = {"door": DOOR["door"] | {"classes": ["car"]}}
+    assert run([Camera(lambda _: 0.5, lines=lines)], 11, rate=2).looks == [0, 10]
 
 
 @pytest.mark.parametrize("effect", [noise, exposure, haze, clock_face])

@@ -187,7 +187,9 @@ def test_the_previous_model_rests_on_a_still_scene_and_mostly_on_a_busy_one(shop
     assert not shop.runs
 
     def flicker():
-        shop.show(EMPTY * 0 + len(shop.reports) * 37 % 256)
+        picture = EMPTY.copy()
+        picture[:16] = len(shop.reports) * 37 % 256
+        shop.show(picture)
         return len(shop.runs) >= 2
 
     wait_for(flicker)
