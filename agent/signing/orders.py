@@ -62,13 +62,13 @@ Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Expiry = AwareDatetime | None
 
 
-class _Part(BaseModel):
+class Part(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, allow_inf_nan=False, hide_input_in_errors=True
     )
 
 
-class BundleRef(_Part):
+class BundleRef(Part):
     name: Title
     version: Title
     size: Annotated[int, Field(ge=0, le=MAX_BUNDLE_BYTES)]  # 0 if unknown, in a `revert`
@@ -76,7 +76,7 @@ class BundleRef(_Part):
     url: Annotated[str, AfterValidator(check_url)] | None = Field(default=None, repr=False)
 
 
-class Addressed(_Part):
+class Addressed(Part):
     MAX_BYTES: ClassVar[int] = MAX_PAYLOAD_BYTES  # when it is signed
 
     schema_: Literal[1] = Field(default=1, alias="schema")  # pydantic has taken the plain name
