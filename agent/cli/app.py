@@ -35,7 +35,7 @@ COMMANDS = (
     "install",
     "uninstall",
 )
-GROUPS = ("config", "keys", "camera")  # each is the `commands` of the module of that name
+GROUPS = ("config", "keys", "camera", "audit")  # each is the `commands` of the module of that name
 MODEL_COMMANDS = ("inspect", "pull", "pack", "keygen", "optimise")
 SPELLINGS = {"optimize": "optimise"}
 

@@ -173,6 +173,7 @@ class Source(Section):
     # `events` also allows requests.
     snapshots: Analysis[Literal["never", "request", "events"]] = "never"
     snapshots_full: Analysis[bool] = False  # `sample` is given whole-size frames
+    audit: Analysis[bool] = False  # whether a signed order may have short clips recorded
 
     @model_validator(mode="before")
     @classmethod

@@ -9,6 +9,7 @@ from agent.fleet import parse
 from agent.protocol.messages import (
     MAX_BYTES,
     AgentState,
+    AuditState,
     ConnectionState,
     KeysState,
     ModelState,
@@ -26,6 +27,7 @@ REPORTS: dict[str, Any] = {
     "keys": KeysState,
     "agent": AgentState,
     "connection": ConnectionState,
+    "audit": AuditState,
 }
 
 

@@ -9,6 +9,7 @@ from typing_extensions import NotRequired, TypedDict
 
 from agent.config.settings import Settings
 from agent.protocol import messages
+from agent.signing.audit_orders import AuditOrder
 from agent.signing.connection_orders import ConnectionOrder
 from agent.signing.keys_orders import KeysOrder
 from agent.signing.orders import AgentOrder, Order
@@ -44,6 +45,7 @@ SHAPES: dict[str, Any] = {
     "connection-state": _from_a_device(messages.ConnectionState),
     "keys-state": _from_a_device(messages.KeysState),
     "agent-state": _from_a_device(messages.AgentState),
+    "audit-state": _from_a_device(messages.AuditState),
     "reply": _from_a_device(messages.Reply),
     "cmd": messages.Command,
     "model-desired": Desired,
@@ -52,6 +54,7 @@ SHAPES: dict[str, Any] = {
     "keys-order": KeysOrder,
     "agent-order": AgentOrder,
     "connection-order": ConnectionOrder,
+    "audit-order": AuditOrder,
     "settings": Settings,
 }
 

@@ -7,9 +7,9 @@ people came from and went to. Only crossings within the clip itself count.
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from agent.protocol.messages import Crossings, Event
+from agent.protocol.messages import Crossings, Event, TimedCross
 
 if TYPE_CHECKING:
     from agent.config.sources import Source
@@ -69,7 +69,7 @@ class Tally:
         for event in events:
             if event["type"] == "line_cross":
                 # One that took longer to count is dated later, so that some recording has it.
-                at = max(event.get("_passed_at", now), now - MARGIN)
+                at = max(cast(TimedCross, event)["passed_at"], now - MARGIN)
                 self._crossings.append((at, event["name"], event["direction"], event["label"]))
 
     def counts(self, lines: Iterable[str], start: float, seconds: float) -> Crossings:

@@ -165,6 +165,19 @@ class TakeSample(Numbered):
 
 
 @dataclass(frozen=True)
+class RecordClip(Numbered):
+    """Record from now on, with a margin on each side. Answered by Clip."""
+
+    source: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class StopClip:
+    source: str
+
+
+@dataclass(frozen=True)
 class ReadHealth(Numbered):
     """Answered by Health."""
 
@@ -179,6 +192,8 @@ Request = (
     | Watch
     | TakeSnapshot
     | TakeSample
+    | RecordClip
+    | StopClip
     | ReadHealth
 )
 
@@ -287,6 +302,14 @@ class Sample(Numbered):
 
 
 @dataclass(frozen=True)
+class Clip(Numbered):
+    video: bytes = b""  # an MP4, with the margins
+    start: float = 0  # the time of the frame with which the clip itself begins
+    lead: float = 0  # how many seconds into the video that is
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
 class SourceChanged:
     source: str
     state: SourceState
@@ -354,7 +377,7 @@ class Looked:
     seconds: float
 
 
-Answer = Loaded | Refused | Configured | Exercised | Health | Snapshot | Sample
+Answer = Loaded | Refused | Configured | Exercised | Health | Snapshot | Sample | Clip
 Report = (
     Alive
     | Failed

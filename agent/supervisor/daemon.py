@@ -99,6 +99,7 @@ class Daemon:
             telemetry.run,
             commands.run,
             self.inbox.run,
+            self._take_audits,
         ]
         if settings.home_assistant.enabled:
             self._jobs.append(self._home_assistant(settings))
@@ -167,6 +168,19 @@ class Daemon:
 
             inbox.add(AgentUpgrades(settings, health, connection, status))
         return inbox
+
+    async def _take_audits(self) -> None:
+        """Clips that are left from when `audit` was on must still be deleted."""
+        self.commands.decline("clip", "audits are off; set `audit: true` on the source")
+        if not any(self.state_dir.glob("audits*")):
+            await self.status.changed.until(
+                lambda: any(source.audit for source in self.watchdog.settings.sources.values())
+            )
+        from agent.supervisor.orders.kinds.audit import Audits
+
+        audits = Audits(self.watchdog, self._verifier, self.status)
+        self.commands.register("clip", audits.answer)
+        await self.inbox.join(audits)
 
     def _home_assistant(self, settings: Settings) -> Runnable:
         from agent.supervisor.home_assistant.discovery import HomeAssistant

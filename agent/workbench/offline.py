@@ -66,10 +66,14 @@ def outcomes(
     on_outputs: Callable[[Frame, Lane, Sequence[Array]], None] | None = None,
     on_last_events: Callable[[list[Event]], None] | None = None,
     classifiers: Mapping[str, Model] | None = None,
+    after: float | None = None,  # seconds into a video, up to which it is skipped
 ) -> Generator[Outcome, None, None]:
     """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
     sink = _QueueSink()
-    pipeline = Pipeline({name: source}, sink, TrackIds(), retry=False, on_outputs=on_outputs)
+    resume = {} if after is None else {name: (-1, after)}
+    pipeline = Pipeline(
+        {name: source}, sink, TrackIds(), resume=resume, retry=False, on_outputs=on_outputs
+    )
     try:
         for needed in source.models()[1:]:
             pipeline.serve((classifiers or {})[needed], name=needed)
@@ -105,13 +109,13 @@ def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, 
             own = {} if alike else {"url": source.url, **logins}
             source = known[name].model_copy(update=own)
         source = KnownCertificates(settings.state_dir).pin(source)
-        chosen.append((name or f"cam{number}", _as_a_recording(source)))
+        chosen.append((name or f"cam{number}", as_a_recording(source)))
     if not chosen:
         raise SettingsError("name a picture, folder, video or URL, or give --config with sources")
     return chosen
 
 
-def _as_a_recording(source: Source) -> Source:
+def as_a_recording(source: Source) -> Source:
     """Nobody knows at what time of day it was made, so its rules apply at all hours."""
     rules = {
         kind: {name: r.model_copy(update={"active": None}) for name, r in given.items()}

@@ -61,7 +61,7 @@ def write_csv(rows: Iterable[Any], out: TextIO, layout: Layout = BY_DEVICE) -> N
     Excel needs the byte order mark to take it for UTF-8, and knows no time with an offset.
     """
     out.write("\N{BYTE ORDER MARK}")
-    writer, as_text = csv.writer(out), functools.cache(_as_text)
+    writer, as_text = csv.writer(out), functools.cache(as_text)
     columns, names = layout.columns, layout.columns.index("start")
     writer.writerow([*columns[: names + 2], "utc_offset", *columns[names + 2 :]])
     for row in rows:
@@ -106,7 +106,7 @@ def table(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[str]:
         yield line(cells(row), plain(row.note or "", MAX_NOTE))
 
 
-def _as_text(text: str | None) -> str | None:
+def as_text(text: str | None) -> str | None:
     """A spreadsheet would take these for a formula, a number or a date, but for the apostrophe."""
     if not text:
         return text

@@ -29,6 +29,7 @@ class Command(TypedDict):
     seconds: NotRequired[float]  # of `watch`
     annotate: NotRequired[bool]  # of `snapshot`
     picture: NotRequired[str]  # of `sample`: send this one, in pages
+    signed: NotRequired[str]  # of `clip`: a signed order to fetch it
     own: NotRequired[bool]  # of `config`: the settings as they would be with none from afar
     since: NotRequired[float]  # seconds since 1970
     periods: NotRequired[list[tuple[int, int]]]  # of `summaries`: seconds, and how many such
@@ -81,6 +82,7 @@ class Reply(TypedDict):
     tag: NotRequired[int]
     items: NotRequired[list[Any]]  # one page of a long answer
     next: NotRequired[int | str]  # if there are more pages
+    withheld: NotRequired[str]  # of `clip`: why it will not be sent
     undated: NotRequired[int]  # of `summaries`: how many have no true date
     lost: NotRequired[HistoryLoss]  # of `summaries`
     cursor: NotRequired[str]  # of `logs`: send it as `after` to get the lines that come later

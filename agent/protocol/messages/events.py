@@ -51,6 +51,12 @@ class LineCross(Subject):
     estimated: NotRequired[bool]  # it vanished just before the line
 
 
+class TimedCross(LineCross):
+    """A crossing as the worker reports it. Only audits use the time, so it is not published."""
+
+    passed_at: float  # the time of the frame in which it reached the other side
+
+
 Event = ZoneEnter | ZoneExit | ZoneDwell | ZoneCrowded | LineCross
 
 
@@ -73,6 +79,7 @@ class EventHeading(TypedDict):
 
 def as_published(event: Event) -> dict[str, Any]:
     fields: dict[str, Any] = dict(event)
+    fields.pop("passed_at", None)
     if "dwell" in fields:  # summaries add up the finer figure
         fields["dwell"] = round(fields["dwell"], 2)
     return fields

@@ -72,3 +72,17 @@ class ConnectionState(OrderStatus):
     broker: str  # the one that the device starts with, as scheme, host and port
     username: str | None
     unopened: NotRequired[list[str]]  # as on `settings/state`
+
+
+class AuditProgress(TypedDict):
+    source: str
+    clips: int
+    recorded: int
+    waiting: str | None  # why the next clip is late
+
+
+class AuditState(OrderStatus):
+    """On `audit/state`, retained, where a source has `audit: true`."""
+
+    sources: list[str]  # those that have it
+    audits: dict[str, AuditProgress]  # by id

@@ -37,11 +37,30 @@ class Inbox:
         if not isinstance(kind, SignedKind):
             Lifecycle(kind, self._queue, self._health, self._changed)
             return
+        topic = self._add_topic(kind)
+        self._connection.listen(topic.named("desired"), partial(self._receive, topic))
+
+    async def join(self, kind: SignedKind) -> None:
+        """Run a kind that a live setting has turned on, beside those that `run` began with."""
+
+        async def take_orders() -> None:
+            await kind.record.looked_for()
+            topic = self._add_topic(kind)
+            desired, receive = topic.named("desired"), partial(self._receive, topic)
+            async with self._connection.listening([desired], receive):
+                await first_of(kind.run(topic.lifecycle), topic.lifecycle.run())
+
+        try:
+            await first_of(kind.record.run(), take_orders())
+        finally:
+            await kind.record.write()
+
+    def _add_topic(self, kind: SignedKind) -> OrderTopic:
         verify = partial(self._verifier.check_again, kind)
         lifecycle = Lifecycle(kind, self._queue, self._health, self._changed, verify)
         self._topics.append(topic := OrderTopic(kind, lifecycle, self._verifier, self._connection))
         self._topics.sort(key=lambda each: not each.kind.changes_keys)
-        self._connection.listen(topic.named("desired"), partial(self._receive, topic))
+        return topic
 
     def admit(self, new_models: NewModels) -> None:
         def receive(topic: str, payload: bytes, retained: bool) -> None:

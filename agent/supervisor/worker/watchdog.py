@@ -25,7 +25,7 @@ MEMORY_CHECK_SECONDS = 2
 
 StartWorker = Callable[[], Awaitable[Worker]]
 AnswerT = TypeVar("AnswerT", bound=ipc.Numbered)
-Question = ipc.ReadHealth | ipc.TakeSnapshot | ipc.TakeSample | ipc.Configure
+Question = ipc.ReadHealth | ipc.TakeSnapshot | ipc.TakeSample | ipc.RecordClip | ipc.Configure
 
 
 class Listener(Protocol):

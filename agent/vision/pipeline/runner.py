@@ -22,6 +22,7 @@ from agent.vision.pipeline.starvation import Starvation
 from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frames import Frame, Picture
 from agent.vision.sources.manager import SourceManager
+from agent.vision.sources.reader import Tap
 from agent.vision.sources.view.memory import ViewMemory
 from agent.vision.tracking.activity import Activity
 from backends.contract import Array
@@ -196,6 +197,9 @@ class Pipeline:
                 return None
             self._sink.look(look)  # under the lock, or the model could be closed meanwhile
         return look
+
+    def tap(self, source: str, tap: Tap | None) -> None:
+        self._sources.tap(source, tap)
 
     def close(self) -> None:
         self._sources.close()

@@ -12,7 +12,7 @@ from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.frame_queue import FrameQueue, Place
 from agent.vision.sources.frames import Frame
 from agent.vision.sources.raw_frame import Position
-from agent.vision.sources.reader import Reader
+from agent.vision.sources.reader import Reader, Tap
 from agent.vision.sources.view.memory import ViewMemory
 
 RELEASE_SECONDS = 2  # for a stopped reader to let go of a camera that takes only one
@@ -92,6 +92,11 @@ class SourceManager:
     def set_quiet(self, source: str, is_quiet: bool) -> None:
         """Say whether the motion gate is likely to skip its next frame."""
         self._readers[source].place.is_quiet = is_quiet
+
+    def tap(self, source: str, tap: Tap | None) -> None:
+        """Show `tap` every frame that the source gives, whether or not a model takes it."""
+        if reader := self._readers.get(source):
+            reader.tap = tap
 
     def wake(self) -> None:
         """Have every waiting `take` look at its `stop`."""

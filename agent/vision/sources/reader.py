@@ -27,6 +27,8 @@ LOGIN_RETRIES = (10.0, 60.0, 360.0, 1800.0)  # seconds; the last one repeats
 DAMAGE_SHOWN = 10.0  # seconds for which damage stays in the state
 STEADY = 10.0  # a connection that lasted this long starts the back-off afresh
 
+Tap = Callable[[RawFrame, float, Source], None]  # given a frame, its time and its settings
+
 
 class RateLimit:
     """Lets through `rate` frames a second on average, though they come unevenly."""
@@ -59,6 +61,7 @@ class Reader:
         views: ViewMemory | None = None,
     ) -> None:
         self._name, self.source, self.place = name, source, place
+        self.tap: Tap | None = None
         self._last, self._retry = last, retry
         self._certificates = replace(certificates, source=name)
         self._limit = RateLimit(source.max_fps, last.time if last else None)
@@ -215,6 +218,8 @@ class Reader:
         self._last = Position(index + 1 + raw.skipped + raw.lost, max(when, earliest))
         if raw.lost:
             self.place.count_dropped(raw.lost)
+        if tap := self.tap:
+            tap(raw, self._last.time, self.source)
         return Offer(self._name, *self._last, raw)
 
     def _report_damage(self, message: str) -> None:

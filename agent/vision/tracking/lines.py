@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agent.config.sources import Line
-from agent.protocol.messages import Event, ExitReason, LineCross
+from agent.protocol.messages import Event, ExitReason, TimedCross
 from agent.vision.tracking.anchors import anchor, applies, margin
 from agent.vision.tracking.tracker import Track
 
@@ -25,6 +25,7 @@ class Passage:
     through: bool = False  # it last changed sides between the line's ends, not around them
     crossed: bool = False
     over_since: float | None = None  # when it was first seen on the other side
+    passed_at: float = 0  # that time or, until it is over, when it was last seen
     clear: bool = False  # of the line
 
     @property
@@ -74,9 +75,11 @@ class LineCounter:
             before = self.lose(track.id)
             passage = self._passages[track.id] = Passage(track, place, place.imag > 0)
             self._move(passage, place)
-            passage.came_from_afar = passage.clear
+            passage.came_from_afar, passage.passed_at = passage.clear, time
             return before
         passage.track = track
+        if passage.over_since is None:
+            passage.passed_at = time
         margins = self._move(passage, place)
         if not passage.is_over:
             passage.came_from_afar |= passage.clear
@@ -104,14 +107,15 @@ class LineCounter:
         passage.clear = margins > (1 if passage.crossed else 0.5)
         return margins
 
-    def _crossing(self, passage: Passage) -> LineCross | None:
+    def _crossing(self, passage: Passage) -> TimedCross | None:
         track = passage.track
         if not (passage.through and track.confirmed and applies(self.rule, track.label)):
             return None
-        return LineCross(
+        return TimedCross(
             type="line_cross",
             name=self.name,
             label=track.label,
             track_id=track.id,
             direction="in" if passage.place.imag > 0 else "out",
+            passed_at=passage.passed_at,
         )

@@ -29,6 +29,7 @@ from backends.contract import Accelerator
 from backends.table import BACKENDS, import_backend
 
 if TYPE_CHECKING:
+    from agent.vision.worker.clips import ClipRecorder
     from agent.vision.worker.late_comparison import LateComparison
 
 
@@ -76,6 +77,7 @@ class Worker:
         )
         # Models are touched by one thread at a time, while the main one stays free to listen.
         self._model_thread = ThreadPoolExecutor(1, "models")
+        self._recorders: dict[str, ClipRecorder] = {}  # by source
         self._backends: list[str] | None = None
 
     def handle(self, request: ipc.Request) -> None:
@@ -87,6 +89,8 @@ class Worker:
                 self._send(ipc.Snapshot(source, jpeg, id=request.id))
             case ipc.TakeSample(source):
                 self._send(replace(self._reporter.sample(source), id=request.id))
+            case ipc.RecordClip() | ipc.StopClip():
+                self._record_clip(request)
             case _:
                 self._model_thread.submit(self._handle_on_model_thread, request)
 
@@ -94,6 +98,16 @@ class Worker:
         """Hand the device back tidily. If that hangs, the supervisor kills us."""
         self._pipeline.close()
         self._model_thread.submit(self._unload_all).result()
+
+    def _record_clip(self, request: ipc.RecordClip | ipc.StopClip) -> None:
+        from agent.vision.worker.clips import ClipRecorder
+
+        if earlier := self._recorders.pop(request.source, None):
+            earlier.stop()
+            self._pipeline.tap(request.source, None)
+        if isinstance(request, ipc.RecordClip):
+            recorder = self._recorders[request.source] = ClipRecorder(request, self._send)
+            self._pipeline.tap(request.source, recorder.offer)
 
     def _unload_all(self) -> None:
         for swapper in self._swappers.values():

@@ -23,7 +23,7 @@ from agent.signing.minisign import PublicKey, SecretKey
 from agent.signing.orders import OrderError
 
 SIGNATURE_BYTES = 1000  # at most, with the JSON around the order
-SIGNED_BY_TRUSTED_KEYS = ["model", "models/+", "settings", "connection"]
+SIGNED_BY_TRUSTED_KEYS = ["model", "models/+", "settings", "connection", "audit"]
 FIXED = "its keys cannot be changed from afar; set updates.access in its file"
 
 

@@ -1,0 +1,82 @@
+"""Audits that run a model at the desk: of a video, and replays with another model or settings."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+from agent.config.fields import unknown
+from agent.config.load import load_settings
+from agent.config.settings import Settings
+from agent.config.sources import Source
+from agent.errors import SettingsError
+from agent.fleet.audit.folder import Audit, Clip, Folder, clip_id
+from agent.fleet.audit.report import Report
+from agent.protocol.clips import counting_settings
+from agent.workbench import audit_clips
+from agent.workbench.offline import choose_sources, loaded_for
+from backends.library import chatter_to_stderr
+
+
+def record_video(
+    folder: Folder,
+    video: Path,
+    model: str | None,
+    config: Path | None,
+    name: str | None,
+    count: int,
+    length: float,
+    say: Callable[[str], None],
+) -> None:
+    if folder.index.exists() and folder.read().clips:
+        raise SettingsError(f"{folder.path} holds an audit already; choose another --output")
+    settings = load_settings(config, {"model": model})
+    if name:
+        if name not in settings.sources:
+            raise SettingsError(unknown("source", name, settings.sources))
+        settings = settings.model_copy(update={"sources": {name: settings.sources[name]}})
+    ((name, source),) = choose_sources(settings, [str(video.absolute())])
+    if not source.lines:
+        raise SettingsError("an audit needs a line; give --config with one")
+    starts = audit_clips.choose_starts(source, count, length)
+    with chatter_to_stderr(), loaded_for(settings, [source]) as models:
+        folder.write(Audit(video=video.name, source=name))
+        for number, clip in enumerate(audit_clips.cut(models, source, starts, length)):
+            folder.add(number, *clip)
+            say(f"cut {clip_id(number)}")
+
+
+def replay(
+    folder: Folder,
+    report: Report,
+    model: str | None,
+    config: Path | None,
+    say: Callable[[str], None],
+) -> Report:
+    """A line is judged against the person's count of the line that had its name."""
+    settings, clips = load_settings(config, {"model": model}), []
+    sources = [_source(settings, report.audit, clip) for clip in report.clips]
+    with chatter_to_stderr(), loaded_for(settings, sources) as models:
+        for clip, source in zip(report.clips, sources, strict=True):
+            recording = folder.recording(clip.id)
+            counts = audit_clips.replay(models, source, recording, clip.lead, clip.seconds)
+            info = dataclasses.asdict(models[source.model].info)
+            clips.append(clip.model_copy(update={"counts": counts, "model": info}))
+            say(f"replayed {clip.id}")
+    return report.replayed(clips)
+
+
+def _source(settings: Settings, audit: Audit, clip: Clip) -> Source:
+    """With no source in the settings, the clip is counted as it was when it was recorded."""
+    known = settings.effective_sources()
+    if not known:
+        source = settings.with_detect(Source.model_validate({"url": "clip", **clip.settings}))
+    elif audit.source in known or len(known) == 1:
+        source = known.get(audit.source or "") or next(iter(known.values()))
+    else:
+        raise SettingsError(f"--config: {unknown('source', audit.source or '', known)}")
+    if any(counting_settings(source).get(k) != clip.settings.get(k) for k in ("rotate", "flip")):
+        raise SettingsError("the clips were recorded with another `rotate` or `flip`")
+    if not source.lines.keys() & set(audit.lines()):
+        raise SettingsError(f"the settings have no line that was counted: {', '.join(audit.lines())}")
+    lines = {name: line for name, line in source.lines.items() if name in clip.counts}
+    return source.model_copy(update={"lines": lines})
