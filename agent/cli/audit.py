@@ -14,6 +14,7 @@ from agent.cli.options import option
 from agent.errors import AgentError, SettingsError
 
 if TYPE_CHECKING:
+    from agent.fleet.audit.fetching import Fetcher
     from agent.fleet.audit.folder import Folder
 
 commands = typer.Typer(
@@ -37,7 +38,7 @@ def _record(
         bool, typer.Option("--replace", help="Delete an audit that the source still has.")
     ] = False,
     wait: Annotated[bool, typer.Option(help="Stay, and fetch each clip as it comes.")] = True,
-    video: Annotated[Path | None, option("FILE", "Cut the clips from this, with no device.")] = None,
+    video: Annotated[Path | None, option("FILE", "Cut the clips from this video.")] = None,
     model: Annotated[str | None, option("MODEL", "The model that counts the video.")] = None,
     ignore_clock: options.IgnoreClock = False,
     broker: options.Broker = None,
@@ -56,11 +57,14 @@ def _record(
     if video or model or not (device and source and key):
         raise SettingsError("give either --device, --source and --key, or --video and --config")
     from agent.fleet.audit.fetching import begin
+    from agent.fleet.devices import is_device_id
 
+    if not is_device_id(device):
+        raise SettingsError("--device: give one device's id")
     if (seconds := options.span_seconds(over)) is None:
         raise SettingsError("--over: give a span such as 30m, 8h or 7d")
     wanted = {"source": source, "clips": clips, "length": length, "over": seconds}
-    begin(folder, device, add, replace=replace, **wanted)
+    begin(folder, device, add, replace, **wanted)
     _fetch(output, key, wait, ignore_clock, broker, config)
 
 
@@ -163,4 +167,5 @@ def _say(text: str) -> None:
 
 
 def _say_next_step(folder: "Folder") -> None:
-    print(f"{len(folder.read().clips)} clips; count them with: edge-agent audit count {folder.path}")
+    count = len(folder.read().clips)
+    print(f"{count} clips; count them with: edge-agent audit count {folder.path}")

@@ -16,13 +16,15 @@ class Recording(orders.Part):
     source: Name
     clips: int
     length: float  # of each, in seconds
-    over: Annotated[float, Field(le=clips.MAX_OVER)]  # seconds
+    over: float  # seconds
     recipient: orders.Digest  # the X25519 key that the clips are sealed to
     replace: bool = False  # whether an audit that the source has is deleted for it
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> "Recording":
         clips.check_size(self.clips, self.length, self.over)
+        if self.over > clips.MAX_OVER:
+            raise ValueError(f"an audit lasts at most {clips.MAX_OVER // 86_400} days")
         return self
 
 

@@ -53,7 +53,8 @@ def _interval(pairs: Sequence[Pair]) -> tuple[float, float]:
     """Each end is the farther of two intervals' ends.
 
     Mistakes come in groups, as people do, so the first takes the clip as its unit. It is Student's
-    interval for a ratio, with the jackknife's variance, which allows for a few busy clips.
+    interval for a ratio, with the jackknife's variance and Kish's effective number of clips, both
+    of which allow for a few clips having most of the crossings.
 
     That shrinks to nothing when the clips happen to show few mistakes. So the second is the score
     interval for the least number of mistakes from which a bias could come.
@@ -61,7 +62,8 @@ def _interval(pairs: Sequence[Pair]) -> tuple[float, float]:
     size, true = len(pairs), sum(pair.true for pair in pairs)
     excess = sum(pair.counted for pair in pairs) - true
     others = [(excess - pair.counted + pair.true) / max(1, true - pair.true) for pair in pairs]
-    margin = _student(size - 1) * math.sqrt((size - 1) * pvariance(others))
+    degrees = max(1, round(true**2 / sum(pair.true**2 for pair in pairs)) - 1)
+    margin = _student(degrees) * math.sqrt((size - 1) * pvariance(others))
     low = min(excess / true - margin, -_score_limit(-excess) / true)
     high = max(excess / true + margin, _score_limit(excess) / true)
     return max(-1, low), high

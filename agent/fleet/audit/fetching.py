@@ -13,7 +13,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError, SettingsError
@@ -81,7 +81,7 @@ class AuditRequest(Request):
         return device.reachable and self.is_held(device)
 
 
-def begin(folder: Folder, device: str, add: bool, **wanted: Any) -> None:
+def begin(folder: Folder, device: str, add: bool, replace: bool, **wanted: Any) -> None:
     """Note a new audit in the folder, unless the same one is under way there."""
     audit = folder.read() if folder.index.exists() else Audit()
     if _pending_file(folder).exists():
@@ -98,11 +98,16 @@ def begin(folder: Folder, device: str, add: bool, **wanted: Any) -> None:
             "or use --add for more clips of the same source"
         )
     secret = os.urandom(sealing.KEY_BYTES)
+    try:
+        recipient = sealing.public_key(secret).hex()
+        recording = Recording(recipient=recipient, replace=replace, **wanted)
+    except ValidationError as error:
+        raise SettingsError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
     pending = Pending(
         device=device,
         id=secrets.token_hex(8),
         secret=secret.hex(),
-        recording=Recording(recipient=sealing.public_key(secret).hex(), **wanted),
+        recording=recording,
         first=max((int(clip.id[1:]) for clip in audit.clips), default=0),
     )
     folder.write(audit.model_copy(update={"device": device, "source": wanted["source"]}))

@@ -77,6 +77,6 @@ def _source(settings: Settings, audit: Audit, clip: Clip) -> Source:
     if any(counting_settings(source).get(k) != clip.settings.get(k) for k in ("rotate", "flip")):
         raise SettingsError("the clips were recorded with another `rotate` or `flip`")
     if not source.lines.keys() & set(audit.lines()):
-        raise SettingsError(f"the settings have no line that was counted: {', '.join(audit.lines())}")
+        raise SettingsError(f"the settings name no counted line: {', '.join(audit.lines())}")
     lines = {name: line for name, line in source.lines.items() if name in clip.counts}
     return source.model_copy(update={"lines": lines})

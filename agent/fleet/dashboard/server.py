@@ -69,6 +69,16 @@ async def serve(
         queries = Queries(watcher.requests, Archive(watcher, database, devices), scope)
         routes = queries.routes() + (editing.routes() if editing else [])
         app = _application(access, fleet, routes)
+        url = await stack.enter_async_context(listening(app, host, port))
+        query = f"?token={access.token}" if access.token and not token else ""
+        fragment = f"#apply={editing.token}" if editing else ""
+        yield url + query + fragment
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[str]:
+    """Yields the address at which the application is served."""
+    async with contextlib.AsyncExitStack() as stack:
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -80,9 +90,7 @@ async def serve(
             raise AgentError(
                 f"cannot listen on {host}, port {port}: {cause}; choose another --host or --port"
             ) from None
-        query = f"?token={access.token}" if access.token and not token else ""
-        fragment = f"#apply={editing.token}" if editing else ""
-        yield f"http://{_reachable(host)}:{runner.addresses[0][1]}/{query}{fragment}"
+        yield f"http://{_reachable(host)}:{runner.addresses[0][1]}/"
 
 
 def _reachable(host: str) -> str:

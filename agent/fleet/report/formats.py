@@ -61,14 +61,14 @@ def write_csv(rows: Iterable[Any], out: TextIO, layout: Layout = BY_DEVICE) -> N
     Excel needs the byte order mark to take it for UTF-8, and knows no time with an offset.
     """
     out.write("\N{BYTE ORDER MARK}")
-    writer, as_text = csv.writer(out), functools.cache(as_text)
+    writer, cached_text = csv.writer(out), functools.cache(as_text)
     columns, names = layout.columns, layout.columns.index("start")
     writer.writerow([*columns[: names + 2], "utc_offset", *columns[names + 2 :]])
     for row in rows:
         start, end = row.start or "", row.end or ""
-        rest = [as_text(cell) if isinstance(cell, str) else cell for cell in row[names + 2 :]]
+        rest = [cached_text(cell) if isinstance(cell, str) else cell for cell in row[names + 2 :]]
         times = start[:19].replace("T", " "), end[:19].replace("T", " "), f"UTC{start[19:]}"
-        writer.writerow([*map(as_text, row[:names]), *times, *rest])
+        writer.writerow([*map(cached_text, row[:names]), *times, *rest])
 
 
 def records(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[dict[str, Any]]:

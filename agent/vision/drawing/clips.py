@@ -43,7 +43,7 @@ class ClipWriter:
         self.lead: float | None = None  # seconds of the recording that come before the clip
         self._file = io.BytesIO()
         self._container = av.open(self._file, "w", "mp4")
-        self._stream: VideoStream = self._container.add_stream("libx264", MAX_FPS, ENCODING)  # type: ignore[assignment]
+        self._stream: VideoStream = self._container.add_stream("libx264", MAX_FPS, ENCODING)
         self._first: float | None = None
 
     def add(self, pixels: Array, time: float) -> None:

@@ -218,7 +218,7 @@ class Reader:
         self._last = Position(index + 1 + raw.skipped + raw.lost, max(when, earliest))
         if raw.lost:
             self.place.count_dropped(raw.lost)
-        if tap := self.tap:
+        if tap := self.tap:  # now, before a model's thread can begin to decode it
             tap(raw, self._last.time, self.source)
         return Offer(self._name, *self._last, raw)
 

@@ -9,11 +9,10 @@ import contextlib
 import hashlib
 import random
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from agent.config.fields import unknown
 from agent.config.sources import Source
@@ -55,7 +54,7 @@ class Plan(BaseModel):
 
 
 class AuditRecord(Record):
-    audits: dict[str, Plan] = {}  # by id
+    audits: dict[str, Plan] = Field(default_factory=dict)  # by id
 
 
 class Audits(SignedKind):
@@ -135,7 +134,7 @@ class Audits(SignedKind):
         if not set(_masks(source)) <= set(plan.masks[order.clip]):
             return {"items": [], "withheld": "a privacy mask was added after it was recorded"}
         try:
-            pieces = await on_disk(list, _pieces(self._file(order.audit, order.clip), after))
+            pieces = await on_disk(_pieces, self._file(order.audit, order.clip), after)
         except OSError as error:
             return {"items": [], "withheld": f"the device cannot read it: {error.strerror}"}
         return page(pieces)
@@ -196,7 +195,7 @@ class Audits(SignedKind):
         while True:
             while obstacle := taker.obstacle():
                 self._show(name, obstacle)
-                await self._status.changed.until(lambda: taker.obstacle() != obstacle)  # noqa: B023
+                await self._status.changed.until(lambda: taker.obstacle() != obstacle)
             began, masks = time.time(), _masks(self._sources[wanted.source])
             try:
                 notes, video = await taker.take(wanted.length)
@@ -255,9 +254,11 @@ def _masks(source: Source) -> list[str]:
     return [hashlib.sha256(shape.encode()).hexdigest()[:12] for shape in shapes]
 
 
-def _pieces(file: Path, offset: int) -> Iterator[tuple[int, str]]:
-    """Yield more than a page's worth, each with the offset of its end."""
+def _pieces(file: Path, offset: int) -> list[tuple[int, str]]:
+    """Read more than a page's worth. Each piece comes with the offset of its end."""
+    pieces = []
     with file.open("rb") as stream:
         stream.seek(offset)
         while stream.tell() - offset <= PAGE_BYTES and (piece := stream.read(PIECE_BYTES)):
-            yield stream.tell(), base64.b64encode(piece).decode()
+            pieces.append((stream.tell(), base64.b64encode(piece).decode()))
+    return pieces

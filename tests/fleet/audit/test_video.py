@@ -1,0 +1,44 @@
+"""An audit of a video is exact at its clips' edges, and serves as a test set."""
+
+import pytest
+import yaml
+
+from agent.errors import SettingsError
+from agent.fleet.audit.folder import Folder
+from agent.fleet.audit.offline import record_video, replay
+from agent.fleet.audit.report import Report
+from agent.fleet.audit.truth import write_truth
+from agent.workbench import audit_clips
+from tests.fleet.audit.clips import GATE, MASK, crossings_seen, frames, shows_marker, walks
+from tests.support.models import colour_detector
+
+
+def test_clips_that_cut_through_crossings_count_and_replay_exactly(tmp_path, monkeypatch):
+    video, folder = walks(tmp_path, 30), Folder(tmp_path / "audit")
+    model = str(colour_detector(tmp_path / "model" / "model.onnx"))
+
+    def config(**source):
+        sources = {"door": {"url": str(video), "lines": GATE, **source}}
+        (tmp_path / "s.yaml").write_text(yaml.safe_dump({"sources": sources}))
+        return tmp_path / "s.yaml"
+
+    # They begin just after a crossing, end on one, and, after a seek, begin on one.
+    monkeypatch.setattr(audit_clips, "choose_starts", lambda *_: [5.25, 11.25, 109])
+    record_video(folder, video, model, config(privacy=MASK), None, 3, 2, print)
+    clips = folder.read().clips
+    seen = [crossings_seen(folder.clip_file(clip.id)) for clip in clips]
+    assert [clip.counted().total() for clip in clips] == seen == [0, 1, 1]
+    assert [len(frames(folder.clip_file(clip.id))) for clip in clips] == [8] * 3
+    assert shows_marker(video)
+    assert not any(map(shows_marker, folder.path.glob("*/*.mp4")))
+
+    truth = {c.id: {("gate", "in", "red"): int(n)} for c, n in zip(clips, seen, strict=True)}
+    write_truth(folder.truth, truth)
+    report = Report.read(folder)
+    again = replay(folder, report, model, None, print).overall
+    assert (again.counted, again.error) == (2, 0)
+    short = {"gate": {"points": [[0.5, 0.2], [0.5, 0]]}}
+    moved = replay(folder, report, model, config(lines=short), print)
+    assert (moved.overall.bias, moved.recorded.bias) == (-1, 0)
+    with pytest.raises(SettingsError, match="another `rotate`"):
+        replay(folder, report, model, config(rotate=90), print)
