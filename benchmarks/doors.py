@@ -48,11 +48,11 @@ class Run(NamedTuple):
 
 
 @contextlib.contextmanager
-def edge_agent(command, urls):
+def edge_agent(command, env, urls):
     """Every setting but the line is the default."""
     sources = {f"door{n}": {"url": url, "lines": LINES} for n, url in enumerate(urls)}
     with rig(model=str(DETECTOR), sources=sources, telemetry={}) as (daemon, _):
-        daemon.start(command=[command])
+        daemon.start(command=[command], env=env)
 
         def is_ready(status):
             return status["model"] and {s["state"] for s in status["sources"].values()} == {"up"}
@@ -119,9 +119,10 @@ def search(run, cameras):
 
 
 def compare(starts, options, folder):
-    contestants = {"ours": partial(edge_agent, COMMAND), "ultralytics": ultralytics}
+    contestants = {"ours": partial(edge_agent, COMMAND, {}), "ultralytics": ultralytics}
     if "release" in starts:
-        contestants["release"] = partial(edge_agent, Release.install(RELEASES[-1], folder).command)
+        command = Release.install(RELEASES[-1], folder).command
+        contestants["release"] = partial(edge_agent, command, {"PYTHONPATH": ""})
 
     def run(name, cameras):
         result = measure(contestants[name], cameras, options.seed, busy=not options.empty)

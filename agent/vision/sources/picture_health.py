@@ -106,10 +106,14 @@ class ViewHealth:
         self._name, self._memory = name, memory
         self._check: ViewCheck | None = None
         self._view = HEALTHY
+        self._source: Source | None = None
+        self._is_wanted = False
 
     def check(self, raw: RawFrame, source: Source, picture: SourceState = HEALTHY) -> SourceState:
         """`picture` is what `PictureHealth` has found."""
-        if not (self._memory and source.health_after()):
+        if source is not self._source:
+            self._source, self._is_wanted = source, bool(source.health_after())
+        if not (self._memory and self._is_wanted):
             self._check = None
             return picture
         if self._check is None:
@@ -118,7 +122,7 @@ class ViewHealth:
             self._check, self._view = ViewCheck(self._name, source, self._memory), HEALTHY
         with suppress(SourceError):  # Whoever else decodes the frame reports the damage.
             self._view = self._check.check(raw, source)
-        if self._view.problem:
+        if self._view.problem or (picture.problem is None and picture.onset is None):
             return self._view
         # A "no signal" screen repeats one picture too, but restarting the camera is not its cure.
         is_screen = picture.problem == FROZEN.problem and self._check.suspects_no_detail

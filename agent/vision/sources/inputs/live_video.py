@@ -162,7 +162,8 @@ class Backlog:
             if not self._packets:
                 return None
             (packet, timing), missed, self._missed = self._packets.popleft(), self._missed, 0
-        time.sleep(max(0, timing.due - time.monotonic()))
+        if (early := timing.due - time.monotonic()) > 0:  # Even a sleep of 0 switches threads.
+            time.sleep(early)
         return Arrival(packet, timing.captured, missed)
 
     def abandon(self) -> None:
