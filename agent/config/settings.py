@@ -209,9 +209,8 @@ class Settings(Section):
             for model in source.models():
                 if model not in self.model_paths:
                     mistake = unknown("model", model, self.model_paths)
-                    raise ValueError(
-                        f"sources.{name}: {mistake}; deploy it, or name it in `models`"
-                    )
+                    advice = "name each one in `models` or, for a change from afar, deploy it first"
+                    raise ValueError(f"sources.{name}: {mistake}; {advice}")
         return self
 
     @field_validator("backend")

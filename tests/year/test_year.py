@@ -103,6 +103,9 @@ class Year:
         refused = dict.fromkeys(NAMES, "refused")
         assert self.desk.states("config", "reset", key="fleet", status=1) == refused
         assert self.desk.states("upgrade", "--reset", key="release", status=1) == refused
+        assert (
+            self.desk.states("deploy", "shirts", "--as", "hats", key="fleet", status=1) == refused
+        )
 
     def new_broker_passwords(self):
         for name in NAMES:
@@ -146,6 +149,8 @@ class Year:
             self.broker, B, "status", lambda s: s["version"] == RELEASE and s["state"] != "offline"
         )
         self.succeed("config", "set", *CAMERA_PASSWORD, "--accept-new-device-key")
+        self.desk.run("model", "keygen", "colleague")
+        self.succeed("keys", "add", "colleague.pub")
 
     def the_last_day(self):
         self.await_counts("summaries")
@@ -170,6 +175,8 @@ class Year:
         shown = [text.encode() for text in self.desk.printed]
         everything = b"\n".join([*carried, *shown, *(log.read_bytes() for log in self.logs)])
         assert len(self.secrets) == 2 + 2 + 2 * len(NAMES)  # the cameras', the desk's, the boards'
+        for broker in (self.old, self.new):
+            assert any(b"sealed:" in heard.payload for heard in broker.heard.heard)
         for secret in map(str.encode, self.secrets):
             assert secret not in everything and base64.b64encode(secret)[:-4] not in everything
 

@@ -70,6 +70,8 @@ class NewModels:
         ours = self._settings.mqtt.prefix, self._settings.device_id, name
         if (order.prefix, order.device, order.model) != ours:
             raise OrderError("the order is for another device or model")
+        if name.lower() in map(str.lower, self._settings.model_paths):  # one folder, on FAT
+            raise OrderError("the name differs only in case from one that the device has")
 
     def _refuse(self, name: str, payload: bytes, reason: str) -> None:
         """The answer is not retained, since the device has no such model."""
