@@ -3,7 +3,7 @@
     python -m benchmarks.camera_health VIDEO [--after SECONDS] [--seed N] [--only PATTERN]
     python -m benchmarks.camera_health VIDEO --cost
 
-Each case shows the video as it is for 24 s, and then changed for 10 s longer than `after`.
+Each case shows the video as it is for 24 s, and then changed for 20 s longer than `after`.
 Every frame gets sensor noise and goes through JPEG.
 """
 
@@ -21,7 +21,8 @@ import numpy as np
 from agent.config.sources import Health
 from agent.vision.sources.frames import BgrPicture
 from agent.vision.sources.pixels.yuv import as_picture
-from agent.vision.sources.view.monitor import ViewMonitor
+from agent.vision.sources.view.alignment import STILL
+from agent.vision.sources.view.monitor import MAX_VIEWS, ViewMonitor
 from tests.support import tampering
 
 STEP, CLEAN = 2, 24  # seconds
@@ -36,10 +37,10 @@ def footage(file):
 
 
 def play(frames, case, start, noise, after):
-    """Returns the problems that were raised, the last move, and whether all was well at the end."""
+    """Returns the problems that were raised, the move first reported, and whether all was well at the end."""
     monitor, problems, move = ViewMonitor(after), set(), None
-    end = CLEAN + after + 10
-    for second in range(0, end + 2 * STEP, STEP):
+    end = CLEAN + after + 20
+    for second in filter(monitor.is_due, range(0, end + 10, STEP)):
         frame = frames[(start + second) % len(frames)]
         if CLEAN <= second < end:
             frame = case.change(frame, second - CLEAN)
@@ -48,9 +49,9 @@ def play(frames, case, start, noise, after):
         frame = cv2.add(frame, noise[second % len(noise)], dtype=cv2.CV_8U)
         frame = cv2.imdecode(cv2.imencode(".jpg", frame, [cv2.IMWRITE_JPEG_QUALITY, 70])[1], 1)
         monitor.look(BgrPicture(frame), second)
-        if monitor.problem:
-            problems.add(monitor.problem)
-            move = monitor.views and monitor.move.in_fractions(monitor.views[0].background.shape)
+        if monitor.problem and not problems and monitor.move != STILL:
+            move = monitor.move.in_fractions(monitor.views[0].background.shape)
+        problems |= {monitor.problem} - {None}
     return problems, move, monitor.problem is None
 
 
@@ -68,7 +69,9 @@ def accuracy(frames, after, seed, only):
         else:
             tally.update(harmless=1, false_alarms=bool(problems))
         error = 0
-        if problems == {"source_moved"} and case.matrix is not None:
+        if case.matrix is not None:
+            tally.update(moves=1, located=move is not None)
+        if case.matrix is not None and move is not None:
             error = abs((move - case.matrix) @ [0.5, 0.5, 1]).max()
             errors.append(error)
         if problems != {case.fault} - {None} or not cleared or error > 0.01:
@@ -88,14 +91,14 @@ def cost(frames):
     decoding = 15 * (time.process_time() - began) / decoded
     clean = [as_picture(as_yuv(frame)) for frame in big]
     changes = {case.name: case.change for case in tampering.cases(big[0].shape, 0, 120)}
-    for name in ("nothing", "crowd 60%", "dark cover", "shift 10%"):
+    for name in ("nothing", "crowd 60%", "infrared 0", "dark cover", "dark cover 80%", "shift 10%"):
         changed = [as_picture(as_yuv(changes[name](frame, n))) for n, frame in enumerate(big)]
         pictures = clean + changed * 15
         began = time.process_time()
         watch(pictures)
         share = (time.process_time() - began) / (STEP * len(pictures))
         tracemalloc.start()
-        watch(pictures[:60])
+        watch(pictures[:32])
         peak = tracemalloc.get_traced_memory()[1] / 1e6
         tracemalloc.stop()
         print(f"{name}: {share:.2%} of a core ({share / decoding:.3f} of decoding), {peak:.2f} MB")
@@ -104,7 +107,9 @@ def cost(frames):
 def watch(pictures):
     monitor = ViewMonitor(Health().after)
     for number, picture in enumerate(pictures):
-        monitor.look(picture, number * STEP)
+        if monitor.is_due(number * STEP):
+            monitor.look(picture, number * STEP)
+        monitor.views = (monitor.views * MAX_VIEWS)[:MAX_VIEWS]  # as after some days
 
 
 def as_yuv(frame):

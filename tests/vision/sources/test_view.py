@@ -1,7 +1,9 @@
 """A blocked, blurred or moved camera gets one code, from its onset, and a sound one gets none."""
 
+import base64
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -124,6 +126,15 @@ def test_redrawing_a_covered_camera_accepts_nothing(camera):
     assert camera.show(BLUE, 10) == {"source_blocked"}
     assert not camera.show(ROOM, 2)
     assert camera.show(KNOCKED, 10) == {"source_moved"}
+
+
+def test_no_stored_view_shows_what_a_mask_hides(camera):
+    camera.configure(privacy={"window": {"polygon": [[0, 0], [0.5, 0], [0.5, 0.5], [0, 0.5]]}})
+    camera.restart()
+    assert not camera.show(ROOM, 2) and camera.show(KNOCKED, 10) == {"source_moved"}
+    png = base64.b64decode(camera.store.read(["door"])["door"].drawings[0].views[0].background)
+    pixels = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_GRAYSCALE)
+    assert pixels[:60, :80].std() == 0 < pixels[60:].std()
 
 
 def test_it_is_on_with_rules_unless_turned_off(camera):

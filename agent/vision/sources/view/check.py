@@ -7,7 +7,7 @@ import math
 import cv2
 import numpy as np
 
-from agent.config.sources import Source
+from agent.config.sources import Polygon, Source
 from agent.config.urls import hide_passwords
 from agent.protocol.ipc import SourceState
 from agent.protocol.views import Drawing, KnownViews, StoredView
@@ -33,11 +33,14 @@ class ViewCheck:
 
     def __init__(self, name: str, source: Source, memory: ViewMemory) -> None:
         self._name, self._memory = name, memory
-        self._known = known = memory.known.get(name, KnownViews())
+        self._masks = [mask.polygon for mask in source.privacy.values()]
+        self._known = known = _without(memory.known.get(name, KnownViews()), self._masks)
+        if known != memory.known.get(name, known):  # A mask has been added.
+            memory.remember(name, known)
         self._stored_at, self._stored_learnt = -math.inf, 0
         self._reported, self._move = SourceState("up"), STILL
         self._drawing = next(iter(known.drawings), _drawing_of(source))
-        self.monitor = ViewMonitor(0, _views_of(self._drawing))
+        self.monitor = ViewMonitor(0, _views_of(self._drawing), self._masks)
         self.monitor.problem = "source_moved" if known.moved else None
         self._use(source)
 
@@ -76,11 +79,11 @@ class ViewCheck:
 
     def _begin(self, drawing: Drawing) -> None:
         self._drawing, self._stored_learnt = drawing, 0
-        self.monitor = ViewMonitor(self.monitor.after, _views_of(drawing))
+        self.monitor = ViewMonitor(self.monitor.after, _views_of(drawing), self._masks)
 
     def _state(self) -> SourceState:
         monitor, move = self.monitor, None
-        if monitor.problem == "source_moved" and monitor.is_displaced:
+        if monitor.problem == "source_moved" and monitor.move != STILL:
             shape = monitor.views[0].background.shape
             if monitor.move.distance(self._move, shape) > SAME_MOVE:
                 self._move = monitor.move
@@ -115,6 +118,14 @@ def _drawing_of(source: Source) -> Drawing:
 
 def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
+
+
+def _without(known: KnownViews, masks: list[Polygon]) -> KnownViews:
+    known = known.model_copy(deep=True)
+    for drawing in known.drawings if masks else ():
+        views = (view.without(masks) for view in _views_of(drawing))
+        drawing.views = [_stored(view) for view in views if view]
+    return known
 
 
 def _stored(view: View) -> StoredView:

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
+from agent.config.sources import Polygon
 from agent.protocol.views import ViewFault
 from agent.vision.sources.view.alignment import STILL, Move, refine
 from agent.vision.sources.view.edges import Thumbnail, by_cell, matching
@@ -13,13 +15,15 @@ from backends.contract import Array
 MIN_LANDMARKS = 0.15  # of all cells. A plainer scene has too little to go by.
 # These are shares of a view's landmarks.
 FAMILIAR = 0.7  # With fewer in place, the scene has changed, or is lit in a new way.
-FOLLOWED = 0.4  # So many must have moved together.
+FOLLOWED = 0.3  # So many must have moved together.
 HIDDEN = 0.65  # So many must have given way to nothing.
 LOST = 0.15  # Chance and a clock on the picture can keep so many in place.
 
 MOVED = 0.018  # of the frame, at the corner that went furthest
 BETTER_FIT = 1.15  # A move must explain the picture so much better than none, as tiles repeat.
+NEAR_FIT = 0.15  # From a worse fit, only a search leads anywhere.
 BLURRED = 0.65  # of the view's sharpness
+MIN_OBJECT = 1.0  # grey levels of contrast. A codec makes less than this out of a dark cover.
 EASING = 1.15  # A fault that was reported must be so far within these limits to end.
 
 
@@ -30,13 +34,23 @@ class View(NamedTuple):
     landmarks: Array
 
     @classmethod
-    def learn(cls, pictures: Sequence[Array]) -> "View | None":
+    def learn(cls, pictures: Sequence[Array], masks: Sequence[Polygon]) -> "View | None":
         """None if too little stays in place."""
         median = Thumbnail(np.sort(pictures, axis=0, kind="stable")[len(pictures) // 2].copy())
         seen = sum(matching(median.edges, Thumbnail(each).edges).astype(int) for each in pictures)
         landmarks = median.detailed & (seen >= 0.6 * len(pictures))
-        is_usable = landmarks.mean() >= MIN_LANDMARKS and not median.is_blank
-        return cls(median.grey, landmarks) if is_usable else None
+        return None if median.is_blank else cls(median.grey, landmarks).without(masks)
+
+    def without(self, masks: Sequence[Polygon]) -> "View | None":
+        """Leave out what privacy masks hide, since a view is stored. None if too little is left."""
+        hidden = np.zeros_like(self.background)
+        for polygon in masks:
+            corners = np.rint(np.multiply(polygon, hidden.shape[::-1])).astype(np.int32)
+            cv2.fillPoly(hidden, [corners], (255,))
+            cv2.polylines(hidden, [corners], True, (255,), 5)
+        landmarks = self.landmarks & (by_cell(hidden) == 0)
+        background = np.where(hidden, np.uint8(128), self.background)
+        return View(background, landmarks) if landmarks.mean() >= MIN_LANDMARKS else None
 
 
 class Finding(NamedTuple):
@@ -44,6 +58,12 @@ class Finding(NamedTuple):
     found: float = 0  # the share of the landmarks, once `move` is undone
     move: Move = STILL
     sharpness: float = 1  # relative to the view's
+    is_displaced: bool = False  # The view was found, and away from its place.
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the view is plainly there. With no fault either, the look proves nothing."""
+        return not self.fault and self.found >= FAMILIAR and self.sharpness >= BLURRED
 
 
 def compare(view: View, now: Thumbnail, edges: Array, guess: Move, is_faulty: bool) -> Finding:
@@ -59,7 +79,8 @@ def compare(view: View, now: Thumbnail, edges: Array, guess: Move, is_faulty: bo
         is_far, move, in_sight = False, STILL, view.landmarks
         same = matching(before.edges, edges)
     found, sharpness = float(same[in_sight].mean()), _sharpness(view, before, now)
-    is_hidden = (~same & ~now.detailed)[in_sight].mean() * margin > HIDDEN
+    shows_something = now.detailed & (now.contrast > MIN_OBJECT)
+    is_hidden = (~same & ~shows_something)[in_sight].mean() * margin > HIDDEN
     is_soft = is_hidden or sharpness < BLURRED * margin
 
     fault: ViewFault | None = None
@@ -72,14 +93,17 @@ def compare(view: View, now: Thumbnail, edges: Array, guess: Move, is_faulty: bo
         fault = "source_blocked"
     elif found < LOST * margin and (is_faulty or _is_steady(now, edges)):
         fault = "source_moved" if sharpness > BLURRED else "source_blocked"
-    return Finding(fault, found, move, sharpness)
+    return Finding(fault, found, move, sharpness, is_far and fault == "source_moved")
 
 
 def _align(before: Array, now: Array, guess: Move) -> Move:
     unmoved = STILL.fit(before, now)
     if unmoved * BETTER_FIT >= 1:
         return STILL
-    move = refine(before, now, guess if guess.fit(before, now) > unmoved else STILL)
+    guessed = guess.fit(before, now)
+    if max(guessed, unmoved) < NEAR_FIT:
+        return STILL
+    move = refine(before, now, guess if guessed > unmoved else STILL)
     return move if move.fit(before, now) > unmoved * BETTER_FIT else STILL
 
 

@@ -80,7 +80,7 @@ class Thumbnail:
         """Whether the large patches of light and dark are the same, as they are through a blur."""
         ours, theirs = (_blur(each.grey.astype(np.float32), 4) for each in (self, other))
         ours, theirs = ours - _blur(ours, 8), theirs - _blur(theirs, 8)
-        return correlation(ours, theirs) > 0.6
+        return bool((np.sign(ours) * theirs).sum() > 0.6 * np.abs(theirs).sum())
 
     @property
     def is_blank(self) -> bool:
