@@ -37,7 +37,7 @@ def footage(file):
 
 
 def play(frames, case, start, noise, after):
-    """Returns the problems that were raised, the move first reported, and whether all was well at the end."""
+    """Returns the problems that were raised, the move first reported, and whether they cleared."""
     monitor, problems, move = ViewMonitor(after), set(), None
     end = CLEAN + after + 20
     for second in filter(monitor.is_due, range(0, end + 10, STEP)):
