@@ -47,6 +47,7 @@ def dashboard(
     """Serve the fleet as a live web page, and print its address. With no key, it is read-only."""
     from agent.config.fields import read_secret
     from agent.config.load import load_settings
+    from agent.fleet import seen
     from agent.fleet.dashboard import Signer, serve
     from agent.fleet.devices import read_device_list
     from agent.fleet.report.database import Database
@@ -82,6 +83,7 @@ def dashboard(
             allowed_hosts=allow_host or (),
             signer=signer,
             flags=flags,
+            seen_file=seen.file_for(mqtt),
         )
         async with page as url:
             print(url, flush=True)

@@ -1,11 +1,11 @@
-"""Removing what the broker keeps of a retired device."""
+"""Removing what the broker and the dashboard keep of a retired device."""
 
 import re
 from collections.abc import Sequence
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError, SettingsError
-from agent.fleet import pings, retained
+from agent.fleet import pings, retained, seen
 from agent.fleet.devices import Device, is_device_id
 from agent.fleet.order_topics import ENDS
 from agent.fleet.watcher import follow
@@ -19,13 +19,20 @@ async def forget(settings: Mqtt, names: Sequence[str]) -> None:
     for name in names:
         if not re.fullmatch(r"[^/+#\0\ud800-\udfff]{1,128}", name):
             raise SettingsError(f"--forget: {name[:80]!r} is not one device's id")
+    remembered = seen.read(file := seen.file_for(settings))
     async with follow(settings, names) as watcher:
         await pings.ping(watcher, pings.unheard(watcher))
         for name, device in watcher.devices.items():
             if device.reachable and device.telemetry:
                 raise AgentError(f"{name} is still running, and would come back; stop it first")
-            if not (device.known or device.orders):
-                raise AgentError(f"{settings.name()} holds nothing of {name}; check the id")
+        held = {name for name, device in watcher.devices.items() if device.known or device.orders}
+        if unknown := [name for name in names if name not in held and name not in remembered]:
+            for name in unknown:  # A dashboard on another machine may still list it.
+                await watcher.publish(watcher.topics(name)("status"), b"", retain=True)
+            raise AgentError(
+                f"{settings.name()} holds nothing of {unknown[0]}; check the id. "
+                "If a running dashboard listed it, that has now dropped it"
+            )
         async with mqtt.connect(settings) as client:  # this finds sources that it once had, too
             filters = [watcher.topics(name)(kind, "+") for name in names for kind in BY_SOURCE]
             filters += [watcher.topics(name)("models", "+", "+") for name in names]
@@ -38,6 +45,8 @@ async def forget(settings: Mqtt, names: Sequence[str]) -> None:
             await watcher.publish(topic, b"", retain=True)
         if not await watcher.until(lambda: not any(d.status for d in watcher.devices.values()), 5):
             raise AgentError(f"{settings.name()} kept the status; check its ACL for this user")
+    if remembered.keys() & set(names):
+        seen.write(file, {name: entry for name, entry in remembered.items() if name not in names})
 
 
 def _kinds(device: Device) -> list[str]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agent.config.broker import Mqtt
 from agent.fleet import pings, retained
 from agent.fleet.devices import Scope, is_device_id
-from agent.fleet.summary import Row, odd_settings, summarise, unwell_first, usual_releases
+from agent.fleet.summary import Row, culprits, odd_settings, summarise, unwell_first, usual_releases
 from agent.fleet.table import tally
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.protocol.mqtt import BrokerError, connect
@@ -72,7 +72,8 @@ def _listing(watcher: FleetWatcher, scope: Scope) -> Listing:
 def _rows(watcher: FleetWatcher, scope: Scope) -> list[Row]:
     devices = [device for device in watcher.devices.values() if scope.holds(device)]
     usual, odd = usual_releases(devices), odd_settings(devices)
-    return unwell_first(summarise(device, usual, device.name in odd) for device in devices)
+    failed = culprits(watcher.rollouts.values())
+    return unwell_first(summarise(d, usual, d.name in odd, failed.get(d.name)) for d in devices)
 
 
 def _notes(watcher: FleetWatcher, rows: list[Row], scope: Scope) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Union, get_args
 
 from pydantic import Field, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
-from typing_extensions import NotRequired, TypedDict
+from typing_extensions import TypedDict
 
 from agent.config.settings import Settings
 from agent.protocol import messages
@@ -21,7 +21,6 @@ class Desired(TypedDict):
 
     order: str
     signature: str
-    failure: NotRequired[str]  # unsigned: why a rollout is taken back
 
 
 def _from_a_device(shape: type, *more: type) -> type:
@@ -49,6 +48,7 @@ SHAPES: dict[str, Any] = {
     "reply": _from_a_device(messages.Reply),
     "cmd": messages.Command,
     "model-desired": Desired,
+    "rollout": messages.RolloutRecord,
     "order": Order,
     "settings-order": SettingsOrder,
     "keys-order": KeysOrder,

@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 
 from agent.fleet.devices import Device
 from agent.fleet.order_topics import OrderTopics
-from agent.protocol.messages import Model, Problem, Telemetry
+from agent.protocol.messages import Model, Problem, RolloutRecord, Telemetry
 from agent.protocol.topics import DEFAULT_MODEL
-from agent.signing.orders import Order, claimed_failure
+from agent.signing.orders import Order
 
 MAX_PROBLEMS = 100
 FAILED = ("rejected", "rolled_back", "refused")
@@ -29,7 +29,6 @@ class Update(TypedDict):
     reason: str | None
     progress: float | None
     comparing: bool  # it is `active`, but goes back if the model proves to be blind
-    failure: str | None  # why the rollout failed, if this order takes it back
 
 
 class SettingsSummary(TypedDict):
@@ -63,6 +62,7 @@ class Row(TypedDict):
     named_updates: dict[str, Update]  # the last order for each named model that has had one
     settings: SettingsSummary | None
     upgrade: Update | None  # the last order for the agent's own release
+    failed_rollouts: list[str]  # its failures in them that it does not report, such as timeouts
     last_known: LastKnown | None
     fps: float | None  # of all sources together
     memory_bytes: int | None  # PSS of both processes
@@ -93,7 +93,24 @@ def odd_settings(devices: Iterable[Device]) -> set[str]:
     return odd
 
 
-def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = False) -> Row:
+def culprits(records: Iterable[RolloutRecord]) -> dict[str, dict[str, str]]:
+    """Say, by device and kind, how it failed in the last rollout of that kind that reached it."""
+    found: dict[str, dict[str, str]] = {}
+    for record in sorted(records, key=lambda record: record["started"]):
+        for name in found.keys() & record["devices"].keys():
+            if record["devices"][name] not in ("pending", "skipped"):
+                found[name].pop(record["kind"], None)
+        for name, how in record["failures"].items():
+            found.setdefault(name, {})[record["kind"]] = f"{record['title']} {how}"
+    return found
+
+
+def summarise(
+    device: Device,
+    usual: Mapping[str | None, str],
+    is_odd: bool = False,
+    failed_rollouts: Mapping[str, str] | None = None,
+) -> Row:
     status = device.status
     telemetry = device.telemetry if device.reachable else None
     sources = status["sources"] if status and device.reachable else {}
@@ -116,6 +133,7 @@ def summarise(device: Device, usual: Mapping[str | None, str], is_odd: bool = Fa
         "named_updates": {name: update for name, update in updates.items() if update},
         "settings": _settings(device, is_odd),
         "upgrade": _update(OrderTopics(state=device.under("agent").state)),
+        "failed_rollouts": _not_reported(device, failed_rollouts or {}),
         "last_known": None if device.reachable or not device.known else last_known(device),
         "fps": frame_rate(telemetry) if telemetry else None,
         "memory_bytes": memory_used(telemetry) if telemetry else None,
@@ -141,7 +159,7 @@ def rank(row: Row) -> int:
     updates: Iterable[Update | SettingsSummary] = filter(
         None, [row["update"], row["settings"], row["upgrade"], *row["named_updates"].values()]
     )
-    failed = any(update["state"] in FAILED for update in updates)
+    failed = bool(row["failed_rollouts"]) or any(update["state"] in FAILED for update in updates)
     failed = failed or any(problem["code"] == DIFFERS for problem in row["problems"])
     return 2 * WORST_FIRST.index(row["state"]) + (not failed)
 
@@ -177,6 +195,13 @@ def last_known(device: Device) -> LastKnown:
     }
 
 
+def _not_reported(device: Device, failed_rollouts: Mapping[str, str]) -> list[str]:
+    """Leave out each failure that the device's own state tells of."""
+    states = {kind: _update(device.under(kind)) for kind in failed_rollouts}
+    reported = {kind for kind, update in states.items() if update and update["state"] in FAILED}
+    return [how for kind, how in failed_rollouts.items() if kind not in reported]
+
+
 def _missed_release(device: Device, usual: str | None) -> list[Problem]:
     """A revert names no release to run, so a board that is replaced after one is left with none."""
     held = device.under("model")
@@ -201,7 +226,6 @@ def _update(held: OrderTopics) -> Update | None:
         "reason": None,
         "progress": None,
         "comparing": False,
-        "failure": claimed_failure(held.desired) if order else None,
     }
     if not report:
         return update if order else None

@@ -110,10 +110,9 @@ def _notes(row: Row) -> str:
         notes.append(f"newest retained message {last['newest_retained'][:19]}Z")
     if (settings := row["settings"]) and settings["differs"]:
         notes.append(f"settings differ within the group ({settings['fingerprint']})")
-    if (sent := row["update"]) and sent["failure"]:
-        notes.append(f"the rollout of {sent['release']} failed: {sent['failure']}")
-    updates: dict[str, Update | SettingsSummary | None] = {"update": sent, "settings": settings}
-    updates["upgrade"] = row["upgrade"]
+    notes += row["failed_rollouts"]
+    updates: dict[str, Update | SettingsSummary | None] = {"update": row["update"]}
+    updates |= {"settings": settings, "upgrade": row["upgrade"]}
     updates |= {f"update of {name}": each for name, each in row["named_updates"].items()}
     for what, update in updates.items():
         if update and update["state"] and update["state"] != "active":

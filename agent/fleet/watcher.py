@@ -6,10 +6,12 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 from agent.config.broker import Mqtt
+from agent.fleet import parse
 from agent.fleet.devices import MAX_DEVICES, Device
 from agent.fleet.order_topics import ENDS
 from agent.fleet.requests import Requests
 from agent.protocol import mqtt
+from agent.protocol.messages import ROLLOUT_SLOTS, ROLLOUTS, RolloutRecord
 from agent.protocol.topics import Topics
 from agent.system import compat
 from agent.system.logs import log
@@ -42,6 +44,7 @@ class FleetWatcher:
         self.settings = settings
         self.listed = names is not None
         self.devices = {name: Device(name) for name in names or ()}
+        self.rollouts: dict[str, RolloutRecord] = {}  # by slot
         self.revision = 0  # rises with every change
         self.connections = 0  # how many have settled so far
         self.client: mqtt.Client | None = None  # the settled connection, if there is one
@@ -139,6 +142,8 @@ class FleetWatcher:
     async def _settle(self, client: mqtt.Client) -> None:
         few = self.listed and len(self.devices) <= FEW_DEVICES
         names = list(self.devices) if few else ["+"]
+        # An ACL that refuses this costs only the records.
+        await client.subscribe([self.topics(ROLLOUTS)("+")], qos=0)
         await subscribe(client, self._filters(self._kinds, names))
         await self._await_retained(client, self.devices if self.listed else None)
         self.retains = client.limits.retain
@@ -195,13 +200,21 @@ class FleetWatcher:
             topic, payload, retained = await client.receive()
             self._retained += retained
             name, _, kind = topic.removeprefix(prefix).partition("/")
-            if topic.startswith(prefix) and 0 < len(name) <= MAX_NAME:
+            if name == ROLLOUTS and kind in ROLLOUT_SLOTS:
+                self._take_rollout(kind, payload)
+            elif topic.startswith(prefix) and 0 < len(name) <= MAX_NAME:
                 self._take(name, kind, payload)
                 device = self.devices.get(name)
                 if device and device.reachable and not (retained or kind.endswith("desired")):
                     device.heard_at = time.time()
                 for listener in self.listeners:
                     listener(name, kind, payload)
+
+    def _take_rollout(self, slot: str, payload: bytes) -> None:
+        self.rollouts.pop(slot, None)
+        if (record := parse.read(RolloutRecord, payload)) and record["started"]:
+            self.rollouts[slot] = record
+        self._announce()
 
     def _take(self, name: str, kind: str, payload: bytes) -> None:
         device = self.devices.get(name)

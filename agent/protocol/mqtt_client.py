@@ -107,7 +107,7 @@ class Client:
                 paho.connect, host, port, self.limits.keepalive, properties=properties
             )
         except (OSError, WebsocketConnectionError) as error:
-            raise MqttError(str(error)) from None
+            raise MqttError(getattr(error, "strerror", None) or str(error)) from None
         paho.on_connect, paho.on_disconnect = self._on_connect, self._on_disconnect
         paho.on_subscribe = paho.on_unsubscribe = self._on_suback
         paho.on_publish, paho.on_message = self._on_publish, self._on_message

@@ -28,7 +28,6 @@ MAX_BUNDLE_BYTES = 2_000_000_000
 MAX_SERIAL = 2**53 - 1  # what every JSON reader keeps exact
 MAX_FPS = 100_000
 MAX_TITLE = 100  # characters of a name or a version
-MAX_FAILURE = 400
 MAX_URL = 4_000  # presigned ones are long
 
 Action = Literal["install", "revert", "reset"]
@@ -116,13 +115,12 @@ class AgentOrder(BundleOrder):
     software: Literal["edge-agent"]  # so that no order for a model can be replayed as this
 
 
-def sign(order: Addressed, key: SecretKey, failure: str = "", **beside: Any) -> bytes:
-    """`failure` and any further fields stand beside the order, and are not signed."""
+def sign(order: Addressed, key: SecretKey, **beside: Any) -> bytes:
+    """Any further fields stand beside the order, and are not signed."""
     text = order.model_dump_json(by_alias=True, exclude_none=True)
     comment = f"edge-agent order {order.serial} for {order.prefix}/{order.device}"
     signature = minisign.sign(text.encode(), key, comment)
-    note = {"failure": failure[:MAX_FAILURE]} if failure else {}
-    return json.dumps({"order": text, "signature": signature, **note, **beside}).encode()
+    return json.dumps({"order": text, "signature": signature, **beside}).encode()
 
 
 def with_signature(payload: bytes, signature: str) -> bytes:
@@ -135,14 +133,6 @@ def digest(payload: bytes) -> str:
     return hashlib.sha256(
         str(_fields(payload).get("order")).encode(errors="surrogatepass")
     ).hexdigest()
-
-
-def claimed_failure(payload: bytes) -> str | None:
-    """Why a rollout is being taken back, as the sender of this revert says. It is not signed."""
-    failure = _fields(payload).get("failure")
-    if not isinstance(failure, str):
-        return None
-    return failure[:MAX_FAILURE].encode(errors="replace").decode()
 
 
 def verify(payload: bytes, keys: Sequence[PublicKey]) -> tuple[Order, str]:

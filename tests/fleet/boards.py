@@ -100,3 +100,17 @@ class Boards:
             reply |= answers.get(command, {"code": "unknown_command", "error": "no such thing"})
             reply |= self.clocks.get(name, {})
             client.publish(f"edge/{name}/reply/{reply['id']}", json.dumps(reply))
+
+    def answer_orders(self, verdicts):
+        """Each answers an install with the state that `verdicts` holds for it, or else `active`."""
+
+        def answer(client, _, message):
+            order = orders.claimed(message.payload)
+            state = verdicts.get(order.device, "active") if order.action == "install" else "active"
+            reason = "it is blind" if state == "rejected" else None
+            report = json.dumps({"serial": order.serial, "state": state, "reason": reason})
+            if order.device in self.running:
+                client.publish(f"edge/{order.device}/model/state", report, retain=True)
+
+        self.listener.client.message_callback_add("edge/+/model/desired", answer)
+        self.listener.client.subscribe("edge/+/model/desired")

@@ -63,7 +63,9 @@ class Liveness:
         return self._records.get(name) or self._records.setdefault(name, Record())
 
     def state(self, device: Device) -> str:
-        """Return the reported state if it is current, and otherwise `checking` or `silent`."""
+        """Return the reported state if it is current, and otherwise what is known instead."""
+        if device.lost and not self._watcher.expects(device.name):
+            return "offline"  # The broker has forgotten it, and it has had time to come back.
         if not device.reachable:
             return device.state
         heard = device.heard_at or -math.inf

@@ -1,19 +1,15 @@
-"""What a page asks for when it is wanted: counts over time, occupancy, and a device's log."""
+"""What a page asks for when it is wanted: counts over time, and a device's log."""
 
-import asyncio
 import contextlib
 import io
-import math
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from aiohttp import web
 
 from agent.config.hours import time_zone
-from agent.fleet.devices import Scope
 from agent.fleet.logs import LogReader
-from agent.fleet.report import formats, sites
+from agent.fleet.report import formats
 from agent.fleet.report.archive import Archive
 from agent.fleet.report.database import DatabaseError
 from agent.fleet.report.periods import Periods
@@ -22,32 +18,18 @@ from agent.fleet.requests import RequestError, Requests
 
 SPANS = {"hour": "47h", "day": "29d"}  # and the one that is under way
 MAX_LOG_LINES = 500
-OCCUPANCY_SECONDS = 2  # All pages share an answer for this long, which spares the devices.
 
 
 class Queries:
-    def __init__(self, requests: Requests, archive: Archive, scope: Scope) -> None:
-        self._requests, self._archive, self._scope = requests, archive, scope
-        self._inside: list[dict[str, Any]] = []
-        self._counted_at, self._counting = -math.inf, asyncio.Lock()
+    def __init__(self, requests: Requests, archive: Archive) -> None:
+        self._requests, self._archive = requests, archive
 
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/counts", self._counts),
             web.get("/counts.csv", self._counts_as_csv),
-            web.get("/occupancy", self._occupancy),
             web.get("/log", self._log),
         ]
-
-    async def _occupancy(self, request: web.Request) -> web.Response:
-        async with self._counting:
-            if time.monotonic() - self._counted_at > OCCUPANCY_SECONDS:
-                with _database_errors():
-                    found = await sites.find_sites(self._archive, self._scope)
-                    rows = await sites.occupancy(self._archive, found)
-                self._inside = list(formats.records(rows, formats.OCCUPANCY))
-                self._counted_at = time.monotonic()
-        return web.json_response({"rows": self._inside})
 
     async def _log(self, request: web.Request) -> web.Response:
         try:

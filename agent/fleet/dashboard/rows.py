@@ -17,24 +17,38 @@ DAY = 86_400
 WORST_FIRST = ("offline", "silent", "degraded", "unknown", "online")
 
 
-def row(device: Device, liveness: Liveness, usual: Mapping[str | None, str]) -> dict[str, Any]:
-    listed, record = summary.summarise(device, usual), liveness.record(device.name)
-    state = liveness.state(device)
+def row(
+    device: Device,
+    liveness: Liveness,
+    usual: Mapping[str | None, str],
+    failed_rollouts: Mapping[str, str] | None,
+) -> dict[str, Any]:
+    listed = summary.summarise(device, usual, failed_rollouts=failed_rollouts)
+    record, state = liveness.record(device.name), liveness.state(device)
+    readings = list(_from_readings(record))
     reported = device.status.get("warnings", []) if device.status else []
-    warnings = [*reported[: summary.MAX_PROBLEMS], *_from_orders(device), *_from_readings(record)]
+    warnings = [*readings, *reported[: summary.MAX_PROBLEMS]]
     orders = {DEFAULT_MODEL: listed["update"], **listed["named_updates"]}
     updates = [{**update, "model": name} for name, update in orders.items() if update]
     found: dict[str, Any] = {**listed, "state": state, "warnings": warnings, "updates": updates}
+    found["failed_orders"] = list(_from_orders(device))
     if not liveness.telemetry(device):
         found |= dict.fromkeys(("fps", "memory_bytes", "temperature"))
     if state not in ("online", "degraded"):
         found |= _last_known(device, record)
-    has_failed = any(update["failure"] for update in updates)
-    is_troubled = warnings or has_failed or summary.rank(listed) % 2 == 0
+    if not device.reachable and record.status:
+        found["problems"] = record.status["problems"][: summary.MAX_PROBLEMS] + listed["problems"]
+    # A failed order comes after a board's own trouble, since what it ran before serves on.
+    troubles = [readings, summary.rank(listed) % 2 == 0, reported]
+    worst = next((place for place, has in enumerate(troubles) if has), len(troubles))
     # One that is being checked keeps its place, or the list would jump whenever a page opens.
     settled = device.state if state == "checking" else state
-    rank = 2 * WORST_FIRST.index(settled) + (not is_troubled)
-    return found | {"heard": device.heard_at, "settled": settled, "rank": rank}
+    return found | {
+        "heard": device.heard_at,
+        "settled": settled,
+        "has_warning": any(troubles),
+        "rank": (len(troubles) + 1) * WORST_FIRST.index(settled) + worst,
+    }
 
 
 def _last_known(device: Device, record: Record) -> dict[str, Any]:
@@ -48,7 +62,15 @@ def _last_known(device: Device, record: Record) -> dict[str, Any]:
         "models": (status and status.get("models")) or (models if has_named else {}),
         "sources": dict.fromkeys(device.status["sources"] if device.status else (), "unknown"),
         "reported": reported if BEFORE_FIRST_RELEASE < reported <= time.time() else None,
+        "departure": _departure(device),
     }
+
+
+def _departure(device: Device) -> str | None:
+    """Tell how it went offline. A goodbye carries a time, and a will has none."""
+    if device.status and device.status["state"] == "offline":
+        return "stopped" if "status" in device.retained_at else "vanished"
+    return "vanished" if device.lost else None
 
 
 def _from_orders(device: Device) -> Iterator[Problem]:

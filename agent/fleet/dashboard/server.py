@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import os
 import socket
 from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 
+import psutil
 from aiohttp import web
 
 from agent.config.broker import Mqtt
@@ -16,7 +19,9 @@ from agent.fleet.dashboard.history import History
 from agent.fleet.dashboard.live_view import LiveViews
 from agent.fleet.dashboard.liveness import Liveness
 from agent.fleet.dashboard.queries import Queries
+from agent.fleet.dashboard.roster import Roster
 from agent.fleet.dashboard.session import Fleet, Session
+from agent.fleet.dashboard.site_queries import SiteQueries
 from agent.fleet.devices import WHOLE_FLEET, Scope
 from agent.fleet.report.archive import Archive
 from agent.fleet.report.database import Database
@@ -45,10 +50,12 @@ async def serve(
     allowed_hosts: Sequence[str] = (),
     signer: Signer | None = None,
     flags: Sequence[str] = (),
+    seen_file: Path | None = None,
 ) -> AsyncIterator[str]:
     """Yields the page's address, with any token in it that had to be made.
 
     With a `signer`, the page can apply zones and lines. `flags` name the broker in its commands.
+    The devices that were seen are kept in `seen_file`, unless `devices` names them.
     The broker need not be up: the page says what is wrong, and recovers by itself.
     """
     if signer and not is_loopback(host):
@@ -59,6 +66,8 @@ async def serve(
             follow(mqtt, devices, also=["events/+", "models/+/desired"], patient=True)
         )
         liveness, live_views = Liveness(watcher), LiveViews(watcher)
+        if seen_file and devices is None:
+            await stack.enter_async_context(Roster(watcher, liveness, seen_file).kept())
         for job in (liveness.run(), live_views.run()):
             stack.callback(asyncio.create_task(job).cancel)
         editing = Editing(watcher, signer) if signer else None
@@ -66,8 +75,9 @@ async def serve(
         fleet = Fleet(
             watcher, liveness, History(watcher, liveness), live_views, offer, scope, bool(database)
         )
-        queries = Queries(watcher.requests, Archive(watcher, database, devices), scope)
-        routes = queries.routes() + (editing.routes() if editing else [])
+        archive = Archive(watcher, database, devices)
+        routes = Queries(watcher.requests, archive).routes() + SiteQueries(archive, scope).routes()
+        routes += editing.routes() if editing else []
         app = _application(access, fleet, routes)
         url = await stack.enter_async_context(listening(app, host, port))
         query = f"?token={access.token}" if access.token and not token else ""
@@ -95,8 +105,21 @@ async def listening(app: web.Application, host: str, port: int) -> AsyncIterator
 
 def _reachable(host: str) -> str:
     if host in ("", "0.0.0.0", "::"):
-        return socket.gethostname()
+        host = own_address(socket.AF_INET6 if host == "::" else socket.AF_INET)
     return f"[{host}]" if ":" in host else host
+
+
+def own_address(family: socket.AddressFamily) -> str:
+    """Return this machine's address on its network, as a phone may not resolve its name."""
+    interfaces = psutil.net_if_addrs()
+    running = [name for name, stats in psutil.net_if_stats().items() if stats.isup]
+    for name, addresses in interfaces.items():
+        for each in addresses:
+            if name in running and each.family == family:
+                address = ipaddress.ip_address(each.address)
+                if not (address.is_loopback or address.is_link_local):
+                    return each.address
+    return "localhost"
 
 
 def _application(access: Access, fleet: Fleet, routes: Sequence[web.RouteDef]) -> web.Application:

@@ -86,26 +86,34 @@ class Session:
         shown: dict[str, object] = {}  # by device, what its row was made from
         usual: dict[str | None, str] = {}
         broker: dict[str, Any] = {}
+        rollouts: dict[str, messages.RolloutRecord] = {}
+        culprits: dict[str, dict[str, str]] = {}
         sent_at = 0.0
         while True:
             devices = {n: d for n, d in watcher.devices.items() if self._fleet.scope.holds(d)}
             was_usual, usual = usual, summary.usual_releases(devices.values())
             was_broker, broker = broker, self._broker()
+            if has_rollout_news := rollouts != watcher.rollouts:
+                rollouts = dict(watcher.rollouts)
+                culprits = summary.culprits(rollouts.values())
             was_shown, shown = shown, {
-                name: (device.revision, liveness.state(device), not liveness.telemetry(device))
-                for name, device in devices.items()
+                n: (d.revision, liveness.state(d), not liveness.telemetry(d), culprits.get(n))
+                for n, d in devices.items()
             }  # fmt: skip
             changed = [n for n in shown if shown[n] != was_shown.get(n) or usual != was_usual]
             gone = list(was_shown.keys() - shown.keys())
             is_due = time.monotonic() - sent_at > HEARTBEAT_SECONDS
-            if changed or gone or broker != was_broker or is_due:
+            if changed or gone or has_rollout_news or broker != was_broker or is_due:
+                made = [rows.row(devices[n], liveness, usual, culprits.get(n)) for n in changed]
                 update = {
                     "whole": not was_broker,
                     "time": time.time(),
                     "broker": broker,
-                    "rows": [rows.row(devices[name], liveness, usual) for name in changed],
+                    "rows": made,
                     "gone": gone,
                 }
+                if has_rollout_news or not was_broker:
+                    update["rollouts"] = list(rollouts.values())
                 sent_at = time.monotonic()
                 once = {} if was_broker else {"editing": self._fleet.editing}
                 await self._send({"fleet": update}, once)

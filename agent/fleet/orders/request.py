@@ -26,6 +26,10 @@ class Request(ABC):
     backends: Collection[str] | None = None  # a device needs one of these
 
     @abstractmethod
+    def title(self) -> str:
+        """A few words for the rollout's record. They hold no setting's value."""
+
+    @abstractmethod
     def order(self, to: Device, **fields: Any) -> Addressed:
         """`fields` are its address, its serial and its expiry."""
 

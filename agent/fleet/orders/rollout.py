@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from agent.fleet.devices import Device
 from agent.fleet.orders.outcomes import FAILURES, NEVER_HEARD_OF, Outcome
+from agent.fleet.orders.recorder import Recorder
 from agent.fleet.orders.request import Request
 from agent.fleet.orders.sender import OrderSender, is_busy
 from agent.system.logs import log
@@ -104,8 +105,10 @@ def _suits(device: Device, backends: Collection[str] | None) -> bool:
 
 
 class Rollout:
-    def __init__(self, sender: OrderSender, request: Request, plan: Plan) -> None:
-        self._sender, self._request, self._plan = sender, request, plan
+    def __init__(
+        self, sender: OrderSender, request: Request, plan: Plan, recorder: Recorder
+    ) -> None:
+        self._sender, self._request, self._plan, self._recorder = sender, request, plan, recorder
         self._outcomes = sender.outcomes
         self._had_it_before = {
             name for name in [*plan.queue, *plan.offline] if request.is_held(sender.device(name))
@@ -136,6 +139,7 @@ class Rollout:
     async def _advance(self) -> str | None:
         for number, total in enumerate(self._plan.totals, 1):
             log.info(f"stage {number} of {len(self._plan.totals)}", devices=total)
+            self._recorder.stage, self._recorder.stages = number, len(self._plan.totals)
             # A device that fails within the limit, or has left, makes way for the next in line.
             while batch := self._next_in_line(total - self._passed()):
                 await self._order(batch)
@@ -192,9 +196,8 @@ class Rollout:
             if earlier[name].state not in FAILURES and name not in self._had_it_before
         ]
         log.warning("too many failures; rolling back", devices=len(names))
-        blamed, why = next(item for item in earlier.items() if item[1].failed)
-        failure = f"{blamed} {why.state.replace('_', ' ')}: {why.reason}"
-        await sender.send(undoing, names, failure)
+        self._recorder.revert(names)
+        await sender.send(undoing, names)
         await sender.follow(names, lambda: not sender.awaits(names))
         for name in names:
             was, now = earlier[name], self._outcomes[name]

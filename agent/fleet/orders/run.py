@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 from agent.config.broker import Mqtt
@@ -10,6 +9,7 @@ from agent.errors import AgentError
 from agent.fleet.devices import WHOLE_FLEET, Device, Scope, is_device_id
 from agent.fleet.orders import clock
 from agent.fleet.orders.outcomes import Outcome, succeeded, tally
+from agent.fleet.orders.recorder import Recorder
 from agent.fleet.orders.request import Request
 from agent.fleet.orders.rollout import Plan, Rollout, Share, make_plan
 from agent.fleet.orders.sender import OrderSender
@@ -65,18 +65,26 @@ async def carry_out(job: Job, key: SecretKey, progress: Progress) -> Result:
         devices = [device for device in chosen if device.name not in skipped]
         if devices and job.check_clock:
             await clock.check(watcher)
-        sender = OrderSender(watcher, key, job.timeout, partial(progress, len(chosen)))
-        for name, why in skipped.items():
-            sender.skip(name, why)
-        if devices and job.stages:
-            rollout = Rollout(sender, request, job.plan(devices))
-            stopped, not_taken_back = await rollout.run(), rollout.not_taken_back
-        else:
-            await _all_at_once(sender, request, devices)
+        recorder = Recorder(watcher, request, [device.name for device in chosen])
+
+        def report(name: str, outcome: Outcome) -> None:
+            recorder.note(name, outcome)
+            progress(len(chosen), name, outcome)
+
+        sender = OrderSender(watcher, key, job.timeout, report)
+        async with recorder.publishing():
+            for name, why in skipped.items():
+                sender.skip(name, why)
+            if devices and job.stages:
+                rollout = Rollout(sender, request, job.plan(devices), recorder)
+                stopped, not_taken_back = await rollout.run(), rollout.not_taken_back
+            else:
+                await _all_at_once(sender, request, devices)
+            failure = stopped and f"the rollout stopped: {stopped}"
+            if (request.must_reach_all and sender.has_skipped) or not succeeded(sender.outcomes):
+                failure = failure or f"not done: {tally(sender.outcomes)}"
+            recorder.end(failure)
         await request.clean_up(watcher)
-    failure = stopped and f"the rollout stopped: {stopped}"
-    if (request.must_reach_all and sender.has_skipped) or not succeeded(sender.outcomes):
-        failure = failure or f"not done: {tally(sender.outcomes)}"
     sites = {device.name: device.site_name for device in chosen if device.site_name}
     return Result(sender.outcomes, failure, not_taken_back, sites)
 

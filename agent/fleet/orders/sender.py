@@ -61,7 +61,7 @@ class OrderSender:
         self.note(name, Outcome("skipped", why))
         self.has_skipped = True
 
-    async def send(self, request: Request, names: Sequence[str], failure: str = "") -> None:
+    async def send(self, request: Request, names: Sequence[str]) -> None:
         """Returns once the broker has them. An equal order under way is followed, not replaced."""
         self._request, self._serial = request, max(self._serial + 1, clock.new_serial())
         signed = []
@@ -70,7 +70,7 @@ class OrderSender:
             if obstacle := request.obstacle(self.device(name)):
                 self.skip(name, obstacle)
             else:
-                self._pending_orders[name] = self._sign(self.device(name), failure)
+                self._pending_orders[name] = self._sign(self.device(name))
                 signed.append(name)
         deadline = time.monotonic() + self.timeout
         while error := await self._try_to_publish(signed):
@@ -102,7 +102,7 @@ class OrderSender:
         """Whether any of them has begun, or is online and should."""
         return any(self.outcomes[name].state in ("waiting", *UNDER_WAY) for name in names)
 
-    def _sign(self, device: Device, failure: str) -> _PendingOrder:
+    def _sign(self, device: Device) -> _PendingOrder:
         request, prefix = self._request, self.watcher.settings.prefix
         if isinstance(expires := request.expires, timedelta):
             expires = datetime.now(timezone.utc) + expires
@@ -116,9 +116,7 @@ class OrderSender:
                 begun, _ = verify_as(type(order), held.desired, [self._key.public])
                 if begun.serial == earlier and begun.asks_the_same_as(order):
                     return _PendingOrder(begun, held.desired, earlier)
-        return _PendingOrder(
-            order, sign(order, self._key, failure, **request.beside(device)), earlier
-        )
+        return _PendingOrder(order, sign(order, self._key, **request.beside(device)), earlier)
 
     async def _try_to_publish(self, names: list[str]) -> mqtt.BrokerError | None:
         """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""

@@ -9,5 +9,6 @@ from agent.protocol.messages.envelope import *
 from agent.protocol.messages.events import *
 from agent.protocol.messages.orders import *
 from agent.protocol.messages.results import *
+from agent.protocol.messages.rollouts import *
 from agent.protocol.messages.status import *
 from agent.protocol.messages.telemetry import *

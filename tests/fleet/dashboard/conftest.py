@@ -48,3 +48,10 @@ def phone(browser):
 def pages(page, phone):
     """Both sizes at once, so that one outage serves for both."""
     return [page, phone]
+
+
+@pytest.fixture(scope="module")
+def shared_pages(browser):
+    """Both sizes, for a module whose tests all look at one fleet."""
+    with opened(browser, DESKTOP) as page, opened(browser, PHONE) as phone:
+        yield [page, phone]

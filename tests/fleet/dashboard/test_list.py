@@ -1,15 +1,10 @@
 """The list shows what went wrong, and keeps the operator's place."""
 
-import subprocess
-
 import pytest
 from playwright.sync_api import expect
 
-from agent.signing.minisign import SecretKey
 from tests.fleet.boards import MODEL, install_order
 from tests.fleet.dashboard.pages import all_show, in_row, row, visit
-from tests.support.daemon import COMMAND
-from tests.support.models import colour_detector
 
 pytestmark = pytest.mark.operator
 
@@ -21,32 +16,12 @@ END_SHOWS = """(selector) => {
 }"""
 
 
-def test_a_rollout_that_timed_out_shows_as_failed(pages, serve, daemon, broker, tmp_path):
-    key = SecretKey.generate()
-    key.write(tmp_path / "fleet.key")
-    key.public.write(tmp_path / "fleet.pub")
-    daemon.configure(updates={"trusted_keys": [str(tmp_path / "fleet.pub")], "probation": 600})
-    daemon.start().status()
-    model = colour_detector(tmp_path / "colours" / "model.onnx", stride=16)
-    flags = ["--version", "8", "--device", "d1", "--stages", "100%", "--timeout", "5"]
-    flags += ["--key", tmp_path / "fleet.key", "--broker", broker.url]
-    assert subprocess.run([COMMAND, "deploy", model, *flags]).returncode == 1
-
-    visit(pages, serve()[1])  # which saw none of it
-    all_show(pages, "#rollouts .share .pill", "failed")
-    all_show(pages, "#rollouts .share .reason", "d1 timed out: still in")
-    all_show(pages, in_row("d1", ".notes"), "Rollout failed: d1 timed out")
-    for page in pages:
-        assert page.locator("#rollouts .active").count() == 0
-
-
 def test_a_pending_comparison_shows(pages, serve, boards):
     boards.add("a")
     boards.say("a", "model/desired", install_order("a", 5), retain=True)
     boards.say("a", "model/state", {"serial": 5, "state": "active", "comparing": True}, retain=True)
     visit(pages, serve()[1])
     all_show(pages, in_row("a", ".notes"), "Update not compared yet")
-    all_show(pages, "#rollouts .share small", "1 comparing")
 
 
 def test_troubles_sort_up_and_can_be_searched(pages, serve, boards):
@@ -68,8 +43,8 @@ def test_troubles_sort_up_and_can_be_searched(pages, serve, boards):
         "under-voltage": "w2",
         "disk nearly full": "w3",
         "worker restarted 3 times": "w4",
-        "assumed RGB": "w5",
         "daemon restarted once": "w6",
+        "assumed RGB": "w5",
     }
     for text, name in searches.items():
         all_show(pages, in_row(name, ".notes"), text)
@@ -80,22 +55,17 @@ def test_troubles_sort_up_and_can_be_searched(pages, serve, boards):
             expect(page.locator("a.row .name")).to_have_text([name])
 
 
-def test_the_newest_release_is_first_and_long_names_keep_their_ends(pages, serve, boards):
+def test_named_models_show_and_long_names_keep_their_ends(pages, serve, boards):
     long_id, long_version = f"raspberrypi-{'3b' * 18}c0ffee", f"2030.01-{'nightly-' * 6}a1b2"
     boards.add("a", "b", "c", model=MODEL | {"version": "9"})
     boards.add(long_id, model=MODEL | {"version": long_version})
     boards.add("d", model=MODEL | {"version": "10"}, models={"helmets": MODEL, "cars": None})
-    boards.say("a", "model/desired", install_order("a", 1, "9"), retain=True)
-    boards.say("d", "model/desired", install_order("d", 2, "10"), retain=True)
     boards.say("d", "models/helmets/desired", install_order("d", 3, "11"), retain=True)
     rejected = {"serial": 3, "state": "rejected", "reason": "it is blind"}
     boards.say("d", "models/helmets/state", rejected, retain=True)
     visit(pages, serve()[1])
-    all_show(pages, "#rollouts .share >> nth=0", "helmets: yolov8n 11failed1 rejectedit is blind")
     all_show(pages, in_row("d", ".notes"), "Update of helmets rejected: it is blind")
     for page in pages:
-        for card in ("#models", "#rollouts"):
-            expect(page.locator(f"{card} b")).to_contain_text(["yolov8n 10", "yolov8n 9"])
         for cell in (".name", ".model"):
             row(page, long_id).scroll_into_view_if_needed()
             assert page.evaluate(END_SHOWS, in_row(long_id, cell))

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from playwright.sync_api import expect
 
-from tests.fleet.boards import SHAPES, install_order, result, telemetry
+from tests.fleet.boards import SHAPES, result, telemetry
 from tests.fleet.dashboard.pages import row
 from tests.support.waiting import wait_for
 
@@ -45,10 +45,6 @@ def test_the_page_follows_the_fleet_through_junk_and_restarts(page, serve, board
 
     boards.add("b", state="offline")
     expect(page.locator("a.row").first.locator(".name, .state")).to_have_text(["b", "offline"])
-    for name in "ab":
-        boards.say(name, "model/desired", install_order(name, 3), retain=True)
-    boards.say("a", "model/state", {"serial": 3, "state": "active"}, retain=True)
-    expect(page.locator("#rollouts .share", has_text="yolov8n 8")).to_contain_text("1 of 2")
 
     broker.stop()
     expect(page.locator("#link")).to_have_text("No broker")
@@ -62,7 +58,7 @@ def test_the_page_follows_the_fleet_through_junk_and_restarts(page, serve, board
     assert server.wait() == 0
     expect(page.locator("#link")).to_have_text("No server")
     serve("--port", url.split(":")[2].strip("/"))
-    expect(page.locator("a.row .name")).to_have_text(["a", "c"])
+    expect(page.locator("a.row .name")).to_have_text(["b", "a", "c"])
 
 
 def test_a_thousand_rows_can_be_searched_and_an_update_touches_one(page, serve, boards):

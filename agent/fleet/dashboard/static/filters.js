@@ -10,13 +10,13 @@ let pause;
 const address = () => `#/?${filters}`.replace(/\?$/, "");
 
 function writeAddress() {
-  if (byId("fleet").hidden || location.hash.startsWith("#/device/")) return;
+  if (byId("fleet").hidden || /^#\/\w/.test(location.hash)) return;
   if ((location.hash || "#/") !== address()) history.replaceState(null, "", address());
   pointBack(address());
 }
 
 function pointBack(hash) {
-  byId("back").href = hash;
+  byId("back").href = byId("to-fleet").href = hash;
   sessionStorage.setItem("fleet", hash);
 }
 

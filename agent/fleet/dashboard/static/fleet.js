@@ -2,22 +2,23 @@
 
 import { byId, el, fill } from "./dom.js";
 import { filters, setFilters } from "./filters.js";
-import { modelsOf, notes, rollout } from "./notes.js";
-import { drawOccupancy } from "./occupancy.js";
+import { condition, modelsOf, notes } from "./notes.js";
 import { drawOverview } from "./overview.js";
 import { drawMosaic } from "./mosaic.js";
+import { drawRollouts, rolloutsOf } from "./rollouts.js";
 import { drawTable } from "./table.js";
 import * as words from "./words.js";
 
 // For each filter, the values that let a row pass.
 const FACETS = {
-  state: (row) => [row.state],
+  state: (row) => [condition(row)],
   model: (row) => modelsOf(row).map(words.model),
-  rollout: (row) => row.updates.map(rollout),
+  rollout: rolloutsOf,
   group: (row) => [row.group],
   site: (row) => [row.site],
   backend: (row) => modelsOf(row).map((model) => model.backend),
 };
+const SEARCHED = ["state", "model", "group", "site", "backend"];
 const searchable = new WeakMap();
 let summarised = [];
 
@@ -30,7 +31,7 @@ function toggle(facet, value) {
 function textOf(row) {
   if (!searchable.has(row)) {
     const noted = notes(row).flatMap((note) => [note.title, note.text, note.code]);
-    const facets = Object.values(FACETS).flatMap((facet) => facet(row));
+    const facets = [row.state, ...SEARCHED.flatMap((facet) => FACETS[facet](row))];
     const parts = [row.device, row.version, row.address, ...facets, ...Object.keys(row.models), ...Object.keys(row.sources), ...noted];
     if (row.warnings.length) parts.push("warnings");
     searchable.set(row, parts.join("\n").toLowerCase());
@@ -63,7 +64,7 @@ export function drawFleet(rows, broker) {
     drawChoices("site", rows);
     drawChoices("backend", rows);
   }
-  drawOccupancy(broker.has_database || rows.some((row) => row.site), toggle);
+  drawRollouts(toggle);
   drawTable(passing, JSON.stringify([terms, chosen]));
   drawMosaic(rows, new Set(passing));
 
@@ -71,9 +72,9 @@ export function drawFleet(rows, broker) {
   const total = `${words.count(rows.length)} device${rows.length === 1 ? "" : "s"}`;
   byId("matches").textContent = filtered ? `${words.count(passing.length)} of ${total}` : total;
   byId("clear").hidden = !filtered;
-  byId("nothing").hidden = passing.length > 0 || !broker.connected;
+  byId("nothing").hidden = passing.length > 0 || !(rows.length || broker.connected);
   byId("nothing").textContent = rows.length
-    ? "No device matches."
+    ? "No device matches these filters."
     : `No device has reported under ${broker.prefix}/ yet. On AWS IoT Core, use --devices FILE.`;
 }
 

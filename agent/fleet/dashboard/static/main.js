@@ -7,6 +7,9 @@ import { drawDevice, leaveDevice, takeLiveView } from "./device.js";
 import { byId, oncePerFrame } from "./dom.js";
 import { readFilters } from "./filters.js";
 import { drawFleet } from "./fleet.js";
+import { takeRollouts } from "./rollouts.js";
+import { drawSite } from "./site.js";
+import { drawSites } from "./sites.js";
 import { byName, keepPlace, restorePlace } from "./table.js";
 import * as words from "./words.js";
 
@@ -16,14 +19,15 @@ let names = []; // in order
 let broker;
 let link = { state: "Connecting", tone: "unknown" };
 let liveAt; // when the page was last known to be current
-let route = []; // the device and its source; neither for the fleet
+let route = []; // the view, and then what it shows, such as a device and its source
 
 function readRoute() {
   const [, view, ...path] = location.hash.split("?")[0].split("/");
   try {
-    return view === "device" ? path.map(decodeURIComponent) : [];
+    const isKnown = view === "sites" || (["device", "site"].includes(view) && path[0]);
+    return isKnown ? [view, ...path.map(decodeURIComponent)] : ["fleet"];
   } catch {
-    return [];
+    return ["fleet"];
   }
 }
 
@@ -51,12 +55,19 @@ function drawLink() {
 function draw() {
   drawLink();
   if (!broker) return;
-  const [name, source] = route;
-  byId("fleet").hidden = Boolean(name);
-  byId("device").hidden = !name;
-  document.title = `${name || "Fleet"} · edge-agent`;
-  if (!name) drawFleet(names.map((name) => shown(rows.get(name))), broker);
-  const selection = name ? drawDevice(name, shown(rows.get(name)), source, broker.has_database) : {};
+  const hasSites = names.some((name) => rows.get(name).site);
+  if (hasSites && !location.hash) return location.replace("#/sites");
+  const [view, name, part] = route;
+  const ids = { fleet: "fleet", device: "device", sites: "sites", site: "one-site" };
+  for (const [each, id] of Object.entries(ids)) byId(id).hidden = each !== view;
+  byId("views").hidden = !hasSites && !view.startsWith("site");
+  byId("to-sites").ariaCurrent = view.startsWith("site");
+  byId("to-fleet").ariaCurrent = !view.startsWith("site");
+  document.title = `${name || (view === "sites" ? "Sites" : "Fleet")} · edge-agent`;
+  if (view === "fleet") drawFleet(names.map((name) => shown(rows.get(name))), broker);
+  if (view === "sites") drawSites(redraw);
+  if (view === "site") drawSite(name, part, redraw);
+  const selection = view === "device" ? drawDevice(name, shown(rows.get(name)), part, broker.has_database) : {};
   connection.select(document.hidden ? { hidden: true } : selection);
 }
 
@@ -68,6 +79,7 @@ function takeFleet({ fleet: update, editing }) {
   for (const row of update.rows) rows.set(row.device, row);
   for (const name of update.gone) rows.delete(name);
   if (hasNewcomers || names.length !== rows.size) names = [...rows.values()].sort(byName).map((row) => row.device);
+  if (update.rollouts) takeRollouts(update.rollouts);
   broker = update.broker;
   byId("broker").textContent = broker.name;
   if (broker.connected) {
@@ -89,15 +101,12 @@ function loseServer() {
 
 function navigate() {
   const [before] = route;
-  const [name] = (route = readRoute());
-  if (name && !before) keepPlace(name);
-  if (!name) {
-    leaveDevice();
-    readFilters();
-  }
+  const [view, name] = (route = readRoute());
+  if (before === "fleet" && view !== before) keepPlace(name);
+  if (view !== "device") leaveDevice();
+  if (view === "fleet") readFilters();
   draw();
-  if (name && !before) scrollTo(0, 0);
-  if (!name && before) restorePlace();
+  if (before && view !== before) view === "fleet" ? restorePlace() : scrollTo(0, 0);
 }
 
 const redraw = oncePerFrame(draw);

@@ -1,6 +1,7 @@
 // Every device as one square, in a place that it keeps.
 
 import { byId, freshCanvas, themeColour } from "./dom.js";
+import { condition } from "./notes.js";
 import { deviceLink } from "./words.js";
 
 const LARGEST = 28;
@@ -13,12 +14,12 @@ export function drawMosaic(rows, passing) {
   while (Math.ceil(rows.length / columns) * (width / columns) > height && columns < width) columns++;
   const size = width / columns;
   const side = size > 4 ? size - Math.max(1.5, size / 7) : size;
-  const states = ["online", "degraded", "offline", "silent", "checking", "unknown"];
+  const states = ["online", "warning", "degraded", "offline", "silent", "checking", "unknown"];
   const colours = new Map(states.map((state) => [state, themeColour(`${state}-fill`)]));
   layout = { rows, columns, size };
   rows.forEach((row, index) => {
     pen.globalAlpha = passing.has(row) ? 1 : 0.18;
-    pen.fillStyle = colours.get(row.state);
+    pen.fillStyle = colours.get(condition(row));
     pen.beginPath();
     pen.roundRect((index % columns) * size, Math.floor(index / columns) * size, side, side, side / 4);
     pen.fill();
@@ -32,7 +33,7 @@ function rowUnder({ offsetX, offsetY }) {
 
 canvas.onmousemove = (event) => {
   const row = rowUnder(event);
-  canvas.title = row ? `${row.device}: ${row.state}` : "";
+  canvas.title = row ? `${row.device}: ${condition(row)}` : "";
   canvas.style.cursor = row ? "pointer" : "";
 };
 canvas.onclick = (event) => {

@@ -2,26 +2,13 @@
 
 import * as words from "./words.js";
 
-const SETTLED = ["active", "waiting", "rejected", "rolled_back", "refused", "reverted", "failed", "stalled"];
+const FAILED = ["rejected", "rolled_back", "refused"];
 const UNDER_WAY = ["downloading", "checking", "probation"];
 
 export const isCurrent = (row) => row?.state === "online" || row?.state === "degraded";
 
-/** The class that colours a stage of an update. */
-export const updateTone = (stage) => (SETTLED.includes(stage) ? stage : "busy");
-
-/** The state of its update, except that going back, or going silent halfway, is no success. */
-export function stage({ state, was = state }, update) {
-  if (UNDER_WAY.includes(update.state) && ["offline", "silent"].includes(was)) return "stalled";
-  if (update.comparing) return "comparing";
-  return update.action === "revert" && update.state === "active" ? "reverted" : update.state;
-}
-
-export function rollout({ action, release, failure, model }) {
-  const name = model === "default" ? "" : `${model}: `;
-  if (action === "revert" && !failure) return `${name}Revert from ${release}`;
-  return name + (action === "reset" ? "Reset to the local model" : release ?? "Earlier orders");
-}
+/** Its state, except that one which is online with a warning is not counted as healthy. */
+export const condition = (row) => (row.state === "online" && row.has_warning ? "warning" : row.state);
 
 /** Each model that it has loaded. */
 export const modelsOf = (row) => Object.values({ ...row.models, default: row.model }).filter(Boolean);
@@ -33,26 +20,28 @@ export function lastHeard({ heard, reported }) {
 
 function presence(row) {
   const why = {
+    offline: { stopped: "It was stopped", vanished: "It vanished with no goodbye" }[row.departure],
     silent: "It does not answer",
     unknown: row.was ? `It was ${row.was}` : "The broker has no status for it",
   }[row.state];
   return { tone: row.state, code: row.state, text: [why, lastHeard(row)].filter(Boolean).join(". ") };
 }
 
-function updateNotes(row, update) {
-  const [title, now] = [rollout(update), stage(row, update)];
-  const failure = update.failure && { tone: "failed", title, text: `Rollout failed: ${update.failure}` };
+function updateNote({ state, was = state }, update) {
   const what = (update.action === "revert" ? "Revert" : "Update") + (update.model === "default" ? "" : ` of ${update.model}`);
-  if (update.state === "active") return [failure, update.comparing && { tone: "busy", title, text: `${what} not compared yet` }];
+  const title = update.release;
+  if (update.state === "active") return update.comparing && { tone: "busy", title, text: `${what} not compared yet` };
+  const hasStalled = UNDER_WAY.includes(update.state) && ["offline", "silent"].includes(was);
   const progress = update.progress == null ? "" : ` ${words.percent(100 * update.progress)}`;
   const step = update.state === "probation" ? "on probation" : words.spaced(update.state);
-  const text = `${what} ${now === "stalled" ? "stalled " : ""}${step}${progress}`;
-  return [failure, { tone: updateTone(now), title, text: [text, update.reason].filter(Boolean).join(": ") }];
+  const text = `${what} ${hasStalled ? "stalled " : ""}${step}${progress}`;
+  const tone = hasStalled || FAILED.includes(update.state) ? "failed" : update.state === "waiting" ? "waiting" : "busy";
+  return { tone, title, text: [text, update.reason].filter(Boolean).join(": ") };
 }
 
-/** Each has a tone and a text, and perhaps a title and a code. */
+/** Each has a tone and a text, and perhaps a title and a code. The device's own troubles come before its orders'. */
 export function notes(row) {
-  const then = isCurrent(row) ? "" : "then ";
+  const then = isCurrent(row) ? "" : "before that, ";
   const reported = (tone) => ({ code, message, source }) => ({
     tone, code,
     title: words.spaced(code),
@@ -61,7 +50,9 @@ export function notes(row) {
   return [
     !isCurrent(row) && presence(row),
     ...row.problems.map(reported(row.state === "offline" ? "offline" : "degraded")),
-    ...row.updates.flatMap((update) => updateNotes(row, update)),
     ...row.warnings.map(reported("warning")),
+    ...row.failed_rollouts.map((text) => ({ tone: "failed", title: "rollout failed", text })),
+    ...row.failed_orders.map(reported("failed")),
+    ...row.updates.map((update) => updateNote(row, update)),
   ].filter(Boolean);
 }

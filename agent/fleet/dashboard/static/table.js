@@ -2,7 +2,7 @@
 
 import { byId, el, fill, shortened } from "./dom.js";
 import { filters, setFilters } from "./filters.js";
-import { isCurrent, lastHeard, modelsOf, notes } from "./notes.js";
+import { condition, isCurrent, lastHeard, modelsOf, notes } from "./notes.js";
 import * as words from "./words.js";
 
 const PAGE = 200;
@@ -29,7 +29,7 @@ function notesCell(row) {
 // Class, heading, what it sorts by, and what it shows.
 const COLUMNS = [
   ["name", "Device", (row) => row.device, (row) => shortened(row.device)],
-  ["state", "State", (row) => row.rank, (row) => el(`span.pill.${row.state}`, row.state)],
+  ["state", "State", (row) => row.rank, (row) => el(`span.pill.${condition(row)}`, row.state)],
   ["group", "Group, site", (row) => [row.group, row.site].filter(Boolean).join(", ") || null],
   ["model", "Model", (row) => firstModel(row) && words.model(firstModel(row)), modelCell],
   ["backend", "Backend", (row) => firstModel(row)?.backend],

@@ -34,6 +34,15 @@ class BundleRequest(Request):
     def running(self, device: Device) -> str:
         """The name and version of what the device last reported."""
 
+    def title(self) -> str:
+        if self.action == "reset":
+            return "Reset to the local model"
+        named = [self.bundle] if self.bundle else self.leaving.values()
+        releases = ", ".join(sorted({revert.title(bundle) for bundle in named}))
+        if self.action == "install":
+            return releases
+        return f"Revert from {releases}" if releases else "Revert"
+
     def use(self, release: Release, url: str | None) -> None:
         """Devices fetch it from the URL, or else from the broker."""
         self.bundle, self.backends = release.ref.model_copy(update={"url": url}), release.backends

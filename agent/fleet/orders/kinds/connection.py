@@ -36,6 +36,9 @@ class ConnectionRequest(Request):
     topic = "connection"
     noun = "this connection"
 
+    def title(self) -> str:
+        return "Another broker" if self.edit.url else "The broker's login or authority"
+
     async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
         skipped = {}
         for device in devices:

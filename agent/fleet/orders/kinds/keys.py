@@ -44,6 +44,9 @@ class KeysRequest(Request):
     topic = "keys"
     noun = "these keys"
 
+    def title(self) -> str:
+        return "Add a key" if self.action == "add_key" else "Remove a key"
+
     async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
         skipped, prefix = {}, watcher.settings.prefix
         held = await self._retained_orders(watcher, devices)

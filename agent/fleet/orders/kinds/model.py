@@ -22,6 +22,9 @@ class ModelRequest(BundleRequest):
     def __post_init__(self) -> None:
         self.topic, self.is_named = model_levels(self.model), self.model != DEFAULT_MODEL
 
+    def title(self) -> str:
+        return f"{self.model}: {super().title()}" if self.is_named else super().title()
+
     def order(self, to: Device, **fields: Any) -> Order:
         return Order(
             action=self.action,

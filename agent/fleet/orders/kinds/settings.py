@@ -43,6 +43,11 @@ class SettingsRequest(Request):
     topic = "settings"
     noun = "these settings"
 
+    def title(self) -> str:
+        edit = self.edit
+        groups = sorted({*edit.patch, *(path[0] for path in [*edit.unset, *edit.secrets])})
+        return f"Settings: {', '.join(groups)}" if groups else "Reset the settings"
+
     async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
         await refresh(watcher, devices, self.keys)
         skipped = {}

@@ -8,6 +8,7 @@ import pytest
 from agent.config.broker import Mqtt
 from agent.fleet import watcher
 from agent.fleet.orders.kinds.model import ModelRequest
+from agent.fleet.orders.recorder import Recorder
 from agent.fleet.orders.rollout import Rollout, make_plan, parse_stages
 from agent.fleet.orders.sender import OrderSender
 from agent.signing import orders
@@ -47,7 +48,7 @@ def test_three_real_daemons_take_a_good_release_and_give_back_a_bad_one(
 
     rows = json.loads(edge_agent("fleet", "--json", "--broker", site.broker.url).stdout)
     assert [row["device"] for row in rows] == ["b", "a", "c"]
-    assert rows[1]["update"]["failure"].startswith("b rejected: ")
+    assert rows[0]["update"]["state"] == "rejected" and not rows[1]["failed_rollouts"]
     assert all(row["memory_bytes"] > 10e6 and row["fps"] is not None for row in rows)
 
 
@@ -123,7 +124,8 @@ async def test_devices_that_drop_out_together_are_not_all_sent_an_unproven_relea
     async with watcher.follow(Mqtt(url=broker.url)) as fleet:
         plan = make_plan(list(fleet.devices.values()), release, parse_stages("1,3,100%"))
         sender = OrderSender(fleet, SecretKey.generate(), 60)
-        assert "to fill stage 2" in await Rollout(sender, release, plan).run()
+        rollout = Rollout(sender, release, plan, Recorder(fleet, release, plan.queue))
+        assert "to fill stage 2" in await rollout.run()
     assert [sender.outcomes[name].state for name in "abcdef"] == ["active", *["skipped"] * 5]
 
 
