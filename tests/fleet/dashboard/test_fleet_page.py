@@ -147,9 +147,7 @@ def test_a_failed_rollout_marks_its_culprit_and_not_those_that_went_back(fleet, 
 def test_a_rollout_with_nothing_to_take_back_has_failed_and_counts_all_it_chose(fleet, cards):
     assert fleet.deploy("9", GATES[10:13], "1,100%", gate_20="rejected").result().failure
     newest_rollout(cards, "failed", "0 of 3 active", "2 skipped", "gate-20 rejected: it is blind")
-    all_show(
-        cards, in_row("gate-20", ".notes"), re.compile("^hot.*; Update rejected[^;]*$")
-    )
+    all_show(cards, in_row("gate-20", ".notes"), re.compile("^hot.*; Update rejected[^;]*$"))
     for page in cards:
         page.click("#rollouts .share >> nth=0")
         expect(page.locator("a.row .name")).to_have_text(GATES[10:13])
@@ -172,6 +170,8 @@ def test_an_offline_device_says_how_it_went_and_keeps_its_last_problem(fleet, pa
     fleet.boards.add("yard-1", state="offline", ts=timestamp(time.time()))
     all_show(pages, in_row("yard-1", ".notes"), "It was stopped")
     all_show(pages, in_row("dark", ".notes"), re.compile("It vanished.*door: the picture is black"))
+    for page in pages:
+        assert row(page, "dark").locator(".notes").evaluate(IS_WHOLE)
 
 
 def test_an_outage_is_put_in_words_and_an_empty_list_still_has_its_message(fleet, pages):

@@ -56,9 +56,7 @@ def test_the_sites_come_first_and_lead_to_their_hours_and_days(shared_pages, sho
     yesterday = shop.today - timedelta(1)
     for page in shared_pages:
         card = page.locator(".site", has_text=NAME)
-        expect(card).to_contain_text(
-            re.compile(r"13visitors today10inside now[89]\d%time")
-        )
+        expect(card).to_contain_text(re.compile(r"13visitors today10inside now[89]\d%time"))
         expect(page.locator(".site", has_text="Berlin")).to_contain_text("\N{EN DASH}visitors")
         card.click()
         expect(page.locator("#site-name")).to_have_text(NAME)

@@ -20,7 +20,7 @@ export function lastHeard({ heard, reported }) {
 
 function presence(row) {
   const why = {
-    offline: { stopped: "It was stopped", vanished: "It vanished with no goodbye" }[row.departure],
+    offline: { stopped: "It was stopped", vanished: "It vanished" }[row.departure],
     silent: "It does not answer",
     unknown: row.was ? `It was ${row.was}` : "The broker has no status for it",
   }[row.state];
