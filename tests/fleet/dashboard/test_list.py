@@ -98,7 +98,7 @@ def test_a_changed_token_is_asked_for_and_the_link_is_kept(pages, serve, boards,
     file.write_text(old)
     server, url = serve("--token-file", file)
     visit(pages, f"{url}#/device/a")
-    all_show(pages, "h1", "This page has a token")
+    all_show(pages, ".gate h1", "This page has a token")
     for page in pages:
         page.fill("#token", old)
         page.press("#token", "Enter")
@@ -108,7 +108,7 @@ def test_a_changed_token_is_asked_for_and_the_link_is_kept(pages, serve, boards,
     server.wait()
     file.write_text(new)
     serve("--token-file", file, "--port", url.split(":")[2].strip("/"))
-    all_show(pages, "h1", "The token has changed")
+    all_show(pages, ".gate h1", "The token has changed")
     for page in pages:
         page.fill("#token", old)
         page.click("button")

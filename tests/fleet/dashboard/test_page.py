@@ -177,7 +177,7 @@ def test_a_real_daemon_is_asked_for_results_only_while_a_page_shows_them(page, s
     latency = page.locator(".plot").nth(1).inner_text()
     assert f"total {latency.split()[2]}" in latency
 
-    page.click(".back")
+    page.click("#back")
 
     def results_have_stopped():
         topics = [heard.topic.split("/")[2] for heard in list(daemon.heard.heard)]
