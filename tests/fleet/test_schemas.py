@@ -76,7 +76,7 @@ def test_every_message_of_a_daemon_fits_and_the_example_reads_them(daemon, broke
     daemon.process.kill()
     daemon.status("offline")
 
-    turned_off = ("order", "settings", "keys", "connection", "agent")
+    turned_off = ("order", "settings", "keys", "connection", "agent", "audit", "rollout")
     assert topics.keys() == {name for name in SHAPES if not name.startswith(turned_off)}
     for name, topic in topics.items():
         validator = jsonschema.Draft202012Validator(published(name, closed=True))

@@ -56,6 +56,9 @@ class Recorder:
     @contextlib.asynccontextmanager
     async def publishing(self) -> AsyncIterator[None]:
         """A rollout that leaves this block with no call of `end` was interrupted."""
+        if not self._title:
+            yield
+            return
         task = asyncio.create_task(self._keep_current())
         try:
             yield

@@ -26,10 +26,6 @@ class Request(ABC):
     backends: Collection[str] | None = None  # a device needs one of these
 
     @abstractmethod
-    def title(self) -> str:
-        """A few words for the rollout's record. They hold no setting's value."""
-
-    @abstractmethod
     def order(self, to: Device, **fields: Any) -> Addressed:
         """`fields` are its address, its serial and its expiry."""
 
@@ -44,6 +40,10 @@ class Request(ABC):
     @abstractmethod
     async def preview(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, Any]:
         """What a dry run shows of each device."""
+
+    def title(self) -> str:
+        """A few words for the rollout's record, with no setting's value. Empty for no record."""
+        return ""
 
     async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
         """Learn what the orders depend on. Returns the devices that get none, and why."""
