@@ -21,7 +21,7 @@ RATES = (None, 5, 2, 1)
 # The values to try beside the present one. Where a rule can be turned off, the first does that.
 OTHER_VALUES = {
     (tracker, "JITTER"): (0.07, 0.15),
-    (tracker, "FIRST_SPEED"): (1.5, 3),
+    (tracker, "FIRST_SPEED"): (1.5, 2),
     (tracker, "ACCELERATION"): (0.25, 0.6),
     (tracker, "RESIZE"): ((0.25, 0.15), (0.5, 0.3)),
     (tracker, "GATE"): (3, 5),
@@ -35,6 +35,7 @@ OTHER_VALUES = {
     (tracker, "MAX_DOUBT"): (1, 0.5),
     (tracker, "MAX_FIRST_DOUBT"): (1, 0.25),
     (tracker, "GROWTH"): (1e6, 0.5),
+    (tracker, "PERSPECTIVE"): (0, 0.5),
     (tracker, "BORDER"): (-1,),
     (lines, "FAR"): (inf, 2.5),
     (lines, "UNSEEN_STRIDES"): (0, 1),

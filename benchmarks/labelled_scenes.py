@@ -6,15 +6,17 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from agent.config.sources import Line, Rule
+from agent.config.sources import Line, Route, Rule
 from agent.vision.sources.reader import RateLimit
 from agent.vision.tracking.anchors import anchor
 from agent.vision.tracking.lines import LineCounter
+from agent.vision.tracking.routes import RouteCounter
 from agent.vision.tracking.scene import WEAK_SCORE
 from agent.vision.tracking.tracker import Measurements, Tracker
 from benchmarks.tracking import KIT
 
 CONF = 0.25
+XS = (0.2, 0.35, 0.5, 0.65, 0.8)  # of the upright lines
 BY_FOOT = Rule()
 
 
@@ -43,11 +45,14 @@ class Recording:
         left, _, right, bottom = _corners(truth[:, 2:6] / (size * 2)).T
         feet = (left + right) / 2 + 1j * bottom
         self._lines = {name: Line(points=points) for name, points in _lines_for(feet).items()}
+        self._crossings = defaultdict(list)  # by person: each time and line
         self.true = Counter()
         for person, name in itertools.product(np.unique(truth[:, 1]), self._lines):
             rows = truth[:, 1] == person
             sides = _is_right_of(self._lines[name], feet[rows])
-            self.true.update((name, way) for way in _crossings(truth[rows, 0] / self._fps, sides))
+            for time, way in _crossings(truth[rows, 0] / self._fps, sides):
+                self._crossings[person].append((time, name))
+                self.true[name, way] += 1
 
     def counted(self, rate):
         """Count the crossings by line and direction, at so many frames a second."""
@@ -58,10 +63,31 @@ class Recording:
             for name, line in self._lines.items():
                 # Most tracks stay on one side of a line, and skipping them saves most of the time.
                 if len(set(_is_right_of(line, feet).tolist())) == 2:
-                    counter = LineCounter(name, line)
-                    events = [e for now, track in path for e in counter.update([track], now)]
-                    counts.update((name, e["direction"]) for e in events + counter.finish("lost"))
+                    events = _follow(LineCounter(name, line), path)
+                    counts.update((name, event["direction"]) for event in events)
         return counts
+
+    def journeys(self, rate):
+        """For each pair of upright lines: how far apart they are, and true and counted routes."""
+        paths = self._paths(rate)
+        upright = [("straight", number) for number in range(len(XS))]
+        for pair in itertools.combinations(upright, 2):
+            names = dict(zip(pair, "ab", strict=True))
+            routes = {a + b: Route(**{"from": a, "to": b}) for a, b in ("ab", "ba")}
+            true, counted = Counter(), Counter()
+            for crossings in self._crossings.values():
+                own = [(time, names[line]) for time, line in sorted(crossings) if line in names]
+                steps = [(a + b, end - start) for (start, a), (end, b) in itertools.pairwise(own)]
+                true.update(
+                    [n for n, took in steps if n in routes and took <= routes[n].within][:1]
+                )
+            for path in paths:
+                lines = [LineCounter(names[line], self._lines[line]) for line in pair]
+                crossings = [crossing for line in lines for crossing in _follow(line, path)]
+                counted.update(
+                    event["name"] for event in RouteCounter(routes).update(crossings, [])
+                )
+            yield round(XS[pair[1][1]] - XS[pair[0][1]], 2), true, counted
 
     def _paths(self, rate):
         tracker, limit, paths = (
@@ -83,6 +109,12 @@ def recordings():
     return [Recording(folder) for folder in sorted((KIT / "counting").iterdir())]
 
 
+def _follow(line, path):
+    return [event for now, track in path for event in line.update([track], now)] + line.finish(
+        "lost"
+    )
+
+
 def _corners(boxes):
     return np.hstack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]])
 
@@ -90,10 +122,9 @@ def _corners(boxes):
 def _lines_for(feet):
     """Name each line by its kind and a number."""
     levels = np.quantile(feet.imag.clip(0, 0.95), [0.25, 0.5, 0.75]).tolist()
-    xs = (0.2, 0.35, 0.5, 0.65, 0.8)
     kinds = {
-        "straight": [[[x, 0], [x, 1]] for x in xs] + [[[0, y], [1, y]] for y in levels],
-        "slanted": [[[x - lean, 0], [x + lean, 1]] for x in xs for lean in (-0.2, 0.2)]
+        "straight": [[[x, 0], [x, 1]] for x in XS] + [[[0, y], [1, y]] for y in levels],
+        "slanted": [[[x - lean, 0], [x + lean, 1]] for x in XS for lean in (-0.2, 0.2)]
         + [[[0, 0.2], [1, 1]], [[0, 1], [1, 0.2]]],
     }
     return {(kind, n): line for kind in kinds for n, line in enumerate(kinds[kind])}
@@ -110,4 +141,4 @@ def _crossings(times, sides):
     for at in np.flatnonzero(sides[1:] != sides[:-1]) + 1:
         if sides[at] != home and (sides[at:][times[at:] <= times[at] + 1] == sides[at]).all():
             home = sides[at]
-            yield "in" if home else "out"
+            yield times[at], "in" if home else "out"

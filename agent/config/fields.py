@@ -40,10 +40,15 @@ class Section(BaseModel):
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
+        keys = cls.own_keys()
         for key in given:
-            if key not in cls.model_fields:
-                raise ValueError(unknown("key", str(key), cls.model_fields))
+            if key not in keys:
+                raise ValueError(unknown("key", str(key), keys))
         return {key: value for key, value in given.items() if value is not None}
+
+    @classmethod
+    def own_keys(cls) -> list[str]:
+        return [field.alias or key for key, field in cls.model_fields.items()]
 
     @classmethod
     def keys_with(cls, trait: Trait) -> list[str]:
@@ -52,7 +57,7 @@ class Section(BaseModel):
     @classmethod
     def all_keys(cls) -> set[str]:
         """Return the keys of this section and of all its subclasses."""
-        return set(cls.model_fields).union(*(kind.all_keys() for kind in cls.__subclasses__()))
+        return set(cls.own_keys()).union(*(kind.all_keys() for kind in cls.__subclasses__()))
 
 
 class FileText(str):

@@ -15,7 +15,7 @@ HIDDEN = "(hidden)"
 
 
 def public(settings: Settings) -> dict[str, Any]:
-    fields = settings.model_dump(exclude_none=True)
+    fields = settings.model_dump(exclude_none=True, by_alias=True)
     for options in fields["backend_options"].values():  # any text there may be a credential
         options |= {k: HIDDEN for k, value in options.items() if not isinstance(value, int | float)}
     return dict(hidden(fields))

@@ -109,6 +109,15 @@ class Line(Conditional):
         return self
 
 
+class Route(Section):
+    """From one line to another. It counts whatever both lines count."""
+
+    from_: Name = Field(alias="from")
+    to: Name
+    within: Seconds = 30
+    metres: Annotated[float, Field(gt=0, le=10_000)] | None = None  # along the way; it gives speeds
+
+
 class Motion(Section):
     """Skip inference while the scene is still."""
 
@@ -160,6 +169,7 @@ class Source(Section):
     track: Analysis[bool | None] = None  # None: on, except for stills with no zone or line
     zones: Analysis[dict[Name, Zone]] = Field(default_factory=dict, max_length=64)
     lines: Analysis[dict[Name, Line]] = Field(default_factory=dict, max_length=64)
+    routes: Analysis[dict[Name, Route]] = Field(default_factory=dict, max_length=64)
     ignore: Analysis[dict[Name, Area]] = Field(default_factory=dict, max_length=64)
     timezone: Analysis[TimeZoneName | None] = None  # for `active`; None: the device's
     health: Analysis[Health | Literal[False] | None] = None  # None: on, with rules or masks
@@ -271,6 +281,21 @@ class Source(Section):
         return self
 
     @model_validator(mode="after")
+    def _routes_join_its_lines(self) -> "Source":
+        names: dict[tuple[str, str], str] = {}
+        for name, route in self.routes.items():
+            for line in (ends := (route.from_, route.to)):
+                if line not in self.lines:
+                    mistake = unknown("line", line, self.lines)
+                    raise ValueError(f"the route `{name}` has the {mistake}; draw it in `lines`")
+            if (other := names.setdefault(ends, name)) != name:
+                raise ValueError(
+                    f"the routes `{other}` and `{name}` join the same lines, and an object counts "
+                    "on only one route; remove one"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _keys_suit_its_kind(self) -> "Source":
         secure = self.scheme in ("rtsps", "https", "http")  # which may redirect
         if not secure and (self.ca_file or self.tls_verify):
@@ -342,6 +367,10 @@ class Source(Section):
     def entrances(self) -> dict[str, Literal["in", "out"]]:
         """For each line that is an entrance, the direction that leads into the site."""
         return {name: line.entrance for name, line in self.lines.items() if line.entrance}
+
+    def routes_from(self) -> dict[str, str]:
+        """The line at which each route starts."""
+        return {name: route.from_ for name, route in self.routes.items()}
 
     def rules(self) -> list[Rule]:
         return [*self.zones.values(), *self.lines.values(), *self.ignore.values()]

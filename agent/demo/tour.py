@@ -22,7 +22,15 @@ from agent.signing.minisign import SecretKey
 from agent.system import child_process
 from agent.system.tasks import first_of
 
-LINE = {"middle": {"points": [[0.5, 0], [0.5, 1]], "classes": ["car", "bus"], "entrance": "in"}}
+VEHICLES = ["car", "bus"]
+RULES = {
+    "lines": {
+        "middle": {"points": [[0.5, 0], [0.5, 1]], "classes": VEHICLES, "entrance": "in"},
+        "west": {"points": [[0.15, 0.5], [0.15, 0.7]], "classes": VEHICLES},
+        "east": {"points": [[0.85, 0.5], [0.85, 0.7]], "classes": VEHICLES},
+    },
+    "routes": {"eastbound": {"from": "west", "to": "east", "metres": 36}},
+}
 MOVE = "sources.camera.lines.middle.points=[[0.6,0],[0.6,1]]"
 PAUSE_SECONDS = 2
 OWN_MODEL_SECONDS = 10
@@ -64,7 +72,7 @@ class Tour:
             "state_dir": "state",
             "mqtt": {"url": broker, "protocol": "3.1.1"},
             "model": model or str(DETECTOR),
-            "sources": {"camera": camera if model else camera | {"lines": LINE}},
+            "sources": {"camera": camera if model else camera | RULES},
             "telemetry": {"interval": 5},
             "updates": {"trusted_keys": ["owner.pub"], "probation": 1, "settings": True},
             "summaries": {"every": 10},

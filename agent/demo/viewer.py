@@ -70,7 +70,8 @@ class Viewer:
     def _event(self, event: Any) -> str:
         self._events[event["type"]] += 1
         what = f"{event['type']} {event['name']} {event.get('direction', '')}".strip()
-        return f"{what}: {event['label']} #{event['track_id']}"
+        speed = f" at {event['speed']:.0f} km/h" if "speed" in event else ""
+        return f"{what}: {event['label']} #{event['track_id']}{speed}"
 
 
 def _telemetry(report: Any) -> str:

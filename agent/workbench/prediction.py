@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 from agent.config.sources import Source
 from agent.errors import SourceError
 from agent.protocol import messages
+from agent.protocol.routes import as_figures, route_counts
 from agent.system.logs import log
 from agent.vision.inference.model import Lane, Model
 from agent.vision.pipeline.outcome import Outcome
@@ -106,13 +107,17 @@ class EventPrediction(Prediction):
             self._time = self._captured = 0.0
             self._crossings = {n: {"in": Counter[str](), "out": Counter()} for n in source.lines}
             self._visits = {name: Counter[str]() for name in source.zones}
+            self._routes = {name: Counter[str]() for name in source.routes}
+            self._unpaired = Counter[str]()
             self._began: float | None = None
             try:
                 super().run([(self._source, source)], on_progress)
             finally:  # a camera ends only with Ctrl-C
                 if self._began is not None:
                     totals = {"lines": self._crossings, "visits": self._visits}
-                    self._print(self._captured, self._heading(), {"type": "totals"}, totals)
+                    finished = as_figures(self._routes)
+                    routes = route_counts(source.routes_from(), finished, self._unpaired)
+                    self._print(self._captured, self._heading(), {"type": "totals"}, totals, routes)
 
     def _write(self, outcome: Outcome) -> None:
         frame = outcome.frame
@@ -126,6 +131,10 @@ class EventPrediction(Prediction):
                 self._crossings[event["name"]][event["direction"]][event["label"]] += 1
             elif event["type"] == "zone_enter":
                 self._visits[event["name"]][event["label"]] += 1
+            elif event["type"] == "route":
+                self._routes[event["name"]][event["label"]] += 1
+            elif event["type"] == "route_unpaired":
+                self._unpaired[event["name"]] += 1
             identity = {"id": f"{self._identity['boot']}-{self._count + 1}"}
             self._print(self._captured, identity, self._heading(), messages.as_published(event))
 

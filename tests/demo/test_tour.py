@@ -43,6 +43,7 @@ def test_it_waits_on_a_terminal_while_off_one_it_ends(edge_agent):
                 assert page.status == 200
             shown = "\n".join(lines)
             assert re.search(r"settings/state +active", shown)
+            assert re.search(r"route eastbound: \w+ #\d+ at \d\d km/h", shown)
             assert re.search(r"summaries/camera .* observed; middle: \d+ in", shown)
             assert re.search(r"High Street +(car|bus) .* \d+ +\d+ +\d+", shown)
         finally:

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.models import colour_detector
 from tests.support.waiting import free_port, wait_for
-from tests.support.walks import standing, walking
+from tests.support.walks import ROUTES, standing, walking
 
 DISCOVERY = "homeassistant/device/edge-d1/config"
 local = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -62,6 +62,20 @@ def test_an_alert_shows_in_both(daemon, broker, tmp_path):
     metrics = samples_at(f"http://127.0.0.1:{port}")
     for name in ("edge_agent_zone_alert", "edge_agent_zone_alerts_total"):
         assert [metrics[name, "cam", "hall", f"zone_{n}"] for n in ("dwell", "crowded")] == [1, 0]
+
+
+def test_a_route_shows_in_both_and_its_total_outlives_a_restart(daemon, broker, tmp_path):
+    home, port = broker.listen("homeassistant/#"), free_port()
+    daemon.configure(sources={"cam": walking(tmp_path) | ROUTES}, metrics={"port": port})
+    daemon.start().now("counts/cam", lambda counts: counts.get("routes", {}).get("east"))
+    daemon.stop()
+    twice = {"east": {"red": {"count": 2}}, "west": {}}
+    daemon.start("--home-assistant")
+    counts = daemon.now("counts/cam", lambda counts: counts.get("routes") == twice)
+    assert counts["unpaired_share"] == {"door": 0, "gate": None}
+    assert {"cam east", "cam door unpaired"} <= names(home.wait(DISCOVERY))
+    samples = samples_at(f"http://127.0.0.1:{port}")
+    assert samples["edge_agent_routes_total", "cam", "east", "red"] == 2
 
 
 def test_metrics_and_health(daemon, broker, tmp_path):

@@ -7,6 +7,14 @@ RULES = {
     "zones": {"hall": {"polygon": [[0.25, 0], [0.5, 0], [0.5, 1], [0.25, 1]]}},
     "lines": {"gate": {"points": [[0.75, 0], [0.75, 1]]}},
 }
+# Whoever walks takes `east`, and nobody takes `west`.
+ROUTES = {
+    "lines": RULES["lines"] | {"door": {"points": [[0.25, 0], [0.25, 1]]}},
+    "routes": {
+        "east": {"from": "door", "to": "gate", "metres": 5},
+        "west": {"from": "gate", "to": "door"},
+    },
+}
 ONE_WALK = ["zone_enter", "zone_exit", "line_cross"]
 
 

@@ -25,6 +25,8 @@ class DatedEvent(messages.Subject, messages.EventHeading, messages.Envelope):
     direction: NotRequired[str]
     dwell: NotRequired[float]
     reason: NotRequired[str]
+    seconds: NotRequired[float]
+    speed: NotRequired[float]
 
 
 class Entry(NamedTuple):

@@ -23,6 +23,7 @@ class Layout(NamedTuple):
     names: list[str]  # the table's headings before START
     figures: list[str]  # and those after it
     cells: Callable[[Any], tuple[list[str | None], list[str]]]  # what stands under those two
+    optional: int = 0  # so many of the last figures are left out of a table that has none of them
 
 
 def _device_cells(row: Row) -> tuple[list[str | None], list[str]]:
@@ -30,7 +31,10 @@ def _device_cells(row: Row) -> tuple[list[str | None], list[str]]:
     dwell = ["-" if s is None else f"{s:,.1f} s" for s in (row.mean_dwell, row.max_dwell)]
     device = f"{row.device} ({row.site})" if row.site else row.device
     names = [device, row.source, row.name, row.label]
-    return names, [_percent(row.observed_share), *counts, *dwell]
+    speeds = ["-" if n is None else f"{n:,.1f} km/h" for n in (row.mean_speed, row.p85_speed)]
+    unpaired = "-" if row.unpaired_share is None else f"{row.unpaired_share:.1%}"
+    route = [_count(row.finished), *speeds, unpaired]
+    return names, [_percent(row.observed_share), *counts, *dwell, *route]
 
 
 def _site_cells(row: SiteRow) -> tuple[list[str | None], list[str]]:
@@ -43,11 +47,13 @@ def _occupancy_cells(row: SiteRow) -> tuple[list[str | None], list[str]]:
     return names, figures[:-1]
 
 
+ROUTE_HEADINGS = ["COUNT", "MEAN SPEED", "P85 SPEED", "UNPAIRED"]
 BY_DEVICE = Layout(
     COLUMNS,
     ["DEVICE", "SOURCE", "RULE", "LABEL"],
-    ["OBSERVED", "IN", "OUT", "VISITS", "MEAN DWELL", "MAX DWELL"],
+    ["OBSERVED", "IN", "OUT", "VISITS", "MEAN DWELL", "MAX DWELL", *ROUTE_HEADINGS],
     _device_cells,
+    optional=len(ROUTE_HEADINGS),
 )
 BY_SITE = Layout(
     SITE_COLUMNS, ["SITE", "LABEL"], ["OBSERVED", "IN", "OUT", "INSIDE", "LEFT OVER"], _site_cells
@@ -98,9 +104,12 @@ def table(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[str]:
         left = [c + " " * (w - cell_len(c)) for c, w in zip(cells[:texts], widths, strict=False)]
         return "  ".join([*left, *map(str.rjust, cells[texts:], widths[texts:]), note]).rstrip()
 
+    shown = len(headings) - layout.optional
     for row in rows:
         with_seconds = with_seconds or bool(row.start and row.start[17:19] != "00")
-        widths = list(map(max, widths, map(cell_len, cells(row))))
+        widths = list(map(max, widths, map(cell_len, own := cells(row))))
+        shown = len(own) if any(cell != "-" for cell in own[shown:]) else shown
+    del widths[shown:]
     yield line(headings, "NOTE")
     for row in rows:
         yield line(cells(row), plain(row.note or "", MAX_NOTE))

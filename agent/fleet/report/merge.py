@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from agent.protocol.messages import PeriodSummary
+from agent.protocol.routes import p85, route_counts
 
 RULES = ("lines", "zones", "routes")
 WEIGHTS = {"mean_dwell": "timed_visits"}  # Any other mean is of the `count` beside it.
@@ -28,11 +29,16 @@ def merged(summaries: Sequence[PeriodSummary]) -> PeriodSummary:
                 # A label's mean is over all the time observed, also that in which it was absent.
                 means = [p[kind].get(name, {}).get(label, {}).get("mean_count") or 0 for p in parts]
                 figures["mean_count"] = _mean(list(zip(means, seconds, strict=True)), 3)
+    if "routes" in total:  # Percentiles and shares do not add up, so they are worked out again.
+        for figures in (each for labels in total["routes"].values() for each in labels.values()):
+            figures["p85_speed"] = p85(figures.get("speeds", {}))
+        starts, unpaired = total.get("routes_from", {}), total.get("unpaired", {})
+        total |= route_counts(starts, total["routes"], unpaired)
     return cast(PeriodSummary, total)
 
 
 def observed(summary: Record, kind: str, name: str) -> float:
-    """Return the seconds for which one of its `lines` or `zones` was watching."""
+    """Return the seconds for which one of its `lines`, `zones` or `routes` was watching."""
     if name not in summary.get(kind, ()):
         return 0
     return float(summary.get("observed_by", {}).get(f"{kind}.{name}", summary.get("observed", 0)))
@@ -61,8 +67,6 @@ def _figure(key: str, records: Sequence[Record]) -> Any:
         return max(values)
     if re.fullmatch("mean_(dwell|speed)", key):
         return _mean([(each[key], each.get(WEIGHTS.get(key, "count"), 0)) for each in records], 2)
-    if key == "p85_speed":  # Percentiles cannot be worked out from percentiles.
-        return values[0] if len(values) == 1 else None
     return round(sum(values), 3)
 
 

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 from agent.fleet.report.history import DeviceHistory
 from agent.fleet.report.merge import merged
+from agent.fleet.report.merge import observed as seconds_observed
 from agent.fleet.report.periods import Periods
 from agent.protocol.messages import PeriodSummary
 
 ZONE_FIGURES = ("visits", "mean_dwell", "max_dwell", "mean_count", "max_count")
+ROUTE_FIGURES = ("count", "mean_speed", "p85_speed")
 NOBODY = {"visits": 0, "mean_count": 0, "max_count": 0}
 
-Rule = tuple[str | None, str | None]  # `line` or `zone`, and its name
+Rule = tuple[str | None, str | None]  # `line`, `zone` or `route`, and its name
 
 
 class Row(NamedTuple):
@@ -21,7 +23,7 @@ class Row(NamedTuple):
 
     device: str
     source: str | None = None
-    kind: str | None = None  # `line` or `zone`
+    kind: str | None = None  # `line`, `zone` or `route`
     name: str | None = None
     label: str | None = None
     start: str | None = None
@@ -36,9 +38,14 @@ class Row(NamedTuple):
     max_count: int | None = None
     note: str | None = None
     site: str | None = None
+    finished: int | None = None  # the objects that finished a route
+    mean_speed: float | None = None
+    p85_speed: float | None = None
+    unpaired: int | None = None  # at the route's first line, of all labels
+    unpaired_share: float | None = None
 
 
-COLUMNS = [name.removeprefix("crossed_") for name in Row._fields]
+COLUMNS = [name.removeprefix("crossed_").replace("finished", "count") for name in Row._fields]
 
 
 class Report:
@@ -105,6 +112,8 @@ class Report:
                         summary, times = by_period.get(number), self._times[number]
                         figures = _figures(summary, seconds, rule, label, loss)
                         rest: tuple[Any, ...] = *times, *figures, history.site
+                        if rule[0] == "route" and summary:
+                            rest += _of_route(summary, rule[1], label)
                         yield Row(history.device, source, *rule, label, *rest)
 
 
@@ -116,6 +125,8 @@ def _labels(summaries: Sequence[PeriodSummary]) -> dict[Rule, set[Any]]:
             rules.setdefault(("line", name), set()).update(*ways.values())
         for name, labels in summary["zones"].items():
             rules.setdefault(("zone", name), set()).update(labels)
+        for name, finished in summary.get("routes", {}).items():
+            rules.setdefault(("route", name), set()).update(finished)
     return rules or {(None, None): set()}
 
 
@@ -125,7 +136,7 @@ def _figures(
     """Return a row's columns from `observed_share` on."""
     kind, name = rule
     unknown = [None] * 7
-    if summary is None or (kind and name not in summary[f"{kind}s"]):
+    if summary is None or (kind and name not in summary.get(f"{kind}s", ())):
         return 0, *unknown, f"gap: {loss or 'nothing was recorded'}"
     observed = summary.get("observed_by", {}).get(f"{kind}s.{name}", summary.get("observed", 0))
     figures, counted, causes = unknown, False, _causes(summary, seconds)
@@ -135,6 +146,8 @@ def _figures(
     elif kind == "zone":
         found = summary["zones"][name].get(label, NOBODY)
         figures, counted = [None, None, *map(found.get, ZONE_FIGURES)], bool(found.get("visits"))
+    elif kind == "route":
+        counted = label in summary["routes"][name]
     if not (observed or counted):
         why = "nothing was observed" + (f" ({causes})" if causes else "")
         if summary.get("observed"):
@@ -143,6 +156,16 @@ def _figures(
     notes = [f"not observed: {causes}"] if causes else []
     notes += remarks(summary, f"{kind}s.{name}") + [f"in part, {loss}"] * bool(loss)
     return round(min(observed / seconds, 1), 3), *figures, "; ".join(notes) or None
+
+
+def _of_route(summary: Any, name: Any, label: str | None) -> tuple[Any, ...]:
+    """Return a row's columns from `finished` on, or none for a gap."""
+    found = summary.get("routes", {}).get(name, {}).get(label)
+    if not (found or seconds_observed(summary, "routes", name)):
+        return ()
+    line = summary.get("routes_from", {}).get(name)
+    unpaired = [summary.get(key, {}).get(line) for key in ("unpaired", "unpaired_share")]
+    return *map((found or {"count": 0}).get, ROUTE_FIGURES), *unpaired
 
 
 def remarks(summary: PeriodSummary, rule: str) -> list[str]:

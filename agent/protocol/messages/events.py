@@ -15,7 +15,7 @@ ExitReason = Literal["left", "lost", "source_down", "restart", "settings", "inac
 
 
 class Subject(TypedDict):
-    """The zone or line that an event is about, and the object."""
+    """The zone, line or route that an event is about, and the object."""
 
     name: str
     label: str
@@ -52,12 +52,24 @@ class LineCross(Subject):
 
 
 class TimedCross(LineCross):
-    """A crossing as the worker reports it. Only audits use the time, so it is not published."""
+    """A crossing as the worker reports it. Routes and audits use its time; it is not published."""
 
-    passed_at: float  # the time of the frame in which it reached the other side
+    passed_at: float  # when it was on the line, by the frames' own times
 
 
-Event = ZoneEnter | ZoneExit | ZoneDwell | ZoneCrowded | LineCross
+class RouteFinished(Subject):
+    type: Literal["route"]
+    seconds: float  # from the first line to the second
+    speed: NotRequired[float]  # km/h
+
+
+class RouteUnpaired(Subject):
+    """The object crossed the line `name`, where a route starts, and finished no route."""
+
+    type: Literal["route_unpaired"]
+
+
+Event = ZoneEnter | ZoneExit | ZoneDwell | ZoneCrowded | LineCross | RouteFinished | RouteUnpaired
 
 
 class ConnectionTest(TypedDict):
@@ -85,7 +97,25 @@ def as_published(event: Event) -> dict[str, Any]:
     return fields
 
 
-class Counts(TypedDict):
+class RouteFigures(TypedDict):
+    """Only summaries have the speeds, which are in km/h, and null for a route with no `metres`."""
+
+    count: int
+    mean_speed: NotRequired[float | None]
+    p85_speed: NotRequired[float | None]
+    speeds: NotRequired[dict[str, int]]  # how many had each rounded speed
+
+
+class RouteCounts(TypedDict, total=False):
+    """A source with routes has these."""
+
+    routes: dict[str, dict[str, RouteFigures]]  # by route, then by label
+    routes_from: dict[str, str]  # the line at which each route starts
+    unpaired: dict[str, int]  # by such a line
+    unpaired_share: dict[str, float | None]  # of all the objects that started there
+
+
+class Counts(RouteCounts):
     """This is retained on `counts/<source>`."""
 
     source: str
@@ -104,7 +134,7 @@ class ZoneFigures(TypedDict):
     max_count: int
 
 
-class Figures(TypedDict):
+class Figures(RouteCounts):
     source: str
     observed: float  # seconds for which camera and model both worked
     unobserved: NotRequired[dict[str, float]]  # the other seconds that it ran for, by cause

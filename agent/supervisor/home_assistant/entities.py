@@ -12,6 +12,7 @@ from agent.protocol.topics import DEFAULT_MODEL, Topics
 Entities = dict[str, dict[str, Any]]
 
 MEASURED = {"state_class": "measurement"}
+TOTAL = {"state_class": "total_increasing"}
 ALERT = {"platform": "binary_sensor", "device_class": "safety"}
 DIAGNOSTIC = {"entity_category": "diagnostic"}
 
@@ -92,7 +93,16 @@ def of_source(topics: Topics, name: str, source: Source) -> Entities:
             total = f"value_json.lines['{line}']['{way}'].values() | sum"
             total += f" if '{line}' in value_json.lines else None"
             counted = entity(f"{line} {way}", counts, total, *needs)
-            entities[_id(name, "line", line, way)] = counted | {"state_class": "total_increasing"}
+            entities[_id(name, "line", line, way)] = counted | TOTAL
+    for route, ends in source.routes.items():
+        first, second = source.lines[ends.from_], source.lines[ends.to]
+        needs = source.classifiers_of(first) + source.classifiers_of(second)
+        total = f"value_json.routes['{route}'].values() | sum(attribute='count')"
+        total += f" if '{route}' in value_json.get('routes', {{}}) else None"
+        entities[_id(name, "route", route)] = entity(route, counts, total, *needs) | TOTAL
+    for line in source.routes_from().values():
+        total = f"value_json.get('unpaired', {{}}).get('{line}')"
+        entities[_id(name, "unpaired", line)] = entity(f"{line} unpaired", counts, total) | TOTAL
     return entities
 
 

@@ -124,9 +124,16 @@ class Metrics:
         yield _family("zone_alert", "1 while an alert is in force.", now, *by)
         raised = [(*alert, events.raised[alert]) for alert in alerts]
         yield _family("zone_alerts_total", "Alerts raised.", raised, *by)
-        crossings = events.totals.crossings()
+        totals = events.totals.entries()
+        crossings = [total for total in totals if total[2] in ("in", "out")]
         names = "source", "line", "direction", "label"
         yield _family("line_crossings_total", "Crossings, over restarts.", crossings, *names)
+        for name, text, wanted, key in [
+            ("routes_total", "Objects that finished a route, over restarts.", "route", "route"),
+            ("routes_unpaired_total", "Objects that only started one.", "route_unpaired", "line"),
+        ]:
+            if found := [(s, rule, *rest) for s, rule, kind, *rest in totals if kind == wanted]:
+                yield _family(name, text, found, "source", key, "label")
 
 
 def _of_board(report: messages.Telemetry) -> Iterator[Metric]:

@@ -172,10 +172,14 @@ class Events:
             "zones": {name: dict(seen.zones.get(name, {})) for name in settings.zones},
             "lines": {name: self.totals.line_totals(source, name) for name in lines},
         }
+        if self._knows_totals:
+            counts |= self.totals.route_totals(source, settings.routes_from())
         if alerting := [name for name, zone in settings.zones.items() if zone.alerts()]:
             counts["alerts"] = {name: list(seen.alerts.get(name, ())) for name in alerting}
         while len(messages.encode(counts)) > messages.MAX_RETAINED_BYTES - 1000:
-            (counts["lines"] or counts["zones"] or counts["present"]).popitem()
+            (
+                counts.get("routes") or counts["lines"] or counts["zones"] or counts["present"]
+            ).popitem()
             counts["truncated"] = True
         return counts
 

@@ -1,4 +1,4 @@
-"""What the events add up to: line totals, and who is still in a zone."""
+"""What the events add up to: the totals of lines and routes, and who is still in a zone."""
 
 import contextlib
 from collections.abc import Mapping
@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pydantic import BaseModel, ValidationError
 
 from agent.protocol import messages
+from agent.protocol.routes import as_figures, route_counts
 
-# By source, line, direction and label.
+# By source, the name of a line or route, a direction or a route's type of event, and label.
 Totals = dict[str, dict[str, dict[str, messages.Counted]]]
 
 
@@ -53,15 +54,15 @@ class EventTotals(BaseModel):
         return part.model_dump_json(exclude={"visits": {"__all__": {"since"}}}).encode()
 
     def add(self, earlier: "EventTotals") -> None:
-        for crossing in earlier.crossings():
-            self._add(*crossing)
+        for entry in earlier.entries():
+            self._add(*entry)
 
     def catch_up(self, totals: Totals) -> int:
         """Totals only grow, so the higher of two is the newer. Returns how much they rose."""
         rise = 0
-        for source, line, direction, label, count in EventTotals(totals=totals).crossings():
-            if (more := count - self.line_totals(source, line)[direction].get(label, 0)) > 0:
-                self._add(source, line, direction, label, more)
+        for source, name, kind, label, count in EventTotals(totals=totals).entries():
+            if (more := count - self._counted(source, name, kind).get(label, 0)) > 0:
+                self._add(source, name, kind, label, more)
                 rise += more
         return rise
 
@@ -79,20 +80,32 @@ class EventTotals(BaseModel):
             self.visits.pop(visit, None)
         elif event["type"] == "line_cross":
             self._add(source, event["name"], event["direction"], event["label"], 1)
+        elif event["type"] in ("route", "route_unpaired"):
+            self._add(source, event["name"], event["type"], event["label"], 1)
 
-    def crossings(self) -> list[tuple[str, str, str, str, int]]:
+    def entries(self) -> list[tuple[str, str, str, str, int]]:
         return [
-            (source, line, direction, label, count)
-            for source, lines in self.totals.items()
-            for line, directions in lines.items()
-            for direction, counted in directions.items()
+            (source, name, kind, label, count)
+            for source, names in self.totals.items()
+            for name, kinds in names.items()
+            for kind, counted in kinds.items()
             for label, count in counted.items()
         ]
 
     def line_totals(self, source: str, line: str) -> dict[str, messages.Counted]:
-        totals = self.totals.get(source, {}).get(line, {})
-        return {direction: dict(totals.get(direction, {})) for direction in ("in", "out")}
+        return {direction: self._counted(source, line, direction) for direction in ("in", "out")}
 
-    def _add(self, source: str, line: str, direction: str, label: str, count: int) -> None:
-        counted = self.totals.setdefault(source, {}).setdefault(line, {}).setdefault(direction, {})
+    def route_totals(self, source: str, routes_from: Mapping[str, str]) -> messages.RouteCounts:
+        routes = {name: self._counted(source, name, "route") for name in routes_from}
+        unpaired = {
+            line: sum(self._counted(source, line, "route_unpaired").values())
+            for line in routes_from.values()
+        }
+        return route_counts(routes_from, as_figures(routes), unpaired)
+
+    def _counted(self, source: str, name: str, kind: str) -> messages.Counted:
+        return dict(self.totals.get(source, {}).get(name, {}).get(kind, {}))
+
+    def _add(self, source: str, name: str, kind: str, label: str, count: int) -> None:
+        counted = self.totals.setdefault(source, {}).setdefault(name, {}).setdefault(kind, {})
         counted[label] = counted.get(label, 0) + count

@@ -1,16 +1,18 @@
 """One source's figures for a stretch of time, in a form that adds up."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from agent.protocol import messages
+from agent.protocol.routes import p85, rounded_speed, route_counts
 
 CUT_SHORT = ("source_down", "restart", "settings", "inactive")
 
 
 @dataclass
 class Figures:
-    """A key is `figure/rule/label`, or `lines.rule` or `zones.rule` for the seconds observed."""
+    """A key is `figure/rule/label`, or one such as `lines.rule` for the seconds observed."""
 
     observed: float = 0
     sums: dict[str, float] = field(default_factory=dict)
@@ -40,6 +42,13 @@ class Figures:
             self.add(f"timed/{what}")
             self.add(f"dwell/{what}", event["dwell"])
             self.reach(f"dwell/{what}", event["dwell"])
+        elif event["type"] == "route":
+            self.add(f"route count/{what}")
+            if "speed" in event:
+                self.add(f"route speed/{what}", event["speed"])
+                self.add(f"route {rounded_speed(event['speed'])}/{what}")
+        elif event["type"] == "route_unpaired":
+            self.add(f"unpaired/{what}")
 
     def merge(self, other: "Figures") -> None:
         self.observed += other.observed
@@ -78,12 +87,15 @@ class Figures:
             "zones": {},
         }
         lines, zones = fields["lines"], fields["zones"]
+        routes: dict[str, dict[str, dict[str, float]]] = {}  # by route, label and figure
+        routes_from, unpaired = {}, Counter[str]()
         if self.hours_ignored:
             fields["hours_ignored"] = sorted(self.hours_ignored)
         for key, amount in (dict.fromkeys(self.peaks, 0.0) | self.sums).items():
             if "/" not in key:
                 kind, _, name = key.partition(".")
-                fields[kind].setdefault(name, {"in": {}, "out": {}} if kind == "lines" else {})
+                rules = routes if kind == "routes" else fields[kind]
+                rules.setdefault(name, {"in": {}, "out": {}} if kind == "lines" else {})
                 if (seconds := round(amount, 1)) < observed:
                     fields.setdefault("observed_by", {})[key] = seconds
                 continue
@@ -94,9 +106,19 @@ class Figures:
                 _, way_in, direction = figure.split()
                 entrances = fields.setdefault("by_entrance", {}).setdefault(way_in, {})
                 entrances.setdefault(name, {"in": {}, "out": {}})[direction][label] = int(amount)
+            elif figure.startswith("route "):
+                routes.setdefault(name, {}).setdefault(label, {})[figure.split()[1]] = amount
+            elif figure == "from":
+                routes_from[name] = label
+            elif figure == "unpaired":
+                unpaired[name] += int(amount)
             elif label not in zones.setdefault(name, {}):
                 zones[name][label] = self._of_zone(name, label)
-        return fields
+        finished = {
+            name: {label: _of_route(**sums) for label, sums in labels.items()}
+            for name, labels in routes.items()
+        }
+        return {**fields, **route_counts(routes_from, finished, unpaired)}
 
     def _of_zone(self, name: str, label: str) -> dict[str, float | None]:
         what, sums = f"{name}/{label}", self.sums
@@ -109,3 +131,9 @@ class Figures:
             "mean_count": round(sums.get(f"count/{what}", 0) / seconds, 3) if seconds else None,
             "max_count": int(self.peaks.get(f"count/{what}", 0)),
         }
+
+
+def _of_route(count: float, speed: float = 0, **by_speed: float) -> messages.RouteFigures:
+    speeds = {rounded: int(by_speed[rounded]) for rounded in sorted(by_speed, key=float)}
+    mean = round(speed / sum(speeds.values()), 2) if speeds else None
+    return {"count": int(count), "mean_speed": mean, "p85_speed": p85(speeds), "speeds": speeds}

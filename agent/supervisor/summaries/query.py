@@ -96,6 +96,6 @@ class Query(BaseModel):
 def within_limit(summary: dict[str, Any]) -> dict[str, Any]:
     """Drop rules until the summary fits a message, which only dozens of them outgrow."""
     while len(messages.encode({"": summary})) > messages.MAX_BODY_BYTES:
-        (summary["zones"] or summary["lines"]).popitem()
+        (summary["zones"] or summary.get("routes") or summary["lines"]).popitem()
         summary["truncated"] = True
     return summary

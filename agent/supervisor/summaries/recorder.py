@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from agent.config.hours import Hours
-from agent.config.sources import Source
+from agent.config.sources import Route, Source
 from agent.protocol import ipc
 from agent.supervisor.summaries.figures import Figures
 
@@ -59,6 +59,7 @@ class _View:
     accounted: float  # the time up to this is in `unbooked` or in the figures
     rules: dict[str, _Rule] = field(default_factory=dict)
     entrances: Mapping[str, str] = field(default_factory=dict)
+    routes: Mapping[str, Route] = field(default_factory=dict)
     zones: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     fault: str | None = None
     fault_ended: float = -math.inf
@@ -93,6 +94,7 @@ class Recorder:
         self._views = {name: self._views.get(name, _View(self._now.monotonic)) for name in sources}
         for name, source in sources.items():
             self._views[name].entrances = source.entrances()
+            self._views[name].routes = source.routes
             ignores_by_hours = any(area.active for area in source.ignore.values())
             self._views[name].rules = {
                 key: _Rule(
@@ -178,7 +180,7 @@ class Recorder:
         self.book()
         for name, view in self._views.items():
             self._release(view)
-            self._views[name] = _View(view.accounted, view.rules, view.entrances)
+            self._views[name] = _View(view.accounted, view.rules, view.entrances, view.routes)
 
     @property
     def waiting(self) -> list[Interval]:
@@ -200,12 +202,20 @@ class Recorder:
             figures.miss(view.fault or NO_RESULTS, self._now.monotonic - view.accounted)
             view.accounted = self._now.monotonic
         middle = self._now.wall - seconds / 2
+        counting = {}
         for key, (hours, classifiers, needs_clock) in view.rules.items():
             is_active = not (hours and self._now.is_set) or middle in hours
             can_count = classifiers <= self.serving and (source, key) not in self.idle
-            figures.add(key, seconds * (is_active and can_count))
+            counting[key] = is_active and can_count
+            figures.add(key, seconds * counting[key])
             if seconds and needs_clock and not self._now.is_set:
                 figures.hours_ignored.add(key)
+        for name, route in view.routes.items():
+            ends = f"lines.{route.from_}", f"lines.{route.to}"
+            figures.add(f"routes.{name}", seconds * all(counting[end] for end in ends))
+            figures.reach(f"from/{name}/{route.from_}", 1)  # which says where the route starts
+            if figures.hours_ignored.intersection(ends):
+                figures.hours_ignored.add(f"routes.{name}")
         for zone, labels in view.zones.items():
             for label, count in labels.items():
                 figures.add(f"count/{zone}/{label}", seconds * count)

@@ -42,20 +42,20 @@ class Labeller:
                 sightings[now].append(track)
         for track_id, history in list(self._waiting.items()):
             if track_id in lost or now - history[0][0] >= VOTE_SECONDS:
-                last = self._tracks.get(track_id) or before[track_id]
+                label = (self._tracks.get(track_id) or before[track_id]).label
                 for time, track in self._waiting.pop(track_id):
-                    # An event shows the object as it is now, as does the event's snapshot.
-                    late = track._replace(label=last.label, box=last.box, score=last.score)
-                    sightings[time].append(late)
+                    sightings[time].append(track._replace(label=label))
         for track_id in lost:
             self._reported.pop(track_id, None)
         return sorted(sightings.items()), lost
 
     def keep(self, events: Iterable[Event]) -> None:
-        """Fix the labels that these events have given out."""
+        """Fix the labels that these events give out, and bring their boxes up to date."""
         for event in events:
-            if event["track_id"] in self._tracks:
-                self._reported[event["track_id"]] = event["label"]
+            if track := self._tracks.get(event["track_id"]):
+                self._reported[track.id] = event["label"]
+                if "box" in event:  # It must match the event's snapshot, even after the wait.
+                    event["box"], event["score"] = track.corners, track.score
 
     def _labelled(self, track: Track) -> Track:
         label = self._reported.get(track.id, track.label)

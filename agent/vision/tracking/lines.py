@@ -21,11 +21,13 @@ class Passage:
     track: Track
     place: complex
     home: bool  # whether it belongs on the right
+    seen_at: float
+    step: float = 0  # seconds between its last two frames
+    passed_at: float | None = None  # when it last passed the line, away from its own side
     came_from_afar: bool = False  # it has been clear of the line, on that side
     through: bool = False  # it last changed sides between the line's ends, not around them
     crossed: bool = False
     over_since: float | None = None  # when it was first seen on the other side
-    passed_at: float = 0  # that time or, until it is over, when it was last seen
     clear: bool = False  # of the line
 
     @property
@@ -60,7 +62,10 @@ class LineCounter:
             return None
         estimated = not passage.is_over and reason in ("lost", "source_down")
         if estimated:
-            self._move(passage, passage.place + passage.track.stride * UNSEEN_STRIDES / self._way)
+            way = passage.track.stride * UNSEEN_STRIDES / self._way
+            before = self._place(passage.track.box)
+            self._time(passage, before, before + way, passage.step * UNSEEN_STRIDES)
+            self._move(passage, passage.place + way)
         if not (passage.is_over and (passage.came_from_afar or passage.clear)):
             return None
         if (crossing := self._crossing(passage)) and estimated:
@@ -68,18 +73,19 @@ class LineCounter:
         return crossing
 
     def _follow(self, track: Track, time: float) -> Event | None:
-        place = (anchor(self.rule, track.steady) - self._start) / self._way
+        place = self._place(track.steady)
         passage = self._passages.get(track.id)
         # A guess is good enough to go on with a visit, but not to have crossed while unseen.
         if passage is None or passage.track.guesses != track.guesses:
             before = self.lose(track.id)
-            passage = self._passages[track.id] = Passage(track, place, place.imag > 0)
+            passage = self._passages[track.id] = Passage(track, place, place.imag > 0, time)
             self._move(passage, place)
-            passage.came_from_afar, passage.passed_at = passage.clear, time
+            passage.came_from_afar = passage.clear
             return before
+        # The steady box lags behind an object that grows as it nears, which would falsify speeds.
+        last = self._place(passage.track.box)
+        self._time(passage, last, self._place(track.box), time - passage.seen_at)
         passage.track = track
-        if passage.over_since is None:
-            passage.passed_at = time
         margins = self._move(passage, place)
         if not passage.is_over:
             passage.came_from_afar |= passage.clear
@@ -96,6 +102,16 @@ class LineCounter:
             crossing["box"], crossing["score"] = track.corners, track.score
         return crossing
 
+    def _place(self, box: Sequence[float]) -> complex:
+        return (anchor(self.rule, box) - self._start) / self._way
+
+    @staticmethod
+    def _time(passage: Passage, before: complex, after: complex, seconds: float) -> None:
+        """Note when the object was on the line, if it passed the line in these seconds."""
+        if (before.imag > 0) == passage.home != (after.imag > 0):
+            passage.passed_at = passage.seen_at + seconds * before.imag / (before - after).imag
+        passage.seen_at, passage.step = passage.seen_at + seconds, seconds
+
     def _move(self, passage: Passage, place: complex) -> float:
         """Returns how many margins it is from the line."""
         before, passage.place = passage.place, place
@@ -108,7 +124,7 @@ class LineCounter:
         return margins
 
     def _crossing(self, passage: Passage) -> TimedCross | None:
-        track = passage.track
+        track, time, passage.passed_at = passage.track, passage.passed_at, None
         if not (passage.through and track.confirmed and applies(self.rule, track.label)):
             return None
         return TimedCross(
@@ -117,5 +133,5 @@ class LineCounter:
             label=track.label,
             track_id=track.id,
             direction="in" if passage.place.imag > 0 else "out",
-            passed_at=passage.passed_at,
+            passed_at=passage.seen_at if time is None else time,
         )

@@ -15,6 +15,7 @@ from agent.system import clock
 from agent.vision.tracking.activity import Activity
 from agent.vision.tracking.labels import Labeller, Sightings
 from agent.vision.tracking.lines import LineCounter
+from agent.vision.tracking.routes import RouteCounter
 from agent.vision.tracking.tracker import Measurements, Track, Tracker
 from agent.vision.tracking.zones import Region, ZoneCounter
 from backends.contract import Array
@@ -57,6 +58,7 @@ class SceneAnalyser:
             *self._zones,
             *(LineCounter(name, line) for name, line in source.lines.items()),
         ]
+        self._routes = RouteCounter(source.routes)
         self._labels: list[str] = []
         self._counted: set[str] = set()  # the labels that a rule applies to, or all with no rule
         self._thresholds = np.zeros(0, np.float32)
@@ -93,8 +95,11 @@ class SceneAnalyser:
             if key in fresh and fresh[key].rule == counter.rule:
                 fresh[key] = counter
             else:
-                self._cut_short += earlier._with_attributes(counter, counter.finish("settings"))
+                closed = earlier._matching(counter, counter.finish("settings"))
+                self._cut_short += earlier._shown(closed)
         self._counters = list(fresh.values())
+        lines, before = self._source.lines, earlier._source.lines
+        self._routes.take_over(earlier._routes, [n for n in lines if lines[n] == before.get(n)])
         self._zones = [each for each in self._counters if isinstance(each, ZoneCounter)]
 
     def reported(self, attributes: Classes) -> Classes:
@@ -136,8 +141,8 @@ class SceneAnalyser:
             described = zip(detections.track_ids.tolist(), detections.attributes, strict=True)
             self._attributes.update(pair for pair in described if pair[0])
         sightings, lost = self._labeller.update(tracks, now)
-        events = self._owed() + self._events(sightings, lost)
-        self._labeller.keep(events)
+        events = self._events(sightings, lost)
+        events = self._owed() + self._shown(events + self._routes.update(events, lost))
         for track_id in lost:
             self._attributes.pop(track_id, None)
         self.activity = self._activity(self._tracker, tracks, now)
@@ -156,10 +161,11 @@ class SceneAnalyser:
         if self._tracker:
             self._tracker.clear()
         self.activity = Activity()
-        sightings, _ = self._labeller.update([], 0)
-        events = self._owed() + self._events(sightings, [])
+        sightings, lost = self._labeller.update([], 0)
+        events = self._events(sightings, [])
         for counter in self._counters:
-            events += self._with_attributes(counter, counter.finish(reason))
+            events += self._matching(counter, counter.finish(reason))
+        events = self._owed() + self._shown(events + self._routes.update(events, lost))
         self._attributes.clear()
         return events
 
@@ -206,7 +212,15 @@ class SceneAnalyser:
                 raised = list(filter(None, self._apply(counter, sightings, lost)))
             else:
                 raised = counter.finish("inactive")
-            events += self._with_attributes(counter, raised)
+            events += self._matching(counter, raised)
+        return events
+
+    def _shown(self, events: list[Event]) -> list[Event]:
+        """Complete the events of this frame."""
+        self._labeller.keep(events)
+        for event in events:
+            if attributes := self._attributes.get(event["track_id"]):
+                event["attributes"] = attributes
         return [_in_pixels(event, self._size) for event in events]
 
     def _apply(
@@ -229,18 +243,10 @@ class SceneAnalyser:
         labels = {name: each.get("labels", [each["label"]]) for name, each in has.items()}
         return all(set(labels.get(name, ())) & set(rule.when[name]) for name in rule.when)
 
-    def _with_attributes(
-        self, counter: ZoneCounter | LineCounter, events: Iterable[Event]
-    ) -> list[Event]:
+    def _matching(self, counter: ZoneCounter | LineCounter, events: Iterable[Event]) -> list[Event]:
         """A line follows every track, so that what counts is the attribute at the crossing."""
         is_zone = isinstance(counter, ZoneCounter)
-        kept = [
-            event for event in events if is_zone or self._meets(counter.rule, event["track_id"])
-        ]
-        for event in kept:
-            if attributes := self._attributes.get(event["track_id"]):
-                event["attributes"] = attributes
-        return kept
+        return [each for each in events if is_zone or self._meets(counter.rule, each["track_id"])]
 
 
 def _in_pixels(event: Event, size: tuple[int, int]) -> Event:

@@ -21,7 +21,7 @@ MAX_PREDICTED = 2.5  # seconds. A longer pause is the motion gate's, and nothing
 
 # A Kalman filter of constant velocity on each centre. These are standard deviations.
 JITTER = 0.1  # of a detection's centre
-FIRST_SPEED = 2.0  # of a new object's speed
+FIRST_SPEED = 3.0  # of a new object's speed
 ACCELERATION = 0.4  # of the change in speed over a second
 RESIZE = (0.35, 0.2)  # of the logarithms of width and height; a stride changes only the first
 
@@ -37,6 +37,7 @@ GUESS = 100.0  # is added to a higher cost, so that all other matches go first
 MAX_DOUBT = 0.7  # see `_doubts`; above this a box is not tracked,
 MAX_FIRST_DOUBT = 0.4  # and above this it starts no track
 GROWTH = 0.2  # sides a second that one edge of the steady box may move without the other
+PERSPECTIVE = 0.25  # of the object's speed is added to that, since its nearer edge goes faster
 BORDER = 0.02  # of the frame; a box that comes nearer is cut off by it
 STILL_SPEED = 0.3
 
@@ -209,7 +210,8 @@ def _corrected(state: Array, found: Measurements, time: float, step: float) -> A
     state["velocity"] += gains[:, 1:] * innovation
     state["size"] += (sizes - state["size"]) / 2
     covariance -= gains[:, [0, 0, 1]] * covariance[:, [0, 1, 1]]
-    growth = GROWTH * state["size"] * (state["unseen"][:, None] + step)
+    rate = GROWTH * state["size"] + PERSPECTIVE * abs(state["velocity"])
+    growth = rate * (state["unseen"][:, None] + step)
     state["steady"] = _steadied(state["steady"], found.boxes, growth)
     state["box"], state["score"], state["unseen"] = found.boxes, found.scores, 0
     state["strong_score"][found.strong] = found.scores[found.strong]

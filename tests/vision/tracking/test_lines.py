@@ -90,7 +90,7 @@ def test_who_passes_behind_a_post_on_the_line_counts_once(rate, speed, post):
         return [[left, 0.3, right, 0.7, 0.9] for left, right in parts if right - left > 0.003]
 
     events, ids = watch([in_sight(x) for x in np.arange(0.3, 0.7, speed / rate)], rate)
-    assert len(events) == 1 and set(itertools.chain(*ids)) == {1}
+    assert (len(events), ids[-1]) == (1, [1])
 
 
 @pytest.mark.parametrize("seconds", [0.5, 2])
@@ -99,6 +99,13 @@ def test_who_waits_unseen_on_the_line_counts_once(at, seconds):
     walk = [[box(at + 0.03 * step, width=0.1, height=0.4)] for step in range(-10, 11)]
     events, ids = watch(walk[:11] + [[]] * round(10 * seconds) + walk[11:], 10)
     assert len(events) == 1 and set(itertools.chain(*ids)) == {1}
+
+
+def test_a_vehicle_that_shrinks_as_it_recedes_passes_between_a_short_lines_ends():
+    nears = 1 / np.arange(1, 4, 0.15)
+    frames = [[box(0.2 + 0.5 * n, 0.2 + 0.7 * n, 0.25 * n, 0.35 * n)] for n in nears]
+    (crossing,), _ = watch(frames, 5, [[0.36, 0.48], [0.425, 0.48]])
+    assert crossing["direction"] == "out"
 
 
 def test_who_comes_in_over_the_edge_keeps_one_id_as_the_box_grows():

@@ -21,7 +21,7 @@ function inView({ detections = [], classes, regions, depth }) {
   return chips(counted).sort((a, b) => a.lastChild.data.localeCompare(b.lastChild.data));
 }
 
-/** While the source is not being watched, only the lines' totals are still true. */
+/** While the source is not being watched, only the totals of lines and routes are still true. */
 export function drawCounts(counts, result, isSeeing) {
   const present = (counted) => (isSeeing && counted ? counted : null);
   const lines = [
@@ -31,6 +31,13 @@ export function drawCounts(counts, result, isSeeing) {
       ...["in", "out"].map((way) => chip(words.count(total(ways[way])), way)),
       !isSeeing && el("small.muted", counts.ts ? `as of ${words.moment(new Date(counts.ts))}` : "when last seen"),
     ]]),
+    ...Object.entries(counts?.routes ?? {}).map(([name, labels]) => {
+      const unpaired = counts.unpaired_share?.[counts.routes_from?.[name]];
+      return [name, [
+        ...Object.entries(labels).map(([label, { count }]) => chip(words.count(count), label)),
+        ...(unpaired == null ? [] : [chip(words.percent(100 * unpaired), `unpaired at ${counts.routes_from[name]}`)]),
+      ]];
+    }),
   ];
   fill(byId("counts"), lines.flatMap(([name, found]) => [
     el("span.muted.clip", name),
@@ -40,12 +47,15 @@ export function drawCounts(counts, result, isSeeing) {
 
 const VERBS = new Map(Object.entries({
   zone_enter: "entered", zone_exit: "left", line_cross: "crossed", zone_dwell: "stayed in", zone_crowded: "crowded",
+  route: "took", route_unpaired: "finished no route from",
 }));
 
 export function drawEvents(events, source) {
   const items = events.map((event) => {
     const asides = [
       event.direction,
+      event.seconds != null && `in ${words.decimal(event.seconds)} s`,
+      event.speed != null && `${words.decimal(event.speed)} km/h`,
       event.dwell != null && `after ${words.duration(event.dwell)}`,
       event.reason && event.reason !== "left" && words.spaced(event.reason),
       event.source !== source && event.source,

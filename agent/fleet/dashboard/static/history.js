@@ -7,7 +7,7 @@ import * as words from "./words.js";
 
 const REFRESH_SECONDS = 60;
 const WHOLE_SHARE = 0.9; // a period that was observed for less has pale bars
-const FIGURES = { line: ["in", "out"], zone: ["visits"] };
+const FIGURES = { line: ["in", "out"], zone: ["visits"], route: ["count"] };
 const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 let every = "hour";
@@ -26,7 +26,7 @@ async function read(question) {
   }
 }
 
-/** For each zone and line, its periods, with the labels added up. What was not observed stays null. */
+/** For each zone, line and route, its periods, with the labels added up. What was not observed stays null. */
 function byRule(rows) {
   const rules = new Map();
   for (const row of rows) {

@@ -19,6 +19,7 @@ SWITCHES = ("summaries", "motion", "health", "site")  # groups that any key of t
 DEFINING_KEYS = {
     "sources": "url",
     "lines": "points",
+    "routes": "from",
     "zones": "polygon",
     "ignore": "polygon",
     "privacy": "polygon",
