@@ -4,7 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
@@ -125,6 +125,19 @@ def sign(order: Addressed, key: SecretKey, **beside: Any) -> bytes:
 
 def with_signature(payload: bytes, signature: str) -> bytes:
     return json.dumps(_fields(payload) | {"signature": signature}).encode()
+
+
+def with_previous(payload: bytes, others: Iterable[bytes]) -> bytes:
+    """Put other signed orders beside this one, in place of any that it has."""
+    fields = {key: value for key, value in _fields(payload).items() if key != "previous"}
+    links = [{key: _fields(each).get(key) for key in ("order", "signature")} for each in others]
+    return json.dumps(fields | {"previous": links} if links else fields).encode()
+
+
+def previous(payload: bytes) -> list[bytes]:
+    """Return the orders that stand beside this one. Each has to be verified on its own."""
+    links = _fields(payload).get("previous")
+    return [json.dumps(link).encode() for link in links] if isinstance(links, list) else []
 
 
 @functools.lru_cache(maxsize=2)

@@ -95,3 +95,16 @@ async def test_a_recovery_key_adds_the_first_upgrade_key_and_ends_a_thiefs_relea
     device.upgrade_key = new
     device.upgrade()
     assert await device.verdict("agent") == "active"
+
+
+@simulated
+async def test_an_earlier_order_that_comes_late_waits_for_the_verdict_on_a_release(device):
+    await device.start(updates=device.own["updates"] | {"probation": 600})
+    late = device.set({"detect": {"conf": 0.4}}, post=False)
+    device.upgrade()
+    await device.until(lambda: device.launcher.launch.trial)
+    device.post(late)
+    await device.run(2)
+    await device.cut_power()
+    assert await device.verdict("agent", seconds=1500) == "active"
+    assert await device.verdict("settings", seconds=700) == "active"

@@ -184,3 +184,44 @@ async def test_editing_the_keys_in_the_file_starts_a_new_chain(device):
     assert trusted(device) == texts(RELEASE) and not device.problems
     await change(device, "add_key", THIEF, RELEASE)
     assert trusted(device) == texts(RELEASE, THIEF)
+
+
+@simulated
+async def test_a_spare_board_gets_the_model_that_was_reverted_to_after_two_changes_of_key(device):
+    await device.start()
+    titles = []
+    for _ in range(2):
+        titles.append(device.deploy())
+        assert await device.verdict() == "active"
+    await rotate(device)
+    await change(device, "add_key", RELEASE)
+    await change(device, "remove_key", NEW, RELEASE)
+    device.key = RELEASE
+    device.order("revert", titles[1])
+    assert await device.verdict() == "active"
+    await device.replace_board()
+    await device.run(60)
+    assert device.serving()[0] == titles[0]
+
+
+@pytest.mark.parametrize("moment", ["before a revert", "on probation"])
+@simulated
+async def test_a_spare_board_gets_the_release_that_a_removed_key_signed(device, moment):
+    await device.start()
+    release = device.upgrade()
+    if moment == "on probation":
+        await device.until(lambda: device.launcher.launch.trial)
+    else:
+        assert await device.verdict("agent") == "active"
+        later = device.upgrade()
+        assert await device.verdict("agent") == "active"
+    await change(device, "add_key", RELEASE, device.upgrade_key, "upgrade")
+    await change(device, "remove_key", device.upgrade_key, RELEASE, "upgrade")
+    device.upgrade_key = RELEASE
+    if moment == "before a revert":
+        device.order_release("revert", later.version)
+    assert await device.verdict("agent") == "active"
+    device.broker.retain("edge/d/agent/desired", b"")
+    await device.replace_board()
+    await device.run(90)
+    assert device.launcher.launch.key == release.sha256

@@ -1,8 +1,12 @@
 """A lock can be added from afar and never removed, and it keeps privacy masks where they are."""
 
+import json
+
 import pytest
 
+from agent.config.overlay import merged
 from tests.simulation.device import camera, simulated
+from tests.simulation.test_keys_orders import THIEF, rotate
 
 MASK = {"window": {"polygon": [[0, 0], [0.5, 0], [0, 0.5]]}}
 LINE = {"points": [[0, 0], [1, 1]]}
@@ -83,3 +87,71 @@ async def test_with_no_lock_a_mask_can_be_removed(device):
     await device.start()
     assert await send(device, door(privacy=MASK)) == "active" and running(device).privacy
     assert await send(device, door(rotate=90)) == "active" and not running(device).privacy
+
+
+@pytest.mark.parametrize("action", ["set_settings", "revert_settings"])
+@simulated
+async def test_the_picture_under_a_mask_is_not_moved_by_removing_a_key_of_the_file(device, action):
+    device.configure(sources={"door": camera("door", privacy=MASK, rotate=180)})
+    await device.start()
+    await send(device, door(rotate=None), action)
+    assert running(device).rotate == 180
+
+
+@simulated
+async def test_a_url_that_does_not_open_gives_no_way_to_another_picture_of_its_server(device):
+    await device.start()
+    assert await send(device, door(url="rtsp://door/1", privacy=MASK)) == "active"
+    await send(device, door(url="rtsp://door/sealed:" + "A" * 100), "revert_settings")
+    assert await send(device, door(url="rtsp://door/2")) == "rejected"
+    assert running(device).url == "rtsp://door/1"
+
+
+@pytest.mark.parametrize("action", ["set_settings", "revert_settings"])
+@pytest.mark.parametrize(
+    ("kept", "change"),
+    [
+        (door(privacy=MASK), door(tls_verify=False)),
+        ({"updates": {"locked": ["password"]}}, door(url="rtsps://me@other/")),
+        ({"updates": {"locked": ["password"]}}, door(url="rtsps://me@other/", password="mine")),
+    ],
+)
+@simulated
+async def test_a_password_that_a_lock_keeps_goes_to_no_other_address(device, kept, change, action):
+    await device.start()
+    overlay = merged(kept, door(url="rtsps://me@door/", password="secret"))
+    assert await send(device, overlay) == "active"
+    assert await send(device, overlay | {"detect": {"conf": 0.4}}) == "active"
+    await send(device, change, action)
+    assert "other" not in running(device).url and running(device).tls_verify is not False
+
+
+@simulated
+async def test_a_spare_board_has_the_locks_and_masks_that_outlived_a_reset(device):
+    await device.start()
+    assert await send(device, door(privacy=MASK)) == "active"
+    for conf in (0.3, 0.4):
+        overlay = {"detect": {"conf": conf}, "updates": {"locked": ["zones"]}}
+        assert await send(device, overlay) == "active"
+    assert await send(device, {}, "reset_settings") == "active"
+    assert len(device.settings_record.orders) == 2
+    await rotate(device)
+    for _ in range(2):
+        await device.replace_board()
+        await device.run(30)
+        assert set(running(device).privacy) == {"window"}
+        assert device.state("settings")["locked"] == ["snapshots", "zones"]
+
+
+@simulated
+async def test_a_spare_board_takes_no_lock_that_a_stranger_has_signed(device):
+    await device.start()
+    stranger = device.set({"updates": {"locked": ["zones"]}}, key=THIEF, post=False)
+    assert await send(device, {}, "reset_settings") == "active"
+    await device.switch_off()
+    in_force = json.loads(device.broker.retained["edge/d/settings/in_force"])
+    in_force["earlier"] = [json.loads(stranger.payload), 1, {}]
+    device.broker.retained["edge/d/settings/in_force"] = json.dumps(in_force).encode()
+    await device.replace_board()
+    await device.run(30)
+    assert device.state("settings")["locked"] == ["snapshots"]

@@ -35,7 +35,7 @@ class Board:
         (package := self.folder / "releases" / key / "agent").mkdir(parents=True)
         (package / "__init__.py").touch()
         (package / "cli.py").write_text(f"import os, time\ndef command(): {code}")
-        return Release(key=key, version=version, installed=installed, order="")
+        return Release(key=key, version=version, installed=installed)
 
     def keep(self, **fields):
         records.write(self.folder / launcher.RECORD, AgentRecord(**fields))

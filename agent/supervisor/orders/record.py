@@ -52,6 +52,7 @@ class Record(BaseModel):
     job: Job | None = None
     refused: Refusal | None = None  # a sound order that came at the wrong time
     in_force: str | None = None  # the signed order that brought what the device starts with
+    orders: dict[str, str] = {}  # the earlier ones that brought something which it still keeps
     incomplete: bool = False  # it replaces a record that was lost
 
 

@@ -7,6 +7,7 @@ from collections import deque
 from typing import Any
 
 from agent.protocol import messages
+from agent.signing import orders
 from agent.signing.orders import OrderError, claimed_as
 from agent.supervisor.broker.connection import BrokerConnection
 from agent.supervisor.orders.kind import SignedKind
@@ -31,7 +32,7 @@ class OrderTopic:
         self._record, self._verifier, self._connection = kind.record, verifier, connection
         self._refused: messages.Refusal | None = None
         self._published: dict[str, Any] | None = None
-        self._in_force: str | None = None  # as it was published
+        self._in_force: tuple[str, ...] = ()  # the orders that were last published there
 
     @property
     def is_changing_keys(self) -> bool:
@@ -60,19 +61,36 @@ class OrderTopic:
         except OrderError as error:
             log.warning("cannot take over the order in force", cause=str(error))
         else:
-            self._accept(payload, order, spent, inherited=True)
+            fields = spent | {"orders": self._sound_orders(orders.previous(payload))}
+            self._accept(orders.with_previous(payload, []), order, fields, inherited=True)
 
     def publish(self, again: bool = False) -> None:
         if not (self._record.is_read or self._record.error):
             return
         # A board that never had an order in force must not erase its predecessor's.
-        if (in_force := self._record.saved.in_force) != self._in_force or (again and in_force):
-            self._connection.retain(self.named("in_force"), (in_force or "").encode(), again)
+        saved = self._record.saved
+        in_force = (saved.in_force, *saved.orders.values()) if saved.in_force else ()
+        if in_force != self._in_force or (again and in_force):
+            self._connection.retain(self.named("in_force"), self._as_one_message(in_force), again)
         state, before = self._state(), self._published
         if before and any(state[key] != before[key] for key in ("serial", "state")):
             log.info(self.kind.topic, **{key: state[key] for key in ("serial", "state", "reason")})
         self._published, self._in_force = state, in_force
         self._connection.retain(self.named("state"), state, again)
+
+    def _as_one_message(self, in_force: tuple[str, ...]) -> bytes:
+        """A spare board may need the earlier orders, and the desk may have to sign them again."""
+        payload, *earlier = [each.encode() for each in in_force] or [b""]
+        whole = orders.with_previous(payload, earlier) if earlier else payload
+        return whole if len(whole) <= self.kind.order_type.MAX_BYTES else payload
+
+    def _sound_orders(self, payloads: list[bytes]) -> dict[str, str]:
+        """Return those that were signed for this device, oldest first, under their digests."""
+        by_serial = {}
+        for payload in payloads:
+            with contextlib.suppress(OrderError):
+                by_serial[self._verifier.open(self.kind, payload)[0].serial] = payload
+        return {orders.digest(each): each.decode() for _, each in sorted(by_serial.items())}
 
     def _take(self, payload: bytes) -> None:
         record = self._record.value
@@ -104,12 +122,12 @@ class OrderTopic:
         return False
 
     def _accept(
-        self, payload: bytes, order: Any, spent: dict[str, Any], inherited: bool = False
+        self, payload: bytes, order: Any, fields: dict[str, Any], inherited: bool = False
     ) -> None:
         text = json.dumps(json.loads(payload))  # ASCII, however it came
         state = self.kind.first_state(order)
         job = Job(payload=text, serial=order.serial, state=state, inherited=inherited)
-        self.lifecycle.accept(job, **spent, refused=None)
+        self.lifecycle.accept(job, **fields, refused=None)
         self.lifecycle.queue.reconsider_after(order.serial)
 
     def _refuse(self, payload: bytes, error: OrderError) -> None:

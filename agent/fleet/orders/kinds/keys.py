@@ -38,6 +38,7 @@ class KeysRequest(Request):
     _chains: dict[str, Chain] = field(default_factory=dict)
     _keys: dict[str, PublicKey] = field(default_factory=dict)
     _signed_again: dict[str, dict[str, bytes]] = field(default_factory=dict)  # by device and topic
+    _signatures: dict[str, dict[str, str]] = field(default_factory=dict)  # by device and digest
     _is_uploaded: bool = False
 
     order_type = KeysOrder
@@ -67,14 +68,13 @@ class KeysRequest(Request):
         return {device.name: self._check(device, prefix) for device in ready}
 
     def order(self, to: Device, **fields: Any) -> KeysOrder:
-        signed = self._signed_again.get(to.name, {}).values()
         return KeysOrder(
             action=self.action,
             key_list=self.key_list,
             key=self._keys[to.name].text,
             only=True if self.only else None,
             after=self._chains[to.name].digests[-1],
-            signatures={orders.digest(p): json.loads(p)["signature"] for p in signed} or None,
+            signatures=self._signatures[to.name] or None,
             **fields,
         )
 
@@ -137,12 +137,21 @@ class KeysRequest(Request):
     def _sign_again(self, name: str, held: Mapping[str, bytes]) -> None:
         """The text stays as it is, so a device that has taken the order knows it again."""
         signed = self._signed_again[name] = {}
-        for topic, payload in held.items():
+        signatures = self._signatures[name] = {}
+
+        def sign(payload: bytes) -> bytes:
             with contextlib.suppress(AgentError):
                 text, signature = orders.split(payload, KeysOrder)
                 minisign.verify(text, signature, [self._keys[name]])
                 signature = minisign.sign(text, self.signer, "edge-agent order, signed again")
-                signed[topic] = orders.with_signature(payload, signature)
+                signatures[orders.digest(payload)] = signature
+                return orders.with_signature(payload, signature)
+            return payload
+
+        for topic, payload in held.items():
+            old = [payload, *orders.previous(payload)]
+            if (new := [sign(each) for each in old]) != old:
+                signed[topic] = orders.with_previous(new[0], new[1:])
         if signed and self.signer.public not in self._chains[name].keys.named(self.key_list):
             raise AgentError(
                 f"only one of its {self.key_list} keys can sign again what is in force under "

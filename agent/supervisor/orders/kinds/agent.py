@@ -155,8 +155,7 @@ class _Preparation(Change):
         await download.run(kind.settings.updates.stall_timeout, progress)
         progress(None)
         version = await kind.files.unpack(file, bundle.sha256)
-        installed, payload = kind.launch.installed, self._job.payload
-        return Release(key=bundle.sha256, version=version, installed=installed, order=payload)
+        return Release(key=bundle.sha256, version=version, installed=kind.launch.installed)
 
     async def apply(self) -> None:
         kind, target = self._kind, self._target
@@ -185,11 +184,8 @@ class _Preparation(Change):
 
     def kept(self) -> dict[str, Any]:
         if self._order.action == "reset":  # It also gives up a release that could not be started.
-            return {"active": None, "previous": None, "in_force": self._job.payload}
-        if self._order.action == "revert" or not (running := self._kind.running):
-            return {}
-        signed_again = running.model_copy(update={"order": self._job.payload})
-        return {"active": signed_again, "in_force": self._job.payload}
+            return {"active": None, "previous": None, "orders": {}, "in_force": self._job.payload}
+        return {"in_force": self._job.payload} if self._order.action == "install" else {}
 
 
 class _Probation(Change):
@@ -201,7 +197,8 @@ class _Probation(Change):
         self._job, self._kind, self._connection = job, kind, kind.connection
         self._trial: Trial = kind.record.value.trial
         self.worked_before = self._trial.sources
-        self.has_probation = claimed_as(AgentOrder, job.payload.encode()).action == "install"
+        self._is_install = claimed_as(AgentOrder, job.payload.encode()).action == "install"
+        self.has_probation = self._is_install
         self._is_echoed = False
 
     async def apply(self) -> None:
@@ -245,11 +242,17 @@ class _Probation(Change):
         return True
 
     def kept(self) -> dict[str, Any]:
-        release = self._trial.release
+        record, release, previous = (
+            self._kind.record.value,
+            self._trial.release,
+            self._trial.previous,
+        )
+        returned_to = record.orders.get(release.key) if release and not self._is_install else None
         return {
             "active": release,
-            "previous": self._trial.previous,
-            "in_force": release.order if release else self._job.payload,
+            "previous": previous,
+            "in_force": returned_to or self._job.payload,
+            "orders": {previous.key: record.in_force} if previous and record.in_force else {},
             "trial": None,
             "incomplete": False,
         }

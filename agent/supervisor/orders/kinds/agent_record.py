@@ -18,7 +18,6 @@ class Release(BaseModel, frozen=True):
     key: Annotated[str, Field(pattern=f"^{launcher.KEY}$")]
     version: str
     installed: str  # the version of the installed release when this one came
-    order: str  # the signed order that brought it
 
 
 class Trial(BaseModel, frozen=True):
@@ -34,6 +33,8 @@ class Trial(BaseModel, frozen=True):
 
 
 class AgentRecord(Record):
+    """Its `orders` has the one that brought `previous`, under that release's key."""
+
     active: Release | None = None  # None for the installed one
     previous: Release | None = None
     trial: Trial | None = None

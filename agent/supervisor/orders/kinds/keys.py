@@ -113,7 +113,7 @@ class Keys(SignedKind):
             raise OrderError("it would bring back a key that was removed; run it again")
 
     def _take_signatures(self, other: Lifecycle, chain: Chain) -> None:
-        """What a removed key signed gets its new signature, or is rejected if under way."""
+        """Give the orders of a removed key their new signatures, and stop one that has none."""
         if not isinstance(kind := other.kind, SignedKind) or kind is self:
             return
         links = [KeysOrder.model_validate_json(link["order"]) for link in chain.links]
@@ -121,9 +121,8 @@ class Keys(SignedKind):
 
         def signed_again(payload: str) -> str:
             with contextlib.suppress(OrderError, KeyError):
-                new = orders.with_signature(
-                    payload.encode(), signatures[orders.digest(payload.encode())]
-                )
+                old = payload.encode()
+                new = orders.with_signature(old, signatures[orders.digest(old)])
                 self._verifier.open(kind, new)
                 return new.decode()
             return payload
@@ -135,7 +134,10 @@ class Keys(SignedKind):
             except OrderError:
                 other.interrupt()
             kind.record.change(job=job.model_copy(update={"payload": signed_again(job.payload)}))
-        kind.record.change(in_force=record.in_force and signed_again(record.in_force))
+        kind.record.change(
+            in_force=record.in_force and signed_again(record.in_force),
+            orders={key: signed_again(payload) for key, payload in record.orders.items()},
+        )
 
     def _marks(self) -> list[Path]:
         return sorted(self._folder.glob("keys-*-*.mark"))

@@ -28,10 +28,11 @@ NO_MODEL = "no model is set; name one in the settings, or deploy one"
 
 
 class ModelRecord(Record):
+    """Its `orders` brought `previous` and `reference`, and are filed under their keys."""
+
     active: Stored | None = None
     previous: Stored | None = None
     reference: Stored | None = None  # the active one has yet to be compared with this one
-    orders: dict[str, str] = Field(default_factory=dict)  # that brought these two, by their keys
     local: Job | None = None  # for the files that the settings name; its payload is their mark
     # The releases from before 0.3, by their keys. They keep serving even with unsettled facts.
     may_assume: list[str] = Field(default_factory=list)

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ FILE = "settings.json"
 
 
 class SettingsRecord(Record):
+    """Its `orders` are those from which a spare board can work out `held`, oldest first."""
+
     held: dict[str, Any] = Field(default_factory=dict)  # what the locks keep
 
     @field_validator("in_force")
@@ -53,7 +56,14 @@ def overlay_of(payload: str | None, state_dir: Path) -> Overlay:
 def locks_of(record: SettingsRecord, local: LocalSettings, settings: Settings) -> Locks:
     """The device's file may have gained a lock or a mask since the record was written."""
     locks = Locks(expanded(local.file), settings.updates.locked, record.held)
-    return locks.after(overlay_of(record.in_force, settings.state_dir))
+    inherited = () if record.held else record.orders.values()
+    return _after([*inherited, record.in_force], locks, settings.state_dir)
+
+
+def _after(payloads: Iterable[str | None], locks: Locks, state_dir: Path) -> Locks:
+    for payload in payloads:
+        locks = locks.after(overlay_of(payload, state_dir))
+    return locks
 
 
 def stored_overlay(local: LocalSettings, settings: Settings) -> Overlay:
@@ -123,6 +133,23 @@ class RemoteSettings(SignedKind):
     def locks(self) -> Locks:
         return locks_of(self.record.value, self.live.local, self.live.settings)
 
+    def orders_to_keep(self, payload: str) -> dict[str, str]:
+        """Return the earlier orders whose locks or masks this one does not repeat."""
+        record, blank = self.record.value, replace(self.locks(), held={})
+        earlier = dict(record.orders)
+        if record.in_force:
+            earlier[orders.digest(record.in_force.encode())] = record.in_force
+
+        def held_after(some: dict[str, str]) -> Overlay:
+            return _after([*some.values(), payload], blank, self.live.settings.state_dir).held
+
+        held = held_after(earlier)
+        for digest in list(earlier):
+            others = {key: order for key, order in earlier.items() if key != digest}
+            if held_after(others) == held:
+                earlier = others
+        return earlier
+
     def overlay_of(self, payload: str | None) -> Overlay:
         return overlay_of(payload, self.live.settings.state_dir)
 
@@ -145,19 +172,17 @@ class _NewSettings(Change):
     @property
     def is_waiting(self) -> bool:  # type: ignore[override]
         """Tell whether these settings need a model whose own order is still pending."""
-        new, live = self._settings, self._live
-        for name in new.models_in_use() if new else ():
-            if new and self._kind.is_pending(model_levels(name)):
-                shown, required = (
-                    live.serving.shown[name],
-                    requirements(name, new.effective_sources()),
-                )
-                labels, task = (
-                    (shown.labels, shown.model["task"]) if shown.model else ((), "detect")
-                )
-                if not shown.wanted or any(each.unmet_by(task, labels) for each in required):
-                    return True
-        return False
+        if not (new := self._settings):
+            return False
+        pending = (n for n in new.models_in_use() if self._kind.is_pending(model_levels(n)))
+        return not all(self._is_suited(name, new) for name in pending)
+
+    def _is_suited(self, model: str, new: Settings) -> bool:
+        """Tell whether the release that now serves under this name would do for these settings."""
+        shown = self._live.serving.shown[model]
+        task, labels = (shown.model["task"], shown.labels) if shown.model else ("detect", ())
+        required = requirements(model, new.effective_sources())
+        return shown.wanted and not any(each.unmet_by(task, labels) for each in required)
 
     async def fetch(self, progress: Progress) -> None:
         locks = self._kind.locks()
@@ -188,7 +213,11 @@ class _NewSettings(Change):
         return True
 
     def kept(self) -> dict[str, Any]:
-        return {"in_force": self._job.payload, "held": self._kind.locks().after(self._sent).held}
+        return {
+            "in_force": self._job.payload,
+            "held": self._kind.locks().after(self._sent).held,
+            "orders": self._kind.orders_to_keep(self._job.payload),
+        }
 
     async def settle(self) -> None:
         await self._kind.restore()
