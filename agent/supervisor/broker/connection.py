@@ -179,9 +179,12 @@ class BrokerConnection:
 
     async def _stay_connected(self, offline: Callable[[], Fields]) -> None:
         waits, loop = backoff(2, 10), asyncio.get_running_loop()
+        settings = self.settings
         while True:
             started, client, self._must_reconnect = loop.time(), None, False
-            settings = self.settings
+            if settings != self.settings:
+                settings = self.settings
+                self.sender.forget_refusals()
             self.changed.fire()
             will = self.topics("status"), messages.encode(self._identity, offline())
             try:

@@ -92,6 +92,13 @@ class Sender:
         self._holds_events = is_held
         self._wake.fire()
 
+    def forget_refusals(self) -> None:
+        """What one broker or login was refused says nothing about the next."""
+        self.oversize, self._refused_bytes = None, math.inf
+        self._stated_bytes, self._careful_until = MAX_INCOMING_BYTES, -math.inf
+        for queue in self._queues.values():
+            queue.failures, queue.not_before, queue.refusal = 0, -math.inf, None
+
     def add(self, message: Message, priority: Priority) -> None:
         """It waits through any outage, so the caller must bound how many there are."""
         self._queues.setdefault(message.topic, _Queue(priority)).waiting.append(message)

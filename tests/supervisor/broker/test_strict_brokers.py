@@ -96,3 +96,15 @@ async def test_new_settings_take_effect_at_the_next_connection():
         link.settings = Mqtt(url=new.url)
         link.renew_will()
         await until(lambda: new.on("status"), 3)
+
+
+@in_virtual_time
+async def test_what_one_broker_refused_is_not_held_against_the_next():
+    old = UnrulyBroker(packet_bytes=5000, too_large="answer", refused=("/counts",))
+    async with old, UnrulyBroker() as new, device(old) as link:
+        link.retain("edge/d1/counts", bytes(3000))
+        link.retain("edge/d1/large", bytes(6000))
+        await until(lambda: link.refusal() and link.sender.oversize, 10)
+        await link.switch(Mqtt(url=new.url))
+        await until(lambda: new.on("counts") and new.on("large"), 3)
+        assert not any(link.warnings().values())
