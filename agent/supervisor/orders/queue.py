@@ -15,10 +15,9 @@ class Queue:
         self._status, self._changed = status, status.changed
 
     def is_next(self, member: "Lifecycle") -> bool:
-        """An order that has to wait for something lets later ones pass."""
+        """An order that has to wait for something lets later ones pass, and an urgent one leads."""
         ready = [m for m in self.members if m.is_pending and not (m.change and m.change.is_waiting)]
-        first = min(ready, key=lambda each: each.job.serial if each.job else 0, default=None)
-        return self.current is None and member is first
+        return self.current is None and member is min(ready, key=_place, default=None)
 
     def begin_turn(self, member: "Lifecycle") -> None:
         self.current = member
@@ -37,3 +36,8 @@ class Queue:
             if (job := member.job) and job.code == "unsuited" and job.serial > serial:
                 again = {"state": "checking", "reason": None, "code": None, "attempts": 0}
                 member.accept(job.model_copy(update=again))
+
+
+def _place(member: "Lifecycle") -> tuple[bool, int]:
+    is_urgent = member.change is not None and member.change.is_urgent
+    return not is_urgent, member.job.serial if member.job else 0
