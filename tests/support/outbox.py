@@ -16,8 +16,11 @@ def everything(outbox):
 
 def saved_events(daemon, scratch):
     """Counted in a copy, as the daemon holds the lock."""
+    for stale in scratch.glob("outbox.db*"):  # An old journal would undo the new copy.
+        stale.unlink()
     for file in daemon.state_dir.glob("outbox.db*"):
-        shutil.copy(file, scratch)
+        with contextlib.suppress(FileNotFoundError):  # A new file has a journal for a moment.
+            shutil.copy(file, scratch)
     database = sqlite3.connect(scratch / "outbox.db")
     with contextlib.closing(database), contextlib.suppress(sqlite3.Error):
         return database.execute("SELECT count(*) FROM events").fetchone()[0]
