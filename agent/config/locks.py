@@ -11,10 +11,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from agent.config import overlay as overlays
-from agent.config.overlay import KeyPath, Overlay, leaves, look_up, merged, nested
+from agent.config.overlay import ADDRESS_KEYS, KeyPath, Overlay, leaves, look_up, merged, nested
 from agent.config.settings import Updates
 from agent.config.sources import OFF
-from agent.config.urls import Url, is_sealed
+from agent.config.urls import Url, is_sealed, may_hold_secret
 from agent.errors import SettingsError
 
 LOCKED = ("updates", "locked")
@@ -38,8 +38,13 @@ class Locks:
     held: Overlay  # the locks that came from afar, and all that they and the file's locks keep
 
     @property
+    def added(self) -> list[str]:
+        """The locks that came from afar."""
+        return look_up(self.held, LOCKED) or []
+
+    @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.own_names, *split(self.held)[1]]))
+        return list(dict.fromkeys([*self.own_names, *self.added]))
 
     def check(self, overlay: Overlay) -> None:
         """Raises SettingsError if a new overlay would change what is kept."""
@@ -51,16 +56,16 @@ class Locks:
 
     def applied_to(self, overlay: Overlay) -> Overlay:
         """Return the overlay to run with, which has all that is kept, and not the locks' names."""
-        settings, held = split(overlay)[0], split(self.held)[0]
+        settings, held = split(overlay)[0], overlays.without(self.held, LOCKED)
         for path, value in leaves(settings):
             if self._why_kept(overlay, path, value):
                 settings = overlays.without(settings, path)
-        for name in held.get("sources", ()):
+        for name in _sources(held):
             has_url = any(_source(each, name).get("url") for each in (self.own, held, settings))
             if not has_url:
                 held = overlays.without(held, ("sources", name))
             elif _shows_the_same(self.held, overlay, name):  # It may have a newer login.
-                for key in {"url", "password"} - set(split(self.held)[1]):
+                for key in {"url", "password"} - set(self.added):
                     held = overlays.without(held, ("sources", name, key))
         result: Overlay = merged(held, settings)
         return result
@@ -68,7 +73,7 @@ class Locks:
     def after(self, overlay: Overlay) -> "Locks":
         """Return the locks as they are once this overlay is in force."""
         settings = self.applied_to(overlay)
-        added = list(dict.fromkeys([*split(self.held)[1], *split(overlay)[1]]))
+        added = list(dict.fromkeys([*self.added, *split(overlay)[1]]))
         held = merged(self.held, nested(LOCKED, added)) if added else self.held
         locks = replace(self, held=held)
         for path, value in leaves(settings):
@@ -83,7 +88,7 @@ class Locks:
 
     def with_new_masks(self, old: Overlay, new: Overlay) -> "Locks":
         """A mask outlives a rollback, unless it was drawn for a picture that goes with that."""
-        for name in look_up(new, ["sources"]) or ():
+        for name in _sources(new):
             if _shows_the_same(self.applied_to(old), self.applied_to(new), name):
                 old = merged(old, nested(("sources", name, "privacy"), _masks(new, name)))
         return self.after(old)
@@ -93,8 +98,32 @@ class Locks:
         return "privacy" in self.names or "snapshots" in self.names
 
     def _why_kept(self, overlay: Overlay, path: KeyPath, value: Any) -> str | None:
+        name, key = _source_and_key(path)
+        if why := self._why_locked(overlay, path, value):
+            return why
+        is_redirected = key in ADDRESS_KEYS and _source(self.held, name).get(key, ...) != value
+        if is_redirected and self._would_supply_a_secret(overlay, name):
+            return "a lock keeps this source's password for its present address; give that again"
+        return None
+
+    def _would_supply_a_secret(self, overlay: Overlay, name: str) -> bool:
+        """Tell whether the source would run with a held secret that this overlay does not bring.
+
+        Secrets are held open, so no seal binds them to their address any longer.
+        """
+        held, sent = _source(self.held, name), _source(overlay, name)
+
+        def is_brought(key: str) -> bool:
+            path = ("sources", name, key)
+            return key in sent and (
+                sent[key] == held[key] or not self._why_locked(overlay, path, sent[key])
+            )
+
+        return not all(map(is_brought, _secret_keys(held)))
+
+    def _why_locked(self, overlay: Overlay, path: KeyPath, value: Any) -> str | None:
         present, (name, key) = merged(self.own, self.held), _source_and_key(path)
-        if lock := overlays.lock_on(path, value, present, split(self.held)[1]):
+        if lock := overlays.lock_on(path, value, present, self.added):
             return f"a lock that was added from afar covers `{lock}`"
         if not (self._keeps_masks and (masks := _masks(present, name))):
             return None
@@ -113,21 +142,38 @@ def _source_and_key(path: KeyPath) -> tuple[str, str]:
     return (path[1], path[2]) if path[0] == "sources" and len(path) > 2 else ("", "")
 
 
-def _source(overlay: Overlay, name: str) -> Mapping[str, Any]:
-    source = look_up(overlay, ["sources", name])
-    return source if isinstance(source, Mapping) else {}
+def _group(overlay: Overlay, *path: str) -> Overlay:
+    """An overlay may hold None there, or anything else if it was never validated."""
+    group = look_up(overlay, path)
+    return group if isinstance(group, Mapping) else {}
+
+
+def _sources(overlay: Overlay) -> list[str]:
+    return list(_group(overlay, "sources"))
+
+
+def _source(overlay: Overlay, name: str) -> Overlay:
+    return _group(overlay, "sources", name)
+
+
+def _secret_keys(source: Overlay) -> list[str]:
+    keys = ["password"] if source.get("password") else []
+    with contextlib.suppress(ValueError):
+        keys += ["url"] if may_hold_secret(str(source.get("url"))) else []
+    return keys
 
 
 def _masks(overlay: Overlay, name: str) -> dict[str, Any]:
-    masks = _source(overlay, name).get("privacy")
-    return {key: mask for key, mask in masks.items() if mask} if isinstance(masks, Mapping) else {}
+    return {key: mask for key, mask in _group(overlay, "sources", name, "privacy").items() if mask}
 
 
-def _shows_the_same(one: Overlay, other: Overlay, name: str) -> bool:
-    """Only the login may differ. Of a URL that is still sealed, only the server is known."""
-    first, second = _source(one, name), _source(other, name)
-    urls: list[Any] = [first.get("url"), second.get("url")]
-    with contextlib.suppress(ValueError, TypeError):
-        show = str if any(map(is_sealed, urls)) else Url.without_login
+def _shows_the_same(old: Overlay, new: Overlay, name: str) -> bool:
+    """Only the login may differ. If the old URL is still sealed, only its server is known."""
+    first, second = _source(old, name), _source(new, name)
+    urls = [str(source.get("url", "")) for source in (first, second)]
+    with contextlib.suppress(ValueError):
+        show = str if is_sealed(urls[0]) else Url.without_login
         urls = [show(Url.parse(url)) for url in urls]
-    return urls[0] == urls[1] and all(first.get(key) == second.get(key) for key in FRAMING_KEYS)
+    # A key that is absent leaves the value of the device's file, whereas None removes it.
+    is_framed_alike = all(first.get(key, ...) == second.get(key, ...) for key in FRAMING_KEYS)
+    return urls[0] == urls[1] and is_framed_alike

@@ -19,6 +19,8 @@ from agent.errors import SettingsError
 Overlay = Mapping[str, Any]
 KeyPath = tuple[str, ...]
 
+ADDRESS_KEYS = ("url", "tls_verify", "fingerprint")  # These say who is given a source's secrets.
+
 
 def dotted(path: Sequence[str]) -> str:
     return ".".join(str(key)[:64] for key in path)

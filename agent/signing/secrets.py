@@ -10,12 +10,11 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from agent.config import overlay as overlays
-from agent.config.overlay import KeyPath, Overlay
+from agent.config.overlay import ADDRESS_KEYS, KeyPath, Overlay
 from agent.config.urls import SEALED, Url, is_sealed, may_hold_secret
 from agent.errors import AgentError
 
 PADDING = 32  # Secrets grow to a multiple of this many bytes, which hides their length.
-ADDRESS_KEYS = ("url", "tls_verify", "fingerprint")  # These say who is given a source's secrets.
 
 Seal = Callable[[str, Any], str]  # It takes a secret and its context.
 Unseal = Callable[[str, Any], str | None]  # It returns None if the secret does not open.

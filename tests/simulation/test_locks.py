@@ -150,8 +150,29 @@ async def test_a_spare_board_takes_no_lock_that_a_stranger_has_signed(device):
     assert await send(device, {}, "reset_settings") == "active"
     await device.switch_off()
     in_force = json.loads(device.broker.retained["edge/d/settings/in_force"])
-    in_force["earlier"] = [json.loads(stranger.payload), 1, {}]
+    in_force["previous"] = [json.loads(stranger.payload), 1, {}]
     device.broker.retained["edge/d/settings/in_force"] = json.dumps(in_force).encode()
     await device.replace_board()
     await device.run(30)
     assert device.state("settings")["locked"] == ["snapshots"]
+
+
+MANY = [{"updates": {"locked": [f"{letter}{n}" for n in range(40)]}} for letter in "ab"]
+
+
+@pytest.mark.parametrize(
+    "overlays",
+    [
+        [{"sources": None, "updates": {"locked": ["sources"]}}],
+        [door(url="rtsp://[", privacy=MASK), door(tls_verify=False)],
+        MANY,
+    ],
+)
+@simulated
+async def test_nothing_that_a_lock_keeps_stops_the_device(device, overlays):
+    await device.start()
+    for overlay in overlays:
+        await send(device, overlay, "revert_settings")
+    await device.cut_power()
+    await device.run(5)
+    assert await send(device, {}, "reset_settings") == "active"
