@@ -185,9 +185,7 @@ class Fetcher:
             late = f"; waiting, as {plain(why, 1000)}" if (why := progress["waiting"]) else ""
             self._say(f"{progress['recorded']} of {progress['clips']} clips are recorded{late}")
         elif not await watcher.until(has_news, GONE_SECONDS):
-            raise AgentError(
-                f"{device.name} no longer has this audit; count the clips that were fetched"
-            )
+            raise AgentError(f"{device.name} no longer has this audit; end it with `audit cancel`")
         return wait and await watcher.until(has_news)
 
     async def _download(self, watcher: FleetWatcher, number: int) -> None:

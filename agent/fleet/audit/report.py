@@ -1,5 +1,6 @@
 """Comparing the device's counts with the person's, as JSON and as text."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -117,7 +118,7 @@ def verdict(figures: Accuracy) -> str:
         return "There are too few crossings to tell."
     low, high = figures.interval
     if low <= 0 <= high:
-        return "No bias was found."
+        return f"Any bias is {math.ceil(100 * max(-low, high))}% or less."
     return f"The count is about {abs(figures.bias):.0%} too {'low' if high < 0 else 'high'}."
 
 

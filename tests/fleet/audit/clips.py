@@ -1,6 +1,7 @@
 """Footage for audits, and looking into their clips."""
 
 import av
+import numpy as np
 
 from tests.support.cameras import write_video
 from tests.support.models import colour_picture
@@ -15,6 +16,11 @@ def walks(folder, count):
     marker = ("green", 0, 7)
     steps = [colour_picture(marker, ("red", 4, column)) for column in range(8)]
     pictures = (steps + [colour_picture(marker)] * 8) * count
+    chance = np.random.default_rng(0)
+    pictures = [each.copy() for each in pictures]
+    for each in pictures:  # Grey noise makes a clip too large for one reply.
+        each[12:28] = chance.integers(256, size=(16, 64, 1))
+        each[44:] = chance.integers(256, size=(20, 64, 1))
     return write_video(folder / "walks.mp4", pictures, RATE, pixels="yuv444p", preset="ultrafast")
 
 

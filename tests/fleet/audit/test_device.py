@@ -11,6 +11,7 @@ from agent.fleet.audit.folder import Folder
 from agent.signing import orders
 from agent.signing.audit_orders import AuditOrder
 from agent.signing.minisign import SecretKey
+from agent.supervisor.broker.commands import PAGE_BYTES
 from tests.fleet.audit.clips import GATE, MASK, crossings_seen, shows_marker, walks
 from tests.support.daemon import COMMAND
 from tests.support.orders import Operator
@@ -75,6 +76,7 @@ def test_an_audit_outlasts_a_restart_an_outage_and_a_closed_laptop(
     broker.stop()
     sealed = wait_for(lambda: list(daemon.state_dir.glob("audits/*/1.sealed")))
     assert b"ftyp" not in sealed[0].read_bytes()
+    assert sealed[0].stat().st_size > PAGE_BYTES * 3 / 4
     broker.start()
     broker.listen().wait("edge/d1/audit/state")
     assert edge_agent(*words).returncode == 0
@@ -131,7 +133,7 @@ def test_from_record_to_the_report_in_a_browser(daemon, operator, broker, edge_a
             expect(phone.locator("#done")).to_be_enabled()
             for selector in ("button.in", "button.in", "#done", "#reveal"):
                 phone.locator(selector).tap()
-            expect(phone.locator("#clips .warning")).to_have_text("c02 · device 1, you 2")
+            expect(phone.locator("#clips .warning")).to_have_text("c02 · off by 1")
             phone.locator("#undo").tap()
             expect(phone.locator("#clips .warning")).to_have_count(0)
         finally:

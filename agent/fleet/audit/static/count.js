@@ -119,7 +119,7 @@ function counterButton(counter, index) {
 function clipLink(each) {
   const found = differs(each);
   return el(found ? "a.warning" : each.done ? "a.active" : "a", { href: `#${each.id}`, "aria-current": each === clip },
-    each.id, found ? ` · device ${found.counted}, you ${found.true}` : each.done && " ✓");
+    each.id, found ? ` · off by ${found.wrong}` : each.done && " ✓");
 }
 
 function draw() {

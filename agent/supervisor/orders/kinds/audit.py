@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 
 from agent.config.fields import unknown
 from agent.config.sources import Source
+from agent.errors import AgentError
 from agent.protocol import clips, messages
 from agent.signing import orders
 from agent.signing.audit_orders import AuditOrder, Recording, seal_clip
@@ -24,7 +25,7 @@ from agent.supervisor.broker.commands import PAGE_BYTES, page
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.broker.status import Status
 from agent.supervisor.orders.kind import Change, OrderFailedError, SignedKind
-from agent.supervisor.orders.kinds.audit_clip import ClipTaker, NoClipError, active_lines
+from agent.supervisor.orders.kinds.audit_clip import ClipTaker, active_lines
 from agent.supervisor.orders.lifecycle import Lifecycle
 from agent.supervisor.orders.record import Job, Record, RecordKeeper, on_disk
 from agent.supervisor.orders.verify import OrderVerifier
@@ -201,7 +202,7 @@ class Audits(SignedKind):
                 notes, video = await taker.take(wanted.length)
                 await on_disk(self._store, name, plan, notes, video)
                 break
-            except NoClipError as error:
+            except AgentError as error:
                 self._show(name, str(error))
             except OSError as error:
                 self._show(name, f"cannot store the clip: {error.strerror}")
