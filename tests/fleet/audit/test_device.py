@@ -65,7 +65,7 @@ def test_an_audit_outlasts_a_restart_an_outage_and_a_closed_laptop(
 ):
     film(daemon, audit=True, privacy=MASK)
     daemon.start().status()
-    folder, words = Folder(daemon.folder / "audit"), record(operator, broker, 3, 2)
+    folder, words = Folder(daemon.folder / "audit"), record(operator, broker, 3, 4)
     with subprocess.Popen([COMMAND, *words]) as desk:
         try:
             wait_for(lambda: folder.index.exists() and folder.read().clips)
