@@ -22,8 +22,8 @@ def test_clips_that_cut_through_crossings_count_and_replay_exactly(tmp_path, mon
         (tmp_path / "s.yaml").write_text(yaml.safe_dump({"sources": sources}))
         return tmp_path / "s.yaml"
 
-    # They begin just after a crossing, end on one, and, after a seek, begin on one.
-    monkeypatch.setattr(audit_clips, "choose_starts", lambda *_: [5.25, 11.25, 109])
+    # They begin just after a crossing, end just after one, and, after a seek, begin just before.
+    monkeypatch.setattr(audit_clips, "choose_starts", lambda *_: [5.25, 11.25, 108.75])
     record_video(folder, video, model, config(privacy=MASK), None, 3, 2, print)
     clips = folder.read().clips
     seen = [crossings_seen(folder.clip_file(clip.id)) for clip in clips]

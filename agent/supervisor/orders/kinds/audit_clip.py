@@ -39,6 +39,8 @@ class ClipTaker:
             return "the source no longer has `audit: true`"
         if (state := self._status.sources[self._name]).state != "up" or state.fault:
             return state.message or f"the source is {state.state}"
+        if source.privacy and state.may_have_moved:
+            return "the camera may have moved from under its privacy masks"
         if not all(map(self._status.models.get, source.models())):
             return "its model is not running"
         return None
