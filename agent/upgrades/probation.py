@@ -4,6 +4,7 @@ systemd listens only to its main process, so the child's notices come here, and 
 """
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -16,11 +17,11 @@ from typing import NoReturn
 from agent.system import disk, notices
 from agent.upgrades.launcher import RESTART, Fields, explain
 
-TRIES_FILE = "tries"  # with the order's serial on one line for each
+TRIES_FILE = "tries"  # It has a line for each try, with the order's serial.
 MAX_TRIES = 3
 TICK_SECONDS = 0.1
 BEAT_SECONDS = 1
-SILENT_SECONDS = 30  # as the systemd unit allows
+SILENT_SECONDS = 30  # The systemd unit allows the daemon the same.
 STOP_SECONDS = 10
 
 
@@ -59,8 +60,9 @@ class _Child:
         self._notices.bind("")  # The kernel chooses a name, which needs no file.
         self._notices.settimeout(TICK_SECONDS)
         self._last_words, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the child has a handler for it
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # The child has no handler for it yet.
         parent = os.getpid()
+        gc.freeze()  # The child's collector would otherwise unshare the pages of all our objects.
         self._pid = os.fork()
         if self._pid == 0:
             self._become(start, parent, writer)
@@ -108,7 +110,7 @@ class _Child:
         return self._cause_of_exit(os.waitstatus_to_exitcode(ended[1]))
 
     def _listen(self) -> bool:
-        """Whether it has given a sign of life."""
+        """Wait briefly for a notice, and tell whether it was a sign of life."""
         try:
             notice = self._notices.recv(4096).decode(errors="replace")
         except TimeoutError:
