@@ -1,5 +1,7 @@
 """A device moves only to a broker that works, and otherwise finds its way back."""
 
+import gc
+
 import pytest
 
 from tests.simulation.device import HOME, simulated
@@ -63,3 +65,14 @@ async def test_a_spare_board_keeps_its_login_and_an_edit_of_the_file_counts(devi
     await device.replace_board()
     await device.run(10)
     assert device.state("connection")["unopened"] == ["mqtt.password"] and device.broker.client
+
+
+@simulated
+async def test_a_reload_ends_the_trial_of_a_move_and_begins_it_again(device):
+    await device.start()
+    device.connect("mqtt://wrong:1883", "secret")
+    await device.run(3)
+    device.configure(outbox={"rate": 9})
+    await device.reload()
+    assert (await device.verdict("connection"), broker_of(device)) == ("rolled_back", HOME)
+    gc.collect()  # A task that had failed unseen would now be reported.

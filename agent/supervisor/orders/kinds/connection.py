@@ -73,7 +73,11 @@ class Connection(SignedKind):
         return state | {"unopened": ["mqtt.password"]} if job and job.code == "unopened" else state
 
     async def run(self, lifecycle: Lifecycle) -> None:
-        await first_of(self._start(), self._tell_verdicts(lifecycle), self._retry(lifecycle))
+        try:
+            await first_of(self._start(), self._tell_verdicts(lifecycle), self._retry(lifecycle))
+        finally:
+            if isinstance(lifecycle.change, _NewConnection):
+                lifecycle.change.end_trial()
 
     async def restore(self) -> None:
         self._in_force = self.record.value.applied_to(self.settings.mqtt)
@@ -147,9 +151,12 @@ class _NewConnection(Change):
         self._kind.other_broker = self._old if self._is_a_move else None
         return {"proven": self._new.login(), "own": self._kind.settings.mqtt.login()}
 
-    async def settle(self) -> None:
+    def end_trial(self) -> None:
         if self._trial:
             self._trial.cancel()
+
+    async def settle(self) -> None:
+        self.end_trial()
         await self._kind.record.flush()  # The state that is told names the broker in force.
         await self._kind.restore()
 
