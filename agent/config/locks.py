@@ -20,6 +20,7 @@ from agent.errors import SettingsError
 LOCKED = ("updates", "locked")
 FRAMING_KEYS = ("rotate", "flip", "view", "size")
 CAMERA_KEYS = ("url", "password", *FRAMING_KEYS)  # These choose the picture that a mask lies on.
+KEEPS_MASKS = "a lock keeps this source's privacy masks"
 
 
 def split(overlay: Overlay) -> tuple[Overlay, list[str]]:
@@ -75,14 +76,12 @@ class Locks:
         settings = self.applied_to(overlay)
         added = list(dict.fromkeys([*self.added, *split(overlay)[1]]))
         held = merged(self.held, nested(LOCKED, added)) if added else self.held
-        locks = replace(self, held=held)
+        keeps_masks, whole = replace(self, held=held)._keeps_masks, merged(self.own, settings)
         for path, value in leaves(settings):
             name, key = _source_and_key(path)
-            is_masked = locks._keeps_masks and _masks(merged(self.own, settings), name)
-            is_mask = key == "privacy" and path[-1] == "polygon"
-            if overlays.covered(added) & set(path) or (
-                is_masked and (is_mask or key in CAMERA_KEYS)
-            ):
+            is_locked = not overlays.covered(added).isdisjoint(path)
+            places_a_mask = key in CAMERA_KEYS or (key == "privacy" and path[-1] == "polygon")
+            if is_locked or (keeps_masks and places_a_mask and _masks(whole, name)):
                 held = merged(held, nested(path, value))
         return replace(self, held=held)
 
@@ -98,6 +97,7 @@ class Locks:
         return "privacy" in self.names or "snapshots" in self.names
 
     def _why_kept(self, overlay: Overlay, path: KeyPath, value: Any) -> str | None:
+        """Say why the overlay may not set this value, or return None if it may."""
         name, key = _source_and_key(path)
         if why := self._why_locked(overlay, path, value):
             return why
@@ -130,11 +130,9 @@ class Locks:
         if key == "privacy" and value != {} and (len(path) == 3 or path[3] in masks):
             return "a lock keeps this privacy mask as it is; add another to cover more"
         if key == "health" and str(value).lower() in OFF:
-            return (
-                "a lock keeps this source's privacy masks, and so the check that it has not moved"
-            )
+            return f"{KEEPS_MASKS}, and so the check that it has not moved"
         if key in CAMERA_KEYS and not _shows_the_same(self.held, overlay, name):
-            return "a lock keeps this source's privacy masks, and so the picture under them"
+            return f"{KEEPS_MASKS}, and so the picture under them"
         return None
 
 

@@ -19,7 +19,8 @@ from agent.signing.orders import OrderError, OrderT, claimed_as
 
 Report = Mapping[str, Any]  # an OrderStatus, with the fields that its kind adds
 
-ENDS = ("in_force", "desired", "state")
+ORDER_ENDS = ("in_force", "desired")  # These hold signed orders.
+ENDS = (*ORDER_ENDS, "state")
 # The message on `state`, by a pattern for the topic of each kind of order.
 REPORTS: dict[str, Any] = {
     r"model|models/[\w-]{1,64}": ModelState,

@@ -1,4 +1,4 @@
-"""The signed order on `model/desired`, which tells one device what to run."""
+"""Signing and verifying orders of every kind, and the orders that install a bundle."""
 
 import contextlib
 import functools
@@ -24,6 +24,7 @@ from agent.signing import minisign
 from agent.signing.minisign import PublicKey, SecretKey
 
 MAX_PAYLOAD_BYTES = 16_000
+SIGNATURE_BYTES = 1000  # The signature and the JSON around an order take no more than this.
 MAX_BUNDLE_BYTES = 2_000_000_000
 MAX_SERIAL = 2**53 - 1  # what every JSON reader keeps exact
 MAX_FPS = 100_000

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import retained
+from agent.fleet.order_topics import ORDER_ENDS
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import mqtt
 from agent.system.logs import log
@@ -29,7 +30,7 @@ async def copy_orders(watcher: FleetWatcher, new: Mqtt, names: Sequence[str]) ->
         watcher.topics(name)(kind, end)
         for name in (names if watcher.listed else ["+"])
         for kind in ("+", "models/+")
-        for end in ("desired", "in_force")
+        for end in ORDER_ENDS
     ]
     async with mqtt.connect(watcher.settings) as old:
         firsts = await retained.read(old, [f"{prefix}-models/+/0", f"{prefix}-models/+/+/0"])

@@ -1,4 +1,4 @@
-"""Step two of an update: getting a bundle onto the disk, from the broker or a web server."""
+"""Getting a bundle onto the disk, from the broker or a web server."""
 
 import asyncio
 import os
@@ -17,7 +17,7 @@ from agent.supervisor.broker.connection import BrokerConnection
 from agent.system.tasks import Signal, backoff, first_of
 
 TICK_SECONDS = 0.5
-BATCH_SECONDS = 1  # for which chunks may fill the link, as acknowledgements wait behind them
+BATCH_SECONDS = 1  # Chunks may fill the link for so long, and acknowledgements wait behind them.
 
 
 class BundleDownload:

@@ -13,7 +13,7 @@ from agent.supervisor.serving.shown import Shown
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
 SPARE_SECONDS = 2
-MAX_CONNECT_SECONDS = 120  # which a wrong `timeout` cannot lift
+MAX_CONNECT_SECONDS = 120  # A source's own `timeout` cannot make a probation wait longer.
 
 
 class Fault(NamedTuple):
@@ -43,7 +43,7 @@ class Health:
         return any(loading) or SourceState("down") in self.cameras.values()
 
     def fault(self, name: str, camera_fault: str | None) -> Fault | None:
-        """`camera_fault` words a camera that is down. If it is None, that is no fault."""
+        """`camera_fault` describes a camera that is down. If it is None, that is excused."""
         source, camera = self.sources[name], self.cameras[name]
         for model in (self.models[each] for each in source.models()):
             if model.why_stopped:
@@ -81,7 +81,7 @@ class Probation:
         seconds: float,
         now: float,
         is_strict: bool = True,
-        all_cameras: bool = False,  # else they count only if the change reopened one
+        all_cameras: bool = False,  # Otherwise they count only if the change reopened one.
     ) -> None:
         self.is_passed = False
         self.failure: str | None = None

@@ -27,19 +27,19 @@ class OrderFailedError(AgentError):
 
 
 class RestartNeeded(Exception):
-    """From a kind's `run`: the launcher must choose the release again."""
+    """A kind's `run` raises this when the launcher must choose the release again."""
 
 
 class Change:
-    """One order on its way in. An AgentError from `fetch` or `apply` rejects it."""
+    """The steps that carry out one order. An AgentError from `fetch` or `apply` rejects it."""
 
-    is_waiting = False  # for a download or for another order, so others may go before it
-    is_urgent = False  # the device's start is waiting for it
-    is_needless = False  # `fetch` has found that nothing has to be applied
-    has_probation = True  # if not, there is nothing better to go back to
-    worked_before: Collection[str] | None = None  # the sources, if that was before a restart
-    note: str | None = None  # for the operator
-    code: str | None = None  # of the note, for programs
+    is_waiting = False  # It waits for a download or another order, so others may go first.
+    is_urgent = False  # The device's start waits for it, so it goes before all others.
+    is_needless = False  # `fetch` has found that nothing has to be applied.
+    has_probation = True  # It has none if there is nothing better to go back to.
+    worked_before: Collection[str] | None = None  # These sources worked before it restarted us.
+    note: str | None = None  # The operator sees this with the verdict.
+    code: str | None = None  # Programs read this in place of the note.
 
     async def fetch(self, progress: Progress) -> None:
         """Get all that it needs, while the device runs as before."""
@@ -48,7 +48,7 @@ class Change:
         """Check it, and then switch to it."""
 
     def is_proven(self) -> bool:
-        """A test of its own, beside that of the device's health. Raises OrderFailedError."""
+        """Tell whether it has passed any test of its own yet. Raises OrderFailedError."""
         return True
 
     def kept(self) -> Mapping[str, Any]:
@@ -70,7 +70,7 @@ class Kind(ABC):
     def change(self, job: Job) -> Change: ...
 
     async def run(self, lifecycle: "Lifecycle") -> None:
-        """Whatever it has to do between orders, until cancelled."""
+        """Do the work that falls between orders, until cancelled."""
         await asyncio.Future()
 
 
@@ -84,7 +84,7 @@ class SignedKind(Kind):
     has_heard_order = False  # on `desired`, since this process started
 
     def signers(self, keys: KeyLists, payload: bytes) -> Sequence[PublicKey]:
-        """The keys that may have signed this order. Raises OrderError."""
+        """Return the keys that may have signed this order. Raises OrderError."""
         if not (allowed := keys.named(self.key_list)):
             setting = f"updates.{self.key_list}_keys"
             raise OrderError(f"remote updates are off; set {setting} on the device")
@@ -100,5 +100,5 @@ class SignedKind(Kind):
         return "checking"
 
     def state(self) -> Mapping[str, Any]:
-        """Further fields for its `state` topic."""
+        """Return further fields for its `state` topic."""
         return {}

@@ -20,7 +20,7 @@ from agent.system.tasks import Signal
 
 MAX_ATTEMPTS = 3
 MAX_REASON_LENGTH = 1000
-DOWNLOAD_STEPS, PROBATION_STEPS = 20, 4  # in which progress is shown, as each costs a message
+DOWNLOAD_STEPS, PROBATION_STEPS = 20, 4  # Each step of progress costs a message.
 
 
 class Lifecycle:
@@ -37,9 +37,9 @@ class Lifecycle:
         self.progress: float | None = None
         self._record, self._health, self._changed = kind.record, health, changed
         self._verify = verify
-        self._under_way: Job | None = None  # what is shown until the verdict may be
+        self._under_way: Job | None = None  # This is shown until the verdict is on the disk.
         self._task: asyncio.Task[None] | None = None
-        self._is_counted = False  # the record has this try
+        self._is_counted = False  # The record already counts the present try.
         queue.members.append(self)
 
     @property
@@ -56,7 +56,7 @@ class Lifecycle:
         return self.job is not None and not self.job.finished
 
     def accept(self, job: Job | None, **record_fields: Any) -> None:
-        """It replaces any order that is under way."""
+        """Record a new order, which replaces any that is under way."""
         self.interrupt()
         self._under_way, self.progress = job, None
         self._record.change(**{self.kind.slot: job}, **record_fields)
@@ -95,7 +95,7 @@ class Lifecycle:
         assert self.job
         try:
             await self._carry_out(self.job)
-        except Exception as error:  # the order is on the disk, and would end every later start too
+        except Exception as error:  # The order is on the disk, and would crash every start.
             was_applied = self.shown is not None and self.shown.state == "probation"
             code = error.code if isinstance(error, OrderFailedError) else None
             self._conclude("rolled_back" if was_applied else "rejected", _explain(error), code)
@@ -117,7 +117,7 @@ class Lifecycle:
         self._conclude("active", change.note, change.code, change.kept())
 
     async def _is_recorded(self, job: Job) -> bool:
-        """The operator should not wait on a card that takes nothing."""
+        """Reject an order that the card does not take, so that its sender is not kept waiting."""
         error = await self._record.flush() if isinstance(self.kind, SignedKind) else None
         saved = getattr(self._record.saved, self.kind.slot)
         if error and not (saved and saved.payload == job.payload):
@@ -126,7 +126,7 @@ class Lifecycle:
         return self.is_pending
 
     async def _await_turn(self, change: Change) -> None:
-        """What works can be told only once the device has started, unless that takes too long."""
+        """Wait also for the device to start, since until then nobody can tell what works."""
 
         def is_next() -> bool:
             return self.queue.is_next(self)
@@ -143,7 +143,7 @@ class Lifecycle:
     async def _record_attempt(self) -> None:
         self._count_attempt(+1)
         await self._record.flush()
-        if isinstance(self.kind, SignedKind):  # but local files can change on a read-only card too
+        if isinstance(self.kind, SignedKind):  # Local files need no card that takes writes.
             await self._changed.until(lambda: self._record.is_saved)
 
     async def _try(self, change: Change, is_last_try: bool = False) -> None:
@@ -155,7 +155,7 @@ class Lifecycle:
             return None
         if probation.may_be_chance and not is_last_try:
             await change.settle()
-            if not await self._recovers(before):  # so going back has only lost what was gained
+            if not await self._recovers(before):  # The fault was not the order's doing.
                 self._show("checking")
                 return await self._try(change, is_last_try=True)
         raise OrderFailedError(probation.failure)

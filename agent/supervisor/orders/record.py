@@ -15,7 +15,7 @@ from agent.protocol.messages import OrderState, Refusal
 from agent.supervisor.broker.status import Status
 from agent.system import records
 
-QUICK_READS, QUICK_RETRY = 4, 0.5  # tries and seconds, before the device goes on without it
+QUICK_READS, QUICK_RETRY = 4, 0.5  # Then the device goes on without the record.
 RETRY = 10  # seconds, between tries of a disk that fails
 GIVE_UP_READING = 3600  # seconds; until then, a record that cannot be read is not replaced
 
@@ -31,8 +31,8 @@ class Job(BaseModel):
     serial: int = 0
     state: OrderState = "checking"
     reason: str | None = None
-    code: str | None = None  # of the reason
-    attempts: int = 0  # that were cut short, as by a model that takes the whole board down
+    code: str | None = None  # Programs read this in place of the reason.
+    attempts: int = 0  # These were cut short, as by a model that takes the whole board down.
     inherited: bool = False  # it was in force on the board that this one replaces
 
     @property
@@ -47,12 +47,12 @@ class Record(BaseModel):
 
     format: Literal[1] = 1
     serials: dict[str, int] = {}  # the highest, by key id
-    spent: list[int] = []  # earlier ones, as a serial from the future is dropped from `serials`
-    time_reached: int = 0  # by both a serial and the device's own clock
+    spent: list[int] = []  # Earlier serials stay here, since one from the future leaves `serials`.
+    time_reached: int = 0  # Both a serial and the device's own clock have reached this time.
     job: Job | None = None
     refused: Refusal | None = None  # a sound order that came at the wrong time
     in_force: str | None = None  # the signed order that brought what the device starts with
-    orders: dict[str, str] = {}  # the earlier ones that brought something which it still keeps
+    orders: dict[str, str] = {}  # These earlier orders brought something that it still keeps.
     incomplete: bool = False  # it replaces a record that was lost
 
 
@@ -68,7 +68,7 @@ class RecordKeeper(Generic[RecordT]):
         self.error: str | None = None  # why it cannot be read or written
         self.file, self.shape, self._status = file, shape, status
         self._changed = status.changed
-        self._tried: RecordT | None = self.value  # in the last write, once that has ended
+        self._tried: RecordT | None = self.value  # The last write that has ended was of this.
 
     @property
     def is_saved(self) -> bool:

@@ -32,7 +32,7 @@ class OrderTopic:
         self._record, self._verifier, self._connection = kind.record, verifier, connection
         self._refused: messages.Refusal | None = None
         self._published: dict[str, Any] | None = None
-        self._in_force: tuple[str, ...] = ()  # the orders that were last published there
+        self._in_force: list[str] = []  # the orders that were last published on that topic
 
     @property
     def is_changing_keys(self) -> bool:
@@ -69,7 +69,7 @@ class OrderTopic:
             return
         # A board that never had an order in force must not erase its predecessor's.
         saved = self._record.saved
-        in_force = (saved.in_force, *saved.orders.values()) if saved.in_force else ()
+        in_force = [saved.in_force, *saved.orders.values()] if saved.in_force else []
         if in_force != self._in_force or (again and in_force):
             self._connection.retain(self.named("in_force"), self._as_one_message(in_force), again)
         state, before = self._state(), self._published
@@ -78,9 +78,11 @@ class OrderTopic:
         self._published, self._in_force = state, in_force
         self._connection.retain(self.named("state"), state, again)
 
-    def _as_one_message(self, in_force: tuple[str, ...]) -> bytes:
+    def _as_one_message(self, in_force: list[str]) -> bytes:
         """A spare board may need the earlier orders, and the desk may have to sign them again."""
-        payload, *earlier = [each.encode() for each in in_force] or [b""]
+        if not in_force:
+            return b""
+        payload, *earlier = (each.encode() for each in in_force)
         whole = orders.with_previous(payload, earlier) if earlier else payload
         return whole if len(whole) <= self.kind.order_type.MAX_BYTES else payload
 

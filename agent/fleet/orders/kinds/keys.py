@@ -10,7 +10,7 @@ from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import retained
 from agent.fleet.devices import Device, Scope
-from agent.fleet.order_topics import ENDS
+from agent.fleet.order_topics import ORDER_ENDS
 from agent.fleet.orders.outcomes import NEVER_HEARD_OF, has_verdict
 from agent.fleet.orders.request import Request
 from agent.fleet.orders.run import choose
@@ -20,9 +20,8 @@ from agent.signing import minisign, orders
 from agent.signing.key_lists import KeyLists, ListName
 from agent.signing.keys_orders import Chain, KeysOrder, walk
 from agent.signing.minisign import PublicKey, SecretKey
-from agent.signing.orders import OrderError
+from agent.signing.orders import SIGNATURE_BYTES, OrderError
 
-SIGNATURE_BYTES = 1000  # at most, with the JSON around the order
 SIGNED_BY_TRUSTED_KEYS = ["model", "models/+", "settings", "connection", "audit"]
 FIXED = "its keys cannot be changed from afar; set updates.access in its file"
 
@@ -96,10 +95,12 @@ class KeysRequest(Request):
 
     async def upload(self, watcher: FleetWatcher) -> None:
         """A spare board, or one that is off, must find orders that it can still verify."""
-        for signed in () if self._is_uploaded else self._signed_again.values():
+        if self._is_uploaded:  # Newer orders may have replaced these since.
+            return
+        for signed in self._signed_again.values():
             for topic, payload in signed.items():
                 await watcher.publish(topic, payload, retain=True)
-        self._is_uploaded = True  # and not repeated, as newer orders may replace them
+        self._is_uploaded = True
 
     def _key_in(self, chain: Chain) -> PublicKey:
         if isinstance(self.key, PublicKey):
@@ -110,7 +111,7 @@ class KeysRequest(Request):
         raise AgentError(f"its {self.key_list} keys do not include {self.key}")
 
     def _check(self, device: Device, prefix: str) -> KeyLists:
-        """The keys that it will have. An order that it would refuse must not join its chain."""
+        """Return the keys that it will have. An order that it would refuse must not be sent."""
         order = self.order(device, prefix=prefix, device=device.name, serial=0)
         size = len(json.dumps([order.model_dump_json(), self.beside(device)])) + SIGNATURE_BYTES
         if size > KeysOrder.MAX_BYTES:
@@ -125,7 +126,7 @@ class KeysRequest(Request):
             return {}
         names = [device.name for device in devices] if watcher.listed else ["+"]
         kinds = ["agent"] if self.key_list == "upgrade" else SIGNED_BY_TRUSTED_KEYS
-        filters = [watcher.topics(n)(k, end) for n in names for k in kinds for end in ENDS[:2]]
+        filters = [watcher.topics(n)(k, end) for n in names for k in kinds for end in ORDER_ENDS]
         async with mqtt.connect(watcher.settings) as client:
             found = await retained.read(client, filters)
         held: dict[str, dict[str, bytes]] = {}
@@ -186,8 +187,7 @@ def latest_chain(device: Device, prefix: str) -> Chain:
     with contextlib.suppress(OrderError):
         waiting = walk(own, prefix, device.name, held.desired)
         order = orders.claimed_as(KeysOrder, held.desired)
-        if chain.digests[-1] in waiting.digests and not has_verdict(
-            held.state, order, held.desired
-        ):
+        is_open = not has_verdict(held.state, order, held.desired)
+        if is_open and chain.digests[-1] in waiting.digests:
             return waiting
     return chain

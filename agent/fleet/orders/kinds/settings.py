@@ -21,10 +21,8 @@ from agent.fleet.requests import from_each
 from agent.fleet.watcher import FleetWatcher
 from agent.signing import secrets
 from agent.signing.minisign import PublicKey
-from agent.signing.orders import Addressed
+from agent.signing.orders import SIGNATURE_BYTES, Addressed
 from agent.signing.settings_orders import SettingsOrder
-
-SIGNATURE_BYTES = 1000  # at most, with the JSON around the order
 
 
 @dataclass

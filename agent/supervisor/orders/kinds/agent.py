@@ -51,7 +51,7 @@ class AgentUpgrades(SignedKind):
 
     @property
     def running(self) -> Release | None:
-        """Outside a trial. It is None too if the launcher could not start the active release."""
+        """The upgrade that is in force. It is None in a trial, or if it could not be started."""
         active: Release | None = self.record.value.active
         return active if active and active.key == self.launch.key else None
 
@@ -229,8 +229,10 @@ class _Probation(Change):
 
     def is_proven(self) -> bool:
         """A model that has only fallen back to a slower backend is lost too."""
+        if not self._is_install:
+            return True
         models = self._kind.health.now().models
-        for name, backend in self._trial.backends.items() if self.has_probation else ():
+        for name, backend in self._trial.backends.items():
             if not ((shown := models.get(name)) and shown.wanted):
                 continue
             if not (shown.model or shown.why_stopped):
@@ -242,11 +244,8 @@ class _Probation(Change):
         return True
 
     def kept(self) -> dict[str, Any]:
-        record, release, previous = (
-            self._kind.record.value,
-            self._trial.release,
-            self._trial.previous,
-        )
+        record = self._kind.record.value
+        release, previous = self._trial.release, self._trial.previous
         returned_to = record.orders.get(release.key) if release and not self._is_install else None
         return {
             "active": release,

@@ -40,7 +40,7 @@ class ConnectionRecord(Record):
 
 
 def stored_connection(settings: Settings) -> Mqtt:
-    """The one to start with. If it cannot be read, the record's keeper tries again and says so."""
+    """Read the connection to start with. If that fails, the record's keeper tries again later."""
     with contextlib.suppress(OSError, AgentError):
         if record := records.read(settings.state_dir / FILE, ConnectionRecord):
             return record.applied_to(settings.mqtt)

@@ -85,11 +85,8 @@ class ModelChange(Change):
         """It must idle no rule that counts now, or else suit the settings that wait for it."""
         if not self._releases.can_serve:
             return []
-        name, settings, upcoming = (
-            self._serving.name,
-            self._live.settings,
-            await self._live.upcoming(),
-        )
+        name, settings = self._serving.name, self._live.settings
+        upcoming = await self._live.upcoming()
         idle = self._live.serving.unmet(settings)
         now = [
             each for each in requirements(name, settings.effective_sources()) if each not in idle

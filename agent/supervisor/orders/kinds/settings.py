@@ -67,7 +67,7 @@ def _after(payloads: Iterable[str | None], locks: Locks, state_dir: Path) -> Loc
 
 
 def stored_overlay(local: LocalSettings, settings: Settings) -> Overlay:
-    """The one to start with. If it cannot be read, the record's keeper tries again and says so."""
+    """Read the overlay to start with. If that fails, the record's keeper tries again later."""
     with contextlib.suppress(OSError, AgentError):
         if record := records.read(settings.state_dir / FILE, SettingsRecord):
             overlay = overlay_of(record.in_force, settings.state_dir)
@@ -202,8 +202,9 @@ class _NewSettings(Change):
         record.change(held=self._kind.locks().with_new_masks(before, self._sent).held)
         hidden = ", ".join(map(dotted, self._live.local.overrides(self._overlay)))
         kept = ", ".join(dotted(path) for path, _ in leaves(self._overlay) if path not in sent)
-        notes = hidden and f"a flag or a variable on the device overrides {hidden}"
-        self.note = "; ".join(filter(None, [notes, kept and f"a lock keeps {kept}"])) or None
+        notes = [f"a flag or a variable on the device overrides {hidden}"] if hidden else []
+        notes += [f"a lock keeps {kept}"] if kept else []
+        self.note = "; ".join(notes) or None
 
     def is_proven(self) -> bool:
         """The labels of a model that they bring into use are known only once it has loaded."""
