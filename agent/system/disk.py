@@ -1,8 +1,10 @@
-"""Writing to a card that may fill up, or lose its power."""
+"""Writing to a card that may fill up, or lose its power.
+
+The launcher imports this and must stay small, so `shutil` is loaded only where it is used.
+"""
 
 import errno
 import os
-import shutil
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +12,8 @@ SPARE_BYTES = 16_000_000  # left free, for the outbox and the device's records
 
 
 def check_space(folder: Path, size: int, doing: str) -> None:
+    import shutil
+
     free, needed = shutil.disk_usage(folder).free, size + SPARE_BYTES
     if free < needed:
         figures = f"{doing} takes {needed / 1e6:.0f} MB, and {free / 1e6:.0f} MB are free"
@@ -48,6 +52,8 @@ def write_whole(file: Path, content: bytes, mode: int = 0o666) -> None:
 
 
 def remove(path: Path) -> None:
+    import shutil
+
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
