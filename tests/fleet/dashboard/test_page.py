@@ -1,6 +1,7 @@
 """In a real browser, the dashboard follows the fleet and shows what devices send only as text."""
 
 import base64
+import re
 import time
 from urllib.parse import quote
 
@@ -8,6 +9,7 @@ import cv2
 import numpy as np
 from playwright.sync_api import expect
 
+from agent.protocol.routes import route_counts
 from tests.fleet.boards import SHAPES, result, telemetry
 from tests.fleet.dashboard.pages import row
 from tests.support.waiting import wait_for
@@ -122,6 +124,16 @@ def test_markup_stays_text_and_junk_breaks_no_view(page, serve, boards):
         expect(page.locator(part)).to_contain_text(MARKUP)
     assert page.locator('img[src="x"]').count() == 0
     assert page.evaluate("window.hacked") is None
+
+
+def test_a_route_shows_with_its_unpaired_share(page, serve, boards):
+    boards.add("a")
+    page.goto(f"{serve()[1]}#/device/a")
+    counts = route_counts({"left": "north"}, {"left": {"car": {"count": 3}}}, {"north": 1})
+    shown = page.locator("#counts")
+    counts |= {"source": "door"}
+    keep_saying(boards, "a", "counts/door", counts, lambda: "left" in shown.text_content())
+    expect(shown).to_contain_text(re.compile(r"3\s*car\s*25\s*%\s*unpaired at north"))
 
 
 def test_every_task_is_drawn_where_it_is(page, serve, boards):
