@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 from agent.protocol.messages import timestamp
 from tests.fleet.dashboard.pages import all_blank, all_show, in_row, visit
+from tests.fleet.serving import dashboard
 from tests.support.cameras import HttpCamera
 from tests.support.models import colour_picture
 from tests.support.waiting import wait_for
@@ -67,9 +68,10 @@ def test_a_device_that_lost_power_with_its_broker_is_not_online(pages, serve, de
     all_show(pages, in_row("d1", ".notes"), re.compile(r"does not answer. Last heard \d+ s ago"))
     all_blank(pages, in_row("d1", ".fps"))
 
-    visit(pages, serve()[1])  # a dashboard that never heard it
-    all_show(pages, in_row("d1", ".notes"), re.compile(r"does not answer. Last known report \d"))
-    all_show(pages, in_row("d1", ".model"), "ran colours")
+    with dashboard(broker.url, broker.folder) as (_, url):  # one that never heard it
+        visit(pages, url)
+        all_show(pages, in_row("d1", ".notes"), re.compile(r"not answer. Last known report \d"))
+        all_show(pages, in_row("d1", ".model"), "ran colours")
 
 
 def test_a_frozen_device_shows_in_the_list(pages, serve, device):

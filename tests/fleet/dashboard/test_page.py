@@ -185,7 +185,7 @@ def test_a_real_daemon_is_asked_for_results_only_while_a_page_shows_them(page, s
     expect(page.locator("#frame")).to_contain_text("64 \N{MULTIPLICATION SIGN} 64")
     expect(page.locator("#counts .chips")).to_have_text(["1 red", "1 red"])
     expect(page.locator("#events")).to_contain_text("red #1 entered hall")
-    expect(page.locator(".legend").nth(1)).to_contain_text("infer")
+    expect(page.locator(".plot .legend").nth(1)).to_contain_text("infer")
     latency = page.locator(".plot").nth(1).inner_text()
     assert f"total {latency.split()[2]}" in latency
 
