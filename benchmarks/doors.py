@@ -70,7 +70,13 @@ def ultralytics(urls):
         env["OPENCV_FFMPEG_CAPTURE_OPTIONS"] = "rtsp_transport;tcp"
         with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as process:
             try:
-                wait_for(lambda: len(daemon.messages("counts/+")) == len(urls), 300)
+                wait_for(
+                    lambda: (
+                        process.poll() is not None or len(daemon.messages("counts/+")) == len(urls)
+                    ),
+                    300,
+                )
+                assert process.returncode is None, "Ultralytics has stopped"
                 yield process, daemon.heard
             finally:
                 process.kill()
