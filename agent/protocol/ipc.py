@@ -359,6 +359,7 @@ class Processed:
     observed: Observed | None
     model: int = 0
     work: Mapping[str, int] = field(default_factory=dict)  # counts of tiles and crops
+    skipped: int = 0  # by the motion gate since the last report, this frame included
 
     @property
     def seconds(self) -> float:

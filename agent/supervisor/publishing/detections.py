@@ -54,8 +54,8 @@ class DetectionPublisher:
     def _count(self, frame: ipc.Processed) -> None:
         tally = self.tallies[frame.source]
         tally.dropped += frame.dropped
+        tally.skipped += frame.skipped
         if not frame.stages:
-            tally.skipped += 1
             return
         tally.frames += 1
         tally.work.update(frame.work)

@@ -16,6 +16,8 @@ from agent.vision.pipeline.result_json import count_labels, render
 from backends.contract import BackendError
 from decoders.results import Detections, Result
 
+SKIPPED_EVERY = 0.7  # seconds between reports of frames that the motion gate skipped
+
 
 @dataclass
 class _LastReport:
@@ -24,6 +26,8 @@ class _LastReport:
     zones: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     held_something: bool = False
     watched_until: float = 0
+    unsent: ipc.Processed | None = None
+    sent_at: float = 0
     latest: Outcome | None = None  # kept only where snapshots are allowed
     may_have_moved: bool = False
 
@@ -82,23 +86,25 @@ class Reporter:
             if self._is_published(last, result, changed=last.present != present_before):
                 body = render(result, outcome.model.labels, MAX_BODY_BYTES)
                 outcome.stages["render"] = time.monotonic() - started
-        self._send(
-            ipc.Processed(
-                frame.source,
-                frame.index,
-                frame.time,
-                frame.captured,
-                (frame.picture.width, frame.picture.height),
-                frame.dropped,
-                outcome.started,
-                outcome.stages,
-                self._track_ids.upcoming,
-                body,
-                observed,
-                outcome.model.request.id if outcome.model.request else 0,
-                dict(outcome.work),
-            )
+        held = last.unsent
+        last.unsent = ipc.Processed(
+            frame.source,
+            frame.index,
+            frame.time,
+            frame.captured,
+            (frame.picture.width, frame.picture.height),
+            frame.dropped + (held.dropped if held else 0),
+            outcome.started,
+            outcome.stages,
+            self._track_ids.upcoming,
+            body,
+            observed,
+            outcome.model.request.id if outcome.model.request else 0,
+            dict(outcome.work),
+            (result is None) + (held.skipped if held else 0),
         )
+        if result is not None or started - last.sent_at >= SKIPPED_EVERY:
+            self._flush(last)
         self._on_frame(outcome)
 
     def look(self, outcome: Outcome) -> None:
@@ -111,6 +117,7 @@ class Reporter:
         if state.state == "down" or (last.may_have_moved and last.source.privacy):
             last.latest = None  # An old picture must not pass for the present.
         last.may_have_moved = state.may_have_moved
+        self._flush(last)
         self._send(ipc.SourceChanged(source, state))
 
     def detections_stopped(self, source: str, events: Sequence[Event]) -> None:
@@ -125,6 +132,11 @@ class Reporter:
         self._send(
             ipc.Failed(reason, load.id, frozenset([load.name])) if load else ipc.Failed(reason)
         )
+
+    def _flush(self, last: _LastReport) -> None:
+        if last.unsent:
+            self._send(last.unsent)
+            last.unsent, last.sent_at = None, time.monotonic()
 
     def _observe(self, last: _LastReport, outcome: Outcome, result: Result) -> ipc.Observed | None:
         if now := outcome.observation:
