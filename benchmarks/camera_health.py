@@ -8,15 +8,17 @@ Every frame gets sensor noise and goes through JPEG.
 """
 
 import argparse
+import ctypes
 import random
 import re
+import threading
 import time
-import tracemalloc
 from collections import Counter
 
 import av
 import cv2
 import numpy as np
+import psutil
 
 from agent.config.sources import Health
 from agent.vision.sources.frames import BgrPicture
@@ -90,6 +92,8 @@ def cost(frames):
     decoded = sum(len(decoder.decode(packet)) for packet in (*packets, None))
     decoding = 15 * (time.process_time() - began) / decoded
     clean = [as_picture(as_yuv(frame)) for frame in big]
+    knocked = tampering.warp(big[0], tampering.move(big[0].shape, (0.1, 0)))
+    memory([*clean, *[as_picture(as_yuv(knocked))] * 10])
     changes = {case.name: case.change for case in tampering.cases(big[0].shape, 0, 120)}
     for name in ("nothing", "crowd 60%", "infrared 0", "dark cover", "dark cover 80%", "shift 10%"):
         changed = [as_picture(as_yuv(changes[name](frame, n))) for n, frame in enumerate(big)]
@@ -97,11 +101,28 @@ def cost(frames):
         began = time.process_time()
         watch(pictures)
         share = (time.process_time() - began) / (STEP * len(pictures))
-        tracemalloc.start()
-        watch(pictures[:32])
-        peak = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
-        print(f"{name}: {share:.2%} of a core ({share / decoding:.3f} of decoding), {peak:.2f} MB")
+        print(f"{name}: {share:.2%} of a core ({share / decoding:.3f} of decoding)")
+
+
+def memory(pictures):
+    """Print what each camera adds to the private memory, on a thread that already scales frames."""
+
+    def private():
+        info = psutil.Process().memory_info()
+        return info.rss - info.shared
+
+    def read():
+        pictures[0].scale_into(np.empty((72, 96, 3), np.uint8))
+        before, monitor = private(), watch(pictures)
+        print(f"a camera with {len(monitor.views)} views: {(private() - before) / 1e6:.1f} MB")
+        measured.release()
+        threading.Event().wait()  # The next thread must not inherit this one's heap.
+
+    measured = threading.Semaphore(0)
+    for _ in range(3):
+        ctypes.CDLL(None).malloc_trim(0)
+        threading.Thread(target=read, daemon=True).start()
+        measured.acquire()
 
 
 def watch(pictures):
@@ -110,6 +131,7 @@ def watch(pictures):
         if monitor.is_due(number * STEP):
             monitor.look(picture, number * STEP)
         monitor.views = (monitor.views * MAX_VIEWS)[:MAX_VIEWS]  # as after some days
+    return monitor
 
 
 def as_yuv(frame):

@@ -29,11 +29,17 @@ class Thumbnail:
         Strong edges all have the length 1.
         """
         smooth = _blur(self.grey.astype(np.float32), 1)
-        dx, dy = (cv2.Sobel(smooth, -1, x, 1 - x, scale=1 / 8) for x in (1, 0))
-        power = dx * dx + dy * dy + (FAINT[0] + FAINT[1] * smooth) ** 2
-        field = cv2.merge([(dx * dx - dy * dy) / power, 2 * dx * dy / power])
-        # With the local mean left in, any two upright edges would match.
-        return as_complex(cv2.subtract(field, cv2.blur(field, (9, 9))))
+        field = np.empty(smooth.shape, np.complex64)  # It is worked on in place, to save memory.
+        field.real = cv2.Sobel(smooth, -1, 1, 0, scale=1 / 8)
+        field.imag = cv2.Sobel(smooth, -1, 0, 1, scale=1 / 8)
+        power = np.square(FAINT[0] + FAINT[1] * smooth, out=smooth)
+        for slope in (field.real, field.imag):
+            power += slope * slope
+        field *= field
+        for part in (field.real, field.imag):
+            part /= power
+            part -= cv2.blur(part, (9, 9))  # Otherwise any two upright edges would match.
+        return field
 
     @cached_property
     def _noise(self) -> float:
