@@ -42,7 +42,7 @@ def play(frames, case, start, noise, after):
     """Returns the problems that were raised, the move first reported, and whether they cleared."""
     monitor, problems, move = ViewMonitor(after), set(), None
     end = CLEAN + after + 20
-    for second in filter(monitor.is_due, range(0, end + 10, STEP)):
+    for second in filter(monitor.is_due, range(0, end + 12, STEP)):
         frame = frames[(start + second) % len(frames)]
         if CLEAN <= second < end:
             frame = case.change(frame, second - CLEAN)

@@ -14,6 +14,7 @@ from agent.supervisor.summaries.figures import Figures
 JUMP_SECONDS = 2  # between the wall clock and the monotonic one
 SMALL_STEP_BACK = 60  # up to this, the interval runs longer, so that none comes twice
 ANY_PAUSE = 2  # seconds between frames that always count as observed
+LONGEST_WAIT = 7200  # seconds. A stream that stops decoding never settles a suspicion.
 NO_RESULTS = "no_results"  # the cause, when the camera has no fault
 
 
@@ -246,6 +247,8 @@ class Recorder:
             if view.is_suspect:  # A summary that was sent never changes, so this one waits.
                 part = replace(interval, sources={name: interval.sources.pop(name)})
                 view.waiting.append(_Waiting(part, self._began, self._now.monotonic))
+                if self._now.monotonic - view.waiting[0].ended >= LONGEST_WAIT:
+                    self._release(view)
         self._on_end(interval)
 
     def _release(self, view: _View) -> None:

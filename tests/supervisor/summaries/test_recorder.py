@@ -122,6 +122,13 @@ def test_a_summary_waits_while_a_fault_is_suspected(problem, observed):
     assert all(one["observed"] + sum(one["unobserved"].values()) == 60 for one in board.summaries())
 
 
+def test_a_suspicion_that_is_never_settled_holds_no_summary_for_ever():
+    board = Board(every=3600)
+    board.recorder.change("cam", ipc.SourceState("up", onset=1000))
+    board.run(3 * 3600, pause=600)
+    assert sum(bool(one.sources) for one in board.ended) == 3
+
+
 def test_a_restart_goes_on_with_its_interval_or_ends_it():
     first = Board()
     first.run(10.5)

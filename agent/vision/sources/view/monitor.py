@@ -70,7 +70,9 @@ class ViewMonitor:
             self.problem = None
             self._learn(thumbnail, finding, now)
         self._looked = now
-        self._pause = USUAL_PAUSE if finding.is_clear or not self.views else LONGEST_PAUSE
+        may_be_over = self.problem and not finding.fault
+        is_soon = finding.is_clear or may_be_over or not self.views
+        self._pause = USUAL_PAUSE if is_soon else LONGEST_PAUSE
 
     def drop_suspicion(self) -> None:
         self.onset, self._lasted = None, 0
