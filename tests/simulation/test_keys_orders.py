@@ -225,3 +225,14 @@ async def test_a_spare_board_gets_the_release_that_a_removed_key_signed(device, 
     await device.replace_board()
     await device.run(90)
     assert device.launcher.launch.key == release.sha256
+
+
+@simulated
+async def test_a_key_file_that_returns_does_not_bring_back_a_removed_key(device):
+    (device.folder / "safe.pub").rename(away := device.folder / "away")
+    await device.start()
+    await rotate(device)
+    away.rename(device.folder / "safe.pub")
+    await device.cut_power()
+    await device.run(15)
+    assert trusted(device) == texts(NEW) and not await is_obeyed(device, KEY)

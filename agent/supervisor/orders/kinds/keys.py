@@ -22,6 +22,7 @@ from agent.system import disk, records
 
 class KeysRecord(Record):
     own: dict[str, list[str]] | None = None  # the keys of the device's file, where the chain starts
+    own_is_partial: bool = False  # One of their files could not be read at that time.
 
 
 class Keys(SignedKind):
@@ -55,7 +56,9 @@ class Keys(SignedKind):
         return theirs.signers("trusted")
 
     def change(self, job: Job) -> Change:
-        return _NewKeys(job.payload, self._own.as_text())
+        is_whole = self._own == self._verifier.own and not self._verifier.unreadable
+        is_partial = not is_whole and (self._record.own_is_partial or not self._record.own)
+        return _NewKeys(in_force=job.payload, own=self._own.as_text(), own_is_partial=is_partial)
 
     def state(self) -> dict[str, Any]:
         in_force = self._verifier.keys.as_text()
@@ -85,9 +88,13 @@ class Keys(SignedKind):
 
     @property
     def _own(self) -> KeyLists:
-        """A key's file that is missing is no edit."""
-        remembered = self._verifier.unreadable and self._record.own
-        return KeyLists.from_text(remembered) if remembered else self._verifier.own
+        """It is no edit if a key's file goes missing, or if a missing one returns."""
+        remembered, now = self._record.own, self._verifier.own.as_text()
+        if not remembered:
+            return self._verifier.own
+        has_only_grown = all(set(keys) <= set(now[name]) for name, keys in remembered.items())
+        is_unedited = self._verifier.unreadable or (self._record.own_is_partial and has_only_grown)
+        return KeyLists.from_text(remembered) if is_unedited else self._verifier.own
 
     def _walk(self, payload: bytes) -> Chain:
         return walk(self._own, *self._address, payload)
@@ -156,8 +163,8 @@ class Keys(SignedKind):
 class _NewKeys(Change):
     is_needless = True  # the record is all that changes
 
-    def __init__(self, payload: str, own: dict[str, list[str]]) -> None:
-        self._fields = {"in_force": payload, "own": own}
+    def __init__(self, **fields: Any) -> None:
+        self._fields = fields
 
     def kept(self) -> dict[str, Any]:
         return self._fields
