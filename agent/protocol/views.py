@@ -17,7 +17,7 @@ class Drawing(BaseModel):
     """The views that go with one drawing of the zones and lines."""
 
     camera: str  # a digest of the settings that choose the picture
-    rules: str  # a digest of the zones' and lines' points
+    rules: str  # a digest of the privacy masks' points, or else of the zones' and lines'
     accepted: str | None = None  # the source's `view_accepted`
     views: list[StoredView] = []
 

@@ -17,6 +17,7 @@ from agent.vision.sources.frames import BgrPicture
 from agent.vision.sources.pixels.orientation import orient
 from agent.vision.sources.pixels.yuv import as_picture
 from agent.vision.sources.privacy import as_seen
+from agent.vision.sources.view.check import _drawing_of
 from agent.vision.worker.reporter import Reporter
 from tests.support.cameras import write_video
 from tests.support.models import colour_picture
@@ -103,3 +104,13 @@ def test_accepting_a_moved_view_masks_where_the_area_now_lies():
     assert moved_masks(settings, "door", moved) == added
     with pytest.raises(AgentError, match="put the camera back"):
         moved_masks(settings, "door", {"code": "source_moved"})
+
+
+def test_only_new_masks_accept_the_view_of_a_masked_camera():
+    def drawing(x, masks):
+        return _drawing_of(
+            Source(url="a", lines={"a": {"points": [[x, 0], [1, 1]]}}, privacy=masks)
+        )
+
+    assert drawing(0, MASKS) == drawing(0.5, MASKS) != drawing(0.5, {"a": MASKS["a"]})
+    assert drawing(0, {}) != drawing(0.5, {})

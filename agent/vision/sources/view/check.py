@@ -113,7 +113,9 @@ def _drawing_of(source: Source) -> Drawing:
     camera = hide_passwords(source.url), source.rotate, source.flip, source.view, source.size
     lines, zones = source.lines.values(), source.zones.values()
     rules = sorted(line.points for line in lines), sorted(zone.polygon for zone in zones)
-    return Drawing(camera=_digest(camera), rules=_digest(rules), accepted=source.view_accepted)
+    # New rules alone must not bring back the pictures of a camera whose masks are now misplaced.
+    shapes = sorted(mask.polygon for mask in source.privacy.values()) or rules
+    return Drawing(camera=_digest(camera), rules=_digest(shapes), accepted=source.view_accepted)
 
 
 def _digest(value: object) -> str:
