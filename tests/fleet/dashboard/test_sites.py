@@ -33,7 +33,7 @@ def shop(tmp_path_factory):
     site = {"name": NAME, "timezone": zone, "empty_at": "04:00"}
     site["entrances"] = {"door": {"front": "in"}}
     boards, database = Boards(broker), Database(broker.folder / "fleet.db", writes=True)
-    boards.add("a", state="offline", site=site)
+    boards.add("a", state="offline", site=site, address="10.0.0.7")
     boards.add("b", state="offline", site=site | {"name": "Berlin", "timezone": "Europe/Berlin"})
     crossed = {-14: (30, 30), 9: (9, 2), 10: (4, 1)}
     heard = [summary("a", midnight + n * HOUR, crossed.get(n, (0, 0))) for n in range(-24, 11)]
@@ -75,6 +75,7 @@ def test_the_sites_come_first_and_lead_to_their_hours_and_days(shared_pages, sho
         expect(page.locator("a.row .name")).to_have_text(["a"])
         page.click("#rows a")
         expect(page.locator("#facts")).to_contain_text(NAME)
+        expect(page.locator("#facts")).to_contain_text("Address 10.0.0.7")
         expect(page.locator("#charts")).to_contain_text("43 in")
 
 
