@@ -37,7 +37,7 @@ def dashboard(
     ] = None,
     key: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A secret key, to apply zones and lines from the page."),
+        typer.Option(metavar="FILE", help="A secret key, to apply edited rules from the page."),
     ] = None,
     trust_key: Annotated[
         list[Path] | None,
@@ -66,6 +66,8 @@ def dashboard(
         signer = Signer(secret, [PublicKey.read(file) for file in trust_key or ()])
     flags = ["--config", str(config)] if config else []
     flags += ["--broker", mqtt.name()] if broker or not config else []
+    flags += ["--key", str(key)] if key else []
+    flags += [word for file in trust_key or () for word in ("--trust-key", str(file))]
 
     async def run() -> None:
         stop = asyncio.Event()
@@ -90,7 +92,7 @@ def dashboard(
             if token:
                 print("Add ?token=… to the address once in each browser.", file=sys.stderr)
             if signer:
-                print("Whoever has this whole address can move zones and lines.", file=sys.stderr)
+                print("Whoever has this whole address can change devices' rules.", file=sys.stderr)
             await stop.wait()
 
     asyncio.run(run())

@@ -118,6 +118,15 @@ class Route(Section):
     metres: Annotated[float, Field(gt=0, le=10_000)] | None = None  # along the way; it gives speeds
 
 
+RULE_KINDS: dict[str, type[Section]] = {  # by their key in a source
+    "lines": Line,
+    "zones": Zone,
+    "routes": Route,
+    "ignore": Area,
+    "privacy": Mask,
+}
+
+
 class Motion(Section):
     """Skip inference while the scene is still."""
 

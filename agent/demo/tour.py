@@ -52,7 +52,8 @@ class Tour:
         async with embedded_broker() as url:
             link = Mqtt(url=url, protocol="3.1.1")
             self._write_settings(url, source or str(film_the_street(self._folder)), model)
-            page = dashboard.serve(link, signer=dashboard.Signer(self._key))
+            flags = ["--config", str(self._config), "--key", str(self._folder / "owner.key")]
+            page = dashboard.serve(link, signer=dashboard.Signer(self._key), flags=flags)
             async with mqtt.connect(link) as client, page as address:
                 self._show(f"Broker:    {url}\nDashboard: {address}\n")
                 client.deliver_to(self.viewer.hear)

@@ -78,10 +78,10 @@ class Daemon:
         summaries = SummaryLoader(connection, status, sender, commands, watchdog)
         summaries.use(settings)
         telemetry = Telemetry(settings, connection, status, watchdog, serving, results, sender)
-        MonitoringCommands(commands, watchdog, telemetry)
 
         self._live = LiveSettings(local_settings, overlay, watchdog, serving, status)
         self._live.warn_of(left_out)
+        MonitoringCommands(commands, watchdog, telemetry, self._live, events.totals)
         self.left_out, self.inbox = left_out, self._orders(settings)
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)

@@ -1,18 +1,24 @@
-"""Signing and sending the zones and lines that were drawn on the page, and nothing else."""
+"""Signing and sending the rules that were edited on the page, and nothing else."""
 
 import asyncio
 import contextlib
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from aiohttp import web
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import to_json, to_jsonable_python
 
-from agent.config.fields import Name
-from agent.config.sources import Point, Polygon
+from agent.config.fields import Name, unknown
+from agent.config.overlay import laid_over
+from agent.config.polygons import polygon_fault
+from agent.config.sources import RULE_KINDS
 from agent.errors import AgentError
+from agent.fleet import parse
 from agent.fleet.dashboard.access import is_token
+from agent.fleet.dashboard.live_view import WATCH_SECONDS, rules_of
 from agent.fleet.orders import run
 from agent.fleet.orders.kinds.settings import SettingsRequest
 from agent.fleet.orders.outcomes import Outcome
@@ -23,7 +29,7 @@ from agent.signing.minisign import PublicKey, SecretKey
 from agent.system.logs import log
 
 TOKEN_HEADER = "X-Apply-Token"
-MAX_SHAPES = 128  # of a kind: a source's 64, each removed and replaced
+MAX_CHANGES = 2 * 64 * len(RULE_KINDS)  # all that a source can have, each removed and replaced
 
 
 @dataclass(frozen=True)
@@ -32,27 +38,52 @@ class Signer:
     trusted: Sequence[PublicKey] = ()  # colleagues' keys, whose settings it may build on
 
 
-class Drawing(BaseModel):
-    """All that a page can have signed: points by name, or None to remove a shape."""
+class Change(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    kind: Literal["lines", "zones", "routes", "ignore", "privacy"]
+    name: Name
+    before: dict[str, Any] | None = None  # the rule as the page last saw it; None if it is new
+    patch: dict[str, Any] | None  # the keys that change; None removes the rule
+
+    @model_validator(mode="after")
+    def _makes_a_rule(self) -> "Change":
+        if self.patch is None:
+            return self
+        kind = RULE_KINDS[self.kind]
+        if strange := self.patch.keys() - kind.own_keys():
+            raise ValueError(unknown("key", min(strange)[:64], kind.own_keys()))
+        try:
+            rule = kind.model_validate(laid_over(self.before, self.patch)).model_dump()
+        except ValidationError as error:
+            raise ValueError(_first_mistake(error, self.name)) from None
+        if "polygon" in self.patch and (fault := polygon_fault(rule["polygon"])):
+            raise ValueError(f"{self.name} {fault}")
+        return self
+
+
+class Drawing(BaseModel):
+    """All that a page can have signed: changes to the rules of one source."""
+
+    model_config = ConfigDict(extra="forbid")
 
     device: Name
     source: Name
-    zones: dict[Name, Polygon | None] = Field(default_factory=dict, max_length=MAX_SHAPES)
-    lines: dict[Name, tuple[Point, Point] | None] = Field(
-        default_factory=dict, max_length=MAX_SHAPES
-    )
+    changes: list[Change] = Field(min_length=1, max_length=MAX_CHANGES)
 
     def edit(self) -> Edit:
-        """Make an edit that sets only points, so that a shape keeps its classes and alerts."""
-        drawn = self.model_dump(mode="json")
-        shapes = {
-            kind: {name: points and {key: points} for name, points in drawn[kind].items()}
-            for kind, key in (("zones", "polygon"), ("lines", "points"))
-            if drawn[kind]
-        }
-        return Edit({"sources": {self.source: shapes}})
+        rules: dict[str, dict[str, Any]] = {}
+        for change in self.changes:
+            rules.setdefault(change.kind, {})[change.name] = change.patch
+        return Edit({"sources": {self.source: rules}})
+
+
+def _first_mistake(error: ValidationError, *path: str) -> str:
+    first = error.errors()[0]
+    if first["type"] == "value_error" and first["loc"][:-1] == ("changes",):
+        return first["msg"].removeprefix("Value error, ")  # It names its rule.
+    where = ".".join(map(str, (*path, *first["loc"])))[:200]
+    return f"{where or 'the request'}: {first['msg'].removeprefix('Value error, ')}"
 
 
 class Editing:
@@ -90,11 +121,7 @@ class Editing:
         try:
             drawing = Drawing.model_validate_json(body)
         except ValidationError as error:
-            first = error.errors()[0]
-            where = ".".join(map(str, first["loc"]))[:200]
-            raise web.HTTPBadRequest(text=f"{where or 'the request'}: {first['msg']}") from None
-        if not (drawing.zones or drawing.lines):
-            raise web.HTTPBadRequest(text="no zone or line is changed")
+            raise web.HTTPBadRequest(text=_first_mistake(error)) from None
         device = self._watcher.devices.get(drawing.device)
         if not (device and device.reachable and device.status):
             raise web.HTTPConflict(text="the device is not online; the command can wait for it")
@@ -113,10 +140,23 @@ class Editing:
         verdict = Outcome("unknown", "no verdict came")
         try:
             edit.check()
+            await self._check_unchanged(drawing)
             job = run.Job(request, self._watcher.settings, [drawing.device])
             verdict = (await run.carry_out(job, key, progress)).outcomes[drawing.device]
         except AgentError as error:
             verdict = Outcome("not_applied", str(error))
         finally:
-            log.info("zones and lines", device=drawing.device, state=verdict.state)
+            log.info("rules edited", device=drawing.device, state=verdict.state)
             say({"state": verdict.state, "reason": verdict.reason, "final": True})
+
+    async def _check_unchanged(self, drawing: Drawing) -> None:
+        """Raises AgentError if the page has not seen a rule that it would replace."""
+        asked: dict[str, Any] = {"source": drawing.source, "seconds": WATCH_SECONDS, "rules": True}
+        reply = await self._watcher.requests.ask(drawing.device, "watch", **asked)
+        read = parse.read(messages.Reply, to_json(reply))
+        if not (shapes := read and read.get("watching", {}).get(drawing.source)):
+            raise AgentError("the device does not say which rules it has")
+        rules = to_jsonable_python(rules_of(shapes))
+        for change in drawing.changes:
+            if rules.get(change.kind, {}).get(change.name) != change.before:
+                raise AgentError(f"someone else has just changed {change.name}")

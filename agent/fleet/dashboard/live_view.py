@@ -22,6 +22,14 @@ class DatedCounts(messages.Counts, messages.Envelope):
     pass
 
 
+def rules_of(shapes: messages.Shapes) -> dict[str, dict[str, messages.RuleKeys]]:
+    """Return a source's rules by kind and name. Release 0.2 tells only their points."""
+    return shapes.get("rules") or {
+        "zones": {name: {"polygon": points} for name, points in shapes["zones"].items()},
+        "lines": {name: {"points": points} for name, points in shapes["lines"].items()},
+    }
+
+
 class BusyError(Exception):
     pass
 
@@ -97,7 +105,7 @@ class LiveViews:
         # A device answers about five commands a second, which its sources must share.
         sharing = sum(other.device == view.device for other in self._live_views.values())
         if view.source and view.due("watch", WATCH_SECONDS / 2):
-            await send(view.device, "watch", source=view.source, seconds=WATCH_SECONDS)
+            await send(view.device, "watch", source=view.source, seconds=WATCH_SECONDS, rules=True)
         if view.due("ping", PING_SECONDS * sharing):
             await send(view.device, "ping")
         allowed = view.latest.get("shapes", {}).get("snapshots")
@@ -124,7 +132,7 @@ class LiveViews:
             return
         for source, shapes in reply.get("watching", {}).items():
             if source in live_views:
-                live_views[source].latest["shapes"] = shapes
+                live_views[source].latest["shapes"] = {**shapes, "rules": rules_of(shapes)}
         if "snapshot" in reply and (view := live_views.get(reply.get("source", ""))):
             # A snapshot is of the frame whose result came last; later ones would run ahead of it.
             view.latest["picture"] = {

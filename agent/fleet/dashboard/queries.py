@@ -3,11 +3,14 @@
 import contextlib
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime, timedelta, tzinfo
 
 from aiohttp import web
 
-from agent.config.hours import time_zone
+from agent.config.hours import own_time_zone, time_zone
+from agent.errors import SettingsError
+from agent.fleet.devices import Device
 from agent.fleet.logs import LogReader
 from agent.fleet.report import formats
 from agent.fleet.report.archive import Archive
@@ -16,7 +19,7 @@ from agent.fleet.report.periods import Periods
 from agent.fleet.report.rows import Report
 from agent.fleet.requests import RequestError, Requests
 
-SPANS = {"hour": "47h", "day": "29d"}  # and the one that is under way
+SPANS = {"hour": (1, 31), "day": (30, 366)}  # the days that are shown at first, and at most
 MAX_LOG_LINES = 500
 
 
@@ -39,31 +42,59 @@ class Queries:
         return web.json_response(lines[-MAX_LOG_LINES:])
 
     async def _counts(self, request: web.Request) -> web.Response:
-        report = await self._report(request)
-        rows = list(formats.records(report))
-        return web.json_response({"rows": rows, "notes": report.notes()})
+        report, about = await self._report(request)
+        return web.json_response({"rows": list(formats.records(report)), **about})
 
     async def _counts_as_csv(self, request: web.Request) -> web.Response:
         text = io.StringIO(newline="")
-        formats.write_csv(await self._report(request), text)
+        formats.write_csv((await self._report(request))[0], text)
         headers = {"Content-Disposition": "attachment"}
         return web.Response(text=text.getvalue(), content_type="text/csv", headers=headers)
 
-    async def _report(self, request: web.Request) -> Report:
-        """Fetch one device's report, with its periods in the browser's time zone."""
-        device, every = request.query.get("device", ""), request.query.get("every", "hour")
-        if every not in SPANS:
-            raise web.HTTPBadRequest(text=f"`every` is one of {', '.join(SPANS)}")
-        try:
-            zone = time_zone(request.query.get("timezone"))
-        except ValueError as error:
-            raise web.HTTPBadRequest(text=str(error)) from None
-        periods = Periods.parse(SPANS[every], None, every, zone, time.time())
+    async def _report(self, request: web.Request) -> tuple[Report, dict[str, object]]:
+        """Fetch one device's report from the day `first` to `last`, and say what it covers."""
+        name, every = request.query.get("device", ""), request.query.get("every", "hour")
         with _database_errors():
-            (history,) = await self._archive.histories({device: periods.bounds})
+            device = next((d for d, _ in await self._archive.devices() if d.name == name), None)
+        zone, zone_in_words = _zone_of(device or Device(name))
+        now = time.time()
+        today = datetime.fromtimestamp(now, zone).date()
+        try:
+            first, last = _days(every, request.query, today)
+            periods = Periods.parse(str(first), str(last + timedelta(1)), every, zone, now)
+        except (ValueError, OverflowError, SettingsError) as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
+        with _database_errors():
+            (history,) = await self._archive.histories({name: periods.bounds})
         if history.unanswered is not None:
             raise web.HTTPBadGateway(text=history.unanswered)
-        return Report(periods, [history])
+        report = Report(periods, [history])
+        days = {"first": str(first), "last": str(last), "today": str(today)}
+        return report, {**days, "timezone": zone_in_words, "notes": report.notes()}
+
+
+def _zone_of(device: Device) -> tuple[tzinfo | None, str]:
+    """Return the time zone to count in, and its name with whose it is. It is never a browser's."""
+    name, owner = device.status and device.status.get("timezone"), "device"
+    if device.site:
+        name, owner = device.site["timezone"], "site"
+    with contextlib.suppress(ValueError):
+        if name:
+            return time_zone(name), f"{name}, the {owner}'s time zone"
+    own = f"{own_time_zone() or time.tzname[0]}, the dashboard's time zone"
+    return None, f"{own}, as its machine does not know {name}" if name else own
+
+
+def _days(every: str, query: Mapping[str, str], today: date) -> tuple[date, date]:
+    """Return the first and last day that are asked for. Raises ValueError."""
+    if every not in SPANS:
+        raise ValueError(f"`every` is one of {', '.join(SPANS)}")
+    usual, most = SPANS[every]
+    last = min(date.fromisoformat(query.get("last", str(today))), today)
+    first = date.fromisoformat(query.get("first", str(last - timedelta(usual - 1))))
+    if not 0 <= (last - first).days < most:
+        raise ValueError(f"choose from 1 to {most} days, up to today, to see them by {every}")
+    return first, last
 
 
 @contextlib.contextmanager

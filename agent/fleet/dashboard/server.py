@@ -54,7 +54,7 @@ async def serve(
 ) -> AsyncIterator[str]:
     """Yields the page's address, with any token in it that had to be made.
 
-    With a `signer`, the page can apply zones and lines. `flags` name the broker in its commands.
+    With a `signer`, the page can apply rules. `flags` name the broker and keys in its commands.
     The devices that were seen are kept in `seen_file`, unless `devices` names them.
     The broker need not be up: the page says what is wrong, and recovers by itself.
     """

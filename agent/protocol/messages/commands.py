@@ -27,6 +27,7 @@ class Command(TypedDict):
     after: NotRequired[int | str]  # the `next` of the page before
     source: NotRequired[str]
     seconds: NotRequired[float]  # of `watch`
+    rules: NotRequired[bool]  # of `watch`: give each rule with all its keys
     annotate: NotRequired[bool]  # of `snapshot`
     picture: NotRequired[str]  # of `sample`: send this one, in pages
     signed: NotRequired[str]  # of `clip`: a signed order to fetch it
@@ -37,12 +38,36 @@ class Command(TypedDict):
     now: NotRequired[float]  # the asker's time, for a device whose clock is wrong
 
 
+RouteEnds = TypedDict("RouteEnds", {"from": str, "to": str}, total=False)
+
+
+class RuleKeys(RouteEnds, total=False):
+    """A zone, line, route, `ignore` area or privacy mask. Keys at their defaults are left out."""
+
+    points: list[tuple[float, float]]
+    polygon: list[tuple[float, float]]
+    classes: list[str]
+    anchor: str
+    active: str
+    when: dict[str, list[str]]
+    entrance: str
+    alert_after: float
+    alert_count: int
+    moving_only: bool
+    within: float
+    metres: float
+
+
 class Shapes(TypedDict):
     """A source's zones and lines, as points in fractions of the frame."""
 
     zones: dict[str, list[tuple[float, float]]]
     lines: dict[str, list[tuple[float, float]]]
     snapshots: bool
+    # These come only if `rules` was asked for.
+    rules: NotRequired[dict[str, dict[str, RuleKeys]]]  # by kind, such as `lines`, and by name
+    used_names: NotRequired[list[str]]  # those that have totals, or were removed from afar
+    locked: NotRequired[list[str]]  # the `updates.locked` of the device's file
 
 
 class Sample(TypedDict):

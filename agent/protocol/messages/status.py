@@ -45,6 +45,7 @@ class Status(TypedDict):
     warnings: NotRequired[list[Problem]]  # these leave `state` as it is
     group: str | None
     site: NotRequired[Site]
+    timezone: NotRequired[str]  # the setting, of a device that has no site
     version: str
     model: Model | None  # the default one
     models: NotRequired[dict[str, Model | None]]  # each one in use, if the device has named ones

@@ -232,7 +232,8 @@ class Status:
 def _place(settings: Settings) -> dict[str, Any]:
     """The group and the site. The will has them too, so that no tool overlooks an offline board."""
     if not settings.site:
-        return {"group": settings.group}
+        zone = {"timezone": settings.timezone} if settings.timezone else {}
+        return {"group": settings.group, **zone}
     entrances = {name: source.entrances() for name, source in settings.sources.items()}
     site: messages.Site = {
         "name": settings.site.name,

@@ -4,12 +4,15 @@ import base64
 from typing import Any
 
 from agent.config.fields import unknown
-from agent.config.sources import Source
+from agent.config.overlay import leaves, look_up
+from agent.config.sources import RULE_KINDS, Source
 from agent.protocol import ipc, messages
 from agent.supervisor.broker.commands import Commands
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.monitoring.samples import Samples
 from agent.supervisor.monitoring.telemetry import Telemetry
+from agent.supervisor.publishing.totals import EventTotals
+from agent.supervisor.settings.live import LiveSettings
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
 DEFAULT_WATCH, LONGEST_WATCH = 10, 60  # seconds
@@ -22,9 +25,12 @@ class MonitoringCommands:
         commands: Commands,
         watchdog: WorkerWatchdog,
         telemetry: Telemetry,
+        live: LiveSettings,
+        totals: EventTotals,
     ):
         self._watchdog = watchdog
         self._telemetry = telemetry
+        self._live, self._totals = live, totals
         self._samples = Samples(watchdog)
         commands.register("ping", self._ping)
         commands.register("watch", self._watch)
@@ -52,9 +58,24 @@ class MonitoringCommands:
                 "lines": {key: line.points for key, line in source.lines.items()},
                 "snapshots": source.snapshots != "never",
             }
+            if request.get("rules") is True:
+                watching[name] |= self._rules(name)
         if len(messages.encode(watching)) > messages.MAX_BODY_BYTES:
             return {"seconds": seconds, "truncated": True}
         return {"seconds": seconds, "watching": watching}
+
+    def _rules(self, name: str) -> Fields:
+        """What an editor needs. A rule that takes a used name would inherit from it."""
+        rules = self._sources[name].model_dump(
+            include=set(RULE_KINDS), exclude_defaults=True, by_alias=True
+        )
+        changed = leaves(look_up(self._live.overlay, ["sources", name]))
+        removed = {path[1] for path, value in changed if len(path) == 2 and value is None}
+        return {
+            "rules": rules,
+            "used_names": sorted(removed.union(self._totals.totals.get(name, ()))),
+            "locked": self._live.settings.updates.locked,
+        }
 
     async def _snapshot(self, request: Fields) -> Fields:
         name = self._pictured_source(request)

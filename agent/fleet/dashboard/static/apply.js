@@ -1,12 +1,11 @@
-// Having the dashboard sign and send a change of zones and lines, and showing the verdict.
+// Having the dashboard sign and send a change of rules, and showing the verdict.
 
 import { request } from "./connection.js";
-import { byId } from "./dom.js";
+import { byId, setText } from "./dom.js";
 import * as words from "./words.js";
 
 const READ_ONLY = "This dashboard is read-only. Copy the command below, or start it with --key.";
 let editing = { applies: false, flags: [] };
-let isUnderWay = false;
 
 // The token comes after the # of the printed address, which a browser sends to nobody.
 function takeToken() {
@@ -18,25 +17,21 @@ function takeToken() {
 takeToken();
 addEventListener("hashchange", takeToken);
 
-export const terminalFlags = () => editing.flags;
+export const terminalFlags = () => [...editing.flags, ...(editing.flags.includes("--key") ? [] : ["--key", "fleet.key"])];
 
 export function offerApplying(offer) {
   editing = offer;
 }
 
-function show(tone, text) {
-  Object.assign(byId("verdict"), { className: tone, textContent: text });
-}
-
-export function forgetVerdict() {
-  if (!isUnderWay) show("", "");
-}
-
-export function drawApplying(isReady) {
+/** `verdict` is {tone, text}, of the editor that is shown. */
+export function drawApplying(isReady, verdict) {
+  const readOnly = !editing.applies && isReady ? { tone: "unknown", text: READ_ONLY } : {};
+  const { tone = "", text = "" } = verdict ?? readOnly;
   byId("apply").hidden = !editing.applies;
-  byId("apply").disabled = !isReady || isUnderWay;
+  byId("apply").disabled = !isReady;
   byId("apply-token").hidden = !editing.applies || Boolean(sessionStorage.getItem("apply"));
-  if (!editing.applies && isReady && !byId("verdict").textContent) show("unknown", READ_ONLY);
+  byId("verdict").className = tone;
+  setText("verdict", text);
 }
 
 /** The answer is a line of JSON for each step, and the last is the verdict. */
@@ -50,13 +45,12 @@ async function* steps(answer) {
   }
 }
 
-async function send(device, source, changes) {
+async function send(device, source, changes, show) {
   const token = sessionStorage.getItem("apply") ?? byId("apply-token").value.trim().replace(/^.*#apply=/, "");
-  const named = (wanted) => Object.fromEntries(changes.filter(([kind]) => kind === wanted).map(([, ...change]) => change));
   const answer = await request("shapes", {
     method: "POST",
     headers: { "Content-Type": "application/json", "X-Apply-Token": encodeURIComponent(token) },
-    body: JSON.stringify({ device, source, zones: named("zones"), lines: named("lines") }),
+    body: JSON.stringify({ device, source, changes: changes.map(({ after, ...change }) => change) }),
   });
   sessionStorage.setItem("apply", token);
   byId("apply-token").value = "";
@@ -71,12 +65,11 @@ async function send(device, source, changes) {
   return { state: "unknown", reason: "the dashboard went away before the verdict came" };
 }
 
-/** Resolves to whether the device has kept the change. */
-export async function apply(device, source, changes) {
-  isUnderWay = true;
+/** Calls `show` with each step's tone and text. Resolves to whether the device has kept the change. */
+export async function apply(device, source, changes, show) {
   show("busy", "Signing…");
   try {
-    const { state, reason } = await send(device, source, changes);
+    const { state, reason } = await send(device, source, changes, show);
     if (state === "active") show("active", `Applied. ${device} has kept the change.`);
     else show("failed", words.sentence([words.spaced(state), reason].filter(Boolean).join(" — ")));
     return state === "active";
@@ -84,7 +77,5 @@ export async function apply(device, source, changes) {
     if (error.status === 403) sessionStorage.removeItem("apply");
     show("failed", `Not applied: ${error.message}`);
     return false;
-  } finally {
-    isUnderWay = false;
   }
 }

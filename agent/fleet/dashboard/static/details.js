@@ -3,12 +3,20 @@
 import { byId, el, fill, jpeg, shortened } from "./dom.js";
 import * as words from "./words.js";
 
-const total = (counted = {}) => Object.values(counted).reduce((sum, number) => sum + number, 0);
 const chip = (figure, label) => el("span", el("b", figure), " ", label);
 
 function chips(counted) {
   const present = Object.entries(counted).filter(([, number]) => number);
   return present.map(([label, number]) => chip(words.count(number), label));
+}
+
+/** A line's totals, for each label on its own. */
+function crossings(ways) {
+  const [came, went] = [ways.in, ways.out].map((counted) => new Map(Object.entries(counted ?? {})));
+  const labels = [...new Set([...came.keys(), ...went.keys()])].sort(words.peopleFirst);
+  const figure = (counted, label) => el("b", words.count(counted.get(label) ?? 0));
+  return (labels.length ? labels : [""]).map((label) =>
+    el("span", label && `${label} `, figure(came, label), " in, ", figure(went, label), " out"));
 }
 
 function inView({ detections = [], classes, regions, depth }) {
@@ -28,7 +36,7 @@ export function drawCounts(counts, result, isSeeing) {
     ["In view", present(result ? inView(result) : counts && chips(counts.present))],
     ...Object.entries(counts?.zones ?? {}).map(([name, counted]) => [name, present(chips(counted))]),
     ...Object.entries(counts?.lines ?? {}).map(([name, ways]) => [name, [
-      ...["in", "out"].map((way) => chip(words.count(total(ways[way])), way)),
+      ...crossings(ways),
       !isSeeing && el("small.muted", counts.ts ? `as of ${words.moment(new Date(counts.ts))}` : "when last seen"),
     ]]),
     ...Object.entries(counts?.routes ?? {}).map(([name, labels]) => {
@@ -39,6 +47,7 @@ export function drawCounts(counts, result, isSeeing) {
       ]];
     }),
   ];
+  byId("totals-note").hidden = !Object.keys(counts?.lines ?? {}).length;
   fill(byId("counts"), lines.flatMap(([name, found]) => [
     el("span.muted.clip", name),
     found?.length ? el("div.chips", found) : el("div.muted", found ? "nothing" : "not known"),
@@ -62,7 +71,7 @@ export function drawEvents(events, source) {
     ];
     return el("li",
       event.snapshot && el("img", { src: jpeg(event.snapshot), alt: "" }),
-      el("span.clip",
+      el("span",
         el("b", event.label), event.track_id != null && el("span.muted", ` #${event.track_id}`),
         ` ${VERBS.get(event.type) ?? words.spaced(event.type)} `, el("b", event.name),
         el("span.muted", " ", asides.filter(Boolean).join(", ")),

@@ -3,7 +3,7 @@
 import { age } from "./clock.js";
 import { drawBoard, drawCounts, drawEvents, drawModels } from "./details.js";
 import { byId, el, fill, jpeg, oncePerFrame } from "./dom.js";
-import { drawEditor, editedShapes, startEditor } from "./editor.js";
+import { drawEditor, editedRules, hasUnapplied, startEditor } from "./editor.js";
 import { showHistory } from "./history.js";
 import { showLog } from "./log.js";
 import { isCurrent, modelsOf, notes } from "./notes.js";
@@ -50,9 +50,8 @@ const redrawScene = oncePerFrame(() => {
   const pictured = allowed && picturesWanted() && age(picture?.time) < PICTURE_SECONDS;
   const { result, image } = pictured ? picture : liveView;
   liveView.frame = result?.frame ?? image ?? liveView.frame;
-  const edited = editedShapes();
-  const area = drawScene(byId("scene"), liveView.frame, { result, image, shapes: edited ?? shapes, editing: edited });
-  drawEditor(area, shapes);
+  const edited = editedRules(shapes);
+  drawEditor(drawScene(byId("scene"), liveView.frame, { result, image, rules: edited ?? shapes?.rules, editing: edited }));
 
   const { width, height, index } = result?.frame ?? {};
   const late = age(result?.time) > FRESH_SECONDS && words.ago(result.time);
@@ -128,7 +127,7 @@ export function drawDevice(device, deviceRow, wantedSource, withDatabase) {
   fill(byId("sources"), sources.map((name) => {
     const state = ["up", "down"].includes(row.sources[name]) ? row.sources[name] : "ended";
     const attributes = { href: words.deviceLink(device, name), "aria-current": name === source };
-    return el(`a.dot.${state}`, attributes, name);
+    return el(`a.dot.${state}`, attributes, name, name !== source && hasUnapplied(device, name) && " (not applied)");
   }));
   drawEvents(liveView.events, source); // as today becomes yesterday
   drawReadings();

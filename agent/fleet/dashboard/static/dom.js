@@ -32,6 +32,10 @@ export function fill(parent, ...children) {
   while (parent.children.length > wanted.length) parent.lastChild.remove();
 }
 
+export function setText(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text; // or a selection would be lost
+}
+
 /** Text that is shortened in its middle, since ids and versions differ at their ends. */
 export function shortened(text) {
   const letters = [...text];

@@ -1,4 +1,4 @@
-// Placing and moving the points of zones and lines over the picture, by pointer or keyboard.
+// Placing and moving the points of areas and lines over the picture, by pointer or keyboard.
 
 import { byId, el } from "./dom.js";
 
@@ -63,7 +63,7 @@ function pointHandle(shape, index, changed) {
   return { node, shape, index, where: () => shape.points[index], what: `point ${index + 1}` };
 }
 
-/** In the middle of a zone's side. It adds a corner there. */
+/** In the middle of an area's side. It adds a corner there. */
 function cornerHandle(shape, index, changed) {
   const following = () => shape.points[(index + 1) % shape.points.length];
   const where = () => shape.points[index].map((value, axis) => inFrame((value + following()[axis]) / 2));
@@ -71,7 +71,7 @@ function cornerHandle(shape, index, changed) {
     shape.points.splice(index + 1, 0, where());
     changed({ focus: [shape, index + 1] });
   };
-  const node = el("button.handle.zones.corner", { onclick, title: "Add a corner" });
+  const node = el(`button.handle.${shape.kind}.corner`, { onclick, title: "Add a corner" });
   return { node, shape, where, what: `add a corner after point ${index + 1}` };
 }
 
@@ -82,7 +82,7 @@ export function drawHandles(shapes, { left, top, width, height }, changed) {
   if (wanted.length !== layout?.length || wanted.some((part, index) => part !== layout[index])) {
     layout = wanted;
     handles = shapes.flatMap((shape) => shape.points.flatMap((_, index) => {
-      const mayGrow = shape.kind === "zones" && shape.points.length < MAX_CORNERS;
+      const mayGrow = shape.kind !== "lines" && shape.points.length < MAX_CORNERS;
       return [pointHandle(shape, index, changed), ...(mayGrow ? [cornerHandle(shape, index, changed)] : [])];
     }));
     surface.replaceChildren(...handles.map(({ node }) => node));

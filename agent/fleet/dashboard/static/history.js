@@ -1,118 +1,125 @@
 // A source's counts by hour or day, from the summaries that its device keeps.
 
-import { age, now } from "./clock.js";
+import { chart } from "./chart.js";
 import { request } from "./connection.js";
-import { byId, el, fill } from "./dom.js";
+import { byId, el } from "./dom.js";
+import { Polled } from "./polling.js";
 import * as words from "./words.js";
 
-const REFRESH_SECONDS = 60;
-const WHOLE_SHARE = 0.9; // a period that was observed for less has pale bars
-const FIGURES = { line: ["in", "out"], zone: ["visits"], route: ["count"] };
-const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+const DAY_MS = 86_400_000;
+const polled = new Polled(60);
+const periodButtons = document.querySelectorAll("[data-every]");
 
-let every = "hour";
-let asked = {}; // {device, every, at}, and then {rows, notes, readAt} or {error}
-let drawn; // what the charts were last made from
+let question = { every: "hour" }; // with `device`, and `first` and `last` once days are chosen
+let reading = {}; // {address, answer, error, at}
+let downloadError;
+let chosen = { labels: new Map() }; // the period's `start`, and each chart's label
+let drawn = {}; // what the charts were last made from
 
-const address = (path, { device }) => `${path}?${new URLSearchParams({ device, every, timezone })}`;
+const later = (day, days) => new Date(Date.parse(day) + days * DAY_MS).toISOString().slice(0, 10);
 
-async function read(question) {
-  question.at = now();
-  try {
-    const answer = await (await request(address("counts", question))).json();
-    Object.assign(question, answer, { readAt: now(), error: null });
-  } catch (error) {
-    question.error = error.message;
-  }
-}
-
-/** For each zone, line and route, its periods, with the labels added up. What was not observed stays null. */
+/** For each zone, line and route, the rows of each label. */
 function byRule(rows) {
   const rules = new Map();
   for (const row of rows) {
-    const key = `${row.kind} ${row.name}`;
-    const { periods } = rules.get(key) ?? rules.set(key, { kind: row.kind, name: row.name, periods: new Map() }).get(key);
-    const period = periods.get(row.start);
-    if (!period) periods.set(row.start, { ...row });
-    else for (const figure of FIGURES[row.kind]) if (row[figure] != null) period[figure] += row[figure];
+    const [key, label] = [`${row.kind} ${row.name}`, row.label ?? ""];
+    if (!rules.has(key)) rules.set(key, { key, kind: row.kind, name: row.name, labels: new Map() });
+    const { labels } = rules.get(key);
+    if (!labels.has(label)) labels.set(label, []);
+    labels.get(label).push(row);
   }
-  return [...rules.values()].map((rule) => ({ ...rule, periods: [...rule.periods.values()] }));
+  return [...rules.values()];
 }
 
-function startOf({ start }) {
-  const date = new Date(start);
-  return every === "day" ? words.day(date) : `${words.day(date)}, ${words.clock(date).slice(0, 5)}`;
+function drawCharts() {
+  const rules = byRule((drawn.answer?.rows ?? []).filter((row) => row.source === drawn.source && row.kind));
+  const focused = byId("charts").contains(document.activeElement) && document.activeElement.id;
+  byId("charts").replaceChildren(...rules.map((rule) =>
+    chart(rule, question.every, { start: chosen.start, label: chosen.labels.get(rule.key) }, ({ start, label }) => {
+      if (start) chosen.start = start;
+      else chosen.labels.set(rule.key, label);
+      drawCharts();
+    })));
+  if (focused) byId(focused)?.focus({ preventScroll: true });
 }
 
-function describe(period, figures) {
-  if (period[figures[0]] == null) return `${startOf(period)}: not observed`;
-  const counted = figures.map((figure) => `${words.count(period[figure])} ${figure}`).join(", ");
-  const share = words.percent(Math.floor(100 * period.observed_share)).replace(/^0/, "under 1");
-  return [`${startOf(period)}: ${counted}`, `${share} observed`, period.note].filter(Boolean).join("; ");
+function drawDays({ first, last, today, timezone }) {
+  for (const [id, day] of [["first-day", first], ["last-day", last]]) {
+    byId(id).max = today;
+    if (byId(id) !== document.activeElement) byId(id).value = day;
+  }
+  byId("history-zone").textContent = `Times are in ${timezone}.`;
 }
 
-function chart({ kind, name, periods }) {
-  const figures = FIGURES[kind];
-  const most = Math.max(1, ...periods.flatMap((period) => figures.map((figure) => period[figure])));
-  const total = (figure) => periods.reduce((sum, period) => sum + period[figure], 0);
-  const readout = el("output.muted", describe(periods.at(-1), figures));
-  const bar = (period) => {
-    const text = describe(period, figures);
-    return el(period.observed_share < WHOLE_SHARE ? "div.period.partial" : "div.period", { role: "img", "aria-label": text, onpointerenter: () => (readout.textContent = text) },
-      el("div.observed", { style: `height: ${100 * period.observed_share}%` }),
-      figures.map((figure) => el(`i.${figure}`, { style: `height: ${(100 * period[figure]) / most}%` })),
-    );
-  };
-  return el("figure.chart",
-    el("figcaption", el("b.clip", name), el("span.legend",
-      figures.map((figure) => el(`span.dot.${figure}`, `${words.count(total(figure))} ${figure}`)),
-      el("span", el("i.unobserved"), "not observed"),
-    )),
-    el("span.most", words.count(most)),
-    el("div.bars.unobserved", periods.map(bar)),
-    el("div.axis", [periods[0], periods[periods.length >> 1], periods.at(-1)].map((period) => el("span", startOf(period)))),
-    readout,
-  );
-}
-
-function note(rules, isReachable) {
-  if (asked.error) return words.sentence(asked.error);
-  if (!asked.rows) return isReachable ? "Asking the device…" : "The device keeps these, and cannot be asked now.";
-  return rules ? asked.notes.map(words.sentence).join(" ") : "Nothing has been recorded for a zone or line of this source.";
+function note(isReachable) {
+  const error = reading.error ?? downloadError;
+  if (error) return words.sentence(error);
+  if (!reading.answer) return isReachable ? "Asking the device…" : "The device keeps these, and cannot be asked now.";
+  const notes = reading.answer.notes.map(words.sentence).join(" ");
+  return byId("charts").children.length ? notes : `Nothing was recorded for a rule of this source on these days. ${notes}`;
 }
 
 export function showHistory(device, source, isReachable, redraw) {
-  if (asked.device !== device || asked.every !== every) asked = { device, every };
-  if (!isReachable) asked.at = null;
-  else if (!document.hidden && !(asked.at && age(asked.at) < REFRESH_SECONDS)) {
-    read(asked).then(redraw);
+  if (question.device !== device) [question, chosen] = [{ device, every: question.every }, { labels: new Map() }];
+  const address = `counts?${new URLSearchParams(question)}`;
+  if (reading.address !== address) [reading, downloadError] = [{}, null];
+  if (isReachable) reading = polled.read(address, redraw);
+  const { answer } = reading;
+  if (drawn.answer !== answer || drawn.source !== source) {
+    drawn = { answer, source };
+    drawCharts();
+    if (answer) drawDays(answer);
   }
-  if (!drawn || drawn.rows !== asked.rows || drawn.source !== source) {
-    drawn = { rows: asked.rows, source };
-    const rows = (asked.rows ?? []).filter((row) => row.source === source && row.kind);
-    fill(byId("charts"), byRule(rows).map(chart));
-  }
-  byId("history-note").textContent = note(byId("charts").children.length, isReachable);
-  byId("history-age").textContent = asked.readAt ? `read ${words.ago(asked.readAt)}` : "";
-  byId("csv").disabled = !asked.rows || !isReachable;
-  for (const button of periodButtons) button.ariaPressed = button.dataset.every === every;
+  byId("history-note").textContent = note(isReachable);
+  byId("history-age").textContent = answer && !reading.error ? `read ${words.ago(reading.at)}` : "";
+  byId("csv").disabled = !answer || !isReachable;
+  byId("earlier").disabled = !byId("first-day").value;
+  byId("later").disabled = byId("last-day").value >= byId("last-day").max;
+  for (const button of periodButtons) button.ariaPressed = button.dataset.every === question.every;
 }
 
-const periodButtons = document.querySelectorAll("[data-every]");
+function chooseDays(first, last) {
+  Object.assign(question, { first, last });
+  [byId("first-day").value, byId("last-day").value] = [first, last];
+}
+
 for (const button of periodButtons) {
   button.onclick = () => {
-    every = button.dataset.every;
-    asked.at = null;
+    const { every } = button.dataset;
+    // A day that is chosen in the chart opens as its hours.
+    const day = every === "hour" && question.every === "day" && chosen.start?.slice(0, 10);
+    [question, chosen.start] = [{ device: question.device, every }, null];
+    if (day) chooseDays(day, day);
+  };
+}
+
+for (const [id, direction] of [["earlier", -1], ["later", 1]]) {
+  byId(id).onclick = () => {
+    const [first, last] = [byId("first-day").value, byId("last-day").value];
+    const days = direction * ((Date.parse(last) - Date.parse(first)) / DAY_MS + 1);
+    if (days) chooseDays(later(first, days), later(last, days));
+  };
+}
+
+for (const picker of [byId("first-day"), byId("last-day")]) {
+  picker.oninput = () => {
+    if (!picker.validity.valid) return; // It is still being typed.
+    const [first, last] = [byId("first-day").value || picker.value, byId("last-day").value || picker.value];
+    const other = byId(picker.id === "first-day" ? "last-day" : "first-day");
+    if (first > last) other.value = picker.value;
+    Object.assign(question, first > last ? { first: picker.value, last: picker.value } : { first, last });
   };
 }
 
 byId("csv").onclick = async () => {
-  const question = asked;
+  const { first, last } = reading.answer;
+  const asked = { ...question, first, last };
   try {
-    const href = URL.createObjectURL(await (await request(address("counts.csv", question))).blob());
-    el("a", { href, download: `${question.device}-by-${question.every}.csv` }).click();
+    const href = URL.createObjectURL(await (await request(`counts.csv?${new URLSearchParams(asked)}`)).blob());
+    el("a", { href, download: `${asked.device}-by-${asked.every}-${first}-to-${last}.csv` }).click();
     URL.revokeObjectURL(href);
+    downloadError = null;
   } catch (error) {
-    question.error = error.message;
+    downloadError = error.message;
   }
 };

@@ -1,4 +1,4 @@
-// A result of any task, with zones and lines, over a snapshot or a blank frame.
+// A result of any task, with the source's rules, over a snapshot or a blank frame.
 
 import { freshCanvas } from "./dom.js";
 import { depthPicture, maskPictures } from "./masks.js";
@@ -7,7 +7,12 @@ const PALETTE = [
   [74, 222, 160], [96, 180, 255], [255, 196, 70], [250, 130, 200], [180, 150, 255],
   [255, 140, 100], [90, 225, 235], [190, 230, 90],
 ];
-const [INK, ZONE, LINE] = ["#0b0d13", "#c7ccff", "#ffe9a8"];
+const [INK, LINE, ROUTE] = ["#0b0d13", "#ffe9a8", "#8ff0d0"];
+const AREAS = {
+  privacy: { colour: "#ffa3b1", fill: "#2a0d14c8", dashes: [], note: " (masked)" },
+  ignore: { colour: "#c3c8d4", fill: "#7c859b55", dashes: [1, 6], note: " (ignored)" },
+  zones: { colour: "#c7ccff", fill: "#8b93ff22", dashes: [7, 7], note: "" },
+};
 const HANDLE_ROOM = 16; // round the frame, for points on its edge
 // The limbs between COCO's 17 keypoints.
 const LIMBS = [
@@ -20,7 +25,7 @@ const colourOf = (item) => `rgb(${rgbOf(item)})`;
 const percent = (score) => (score == null ? "" : `${Math.round(100 * score)}%`);
 
 /** `frame` gives the proportions. Returns where on the canvas it was drawn. */
-export function drawScene(canvas, frame, { result, shapes, image, editing }) {
+export function drawScene(canvas, frame, { result, rules, image, editing }) {
   const margin = editing ? HANDLE_ROOM : 0;
   const { pen, ...room } = freshCanvas(canvas);
   const scale = Math.min((room.width - 2 * margin) / frame.width, (room.height - 2 * margin) / frame.height);
@@ -34,11 +39,13 @@ export function drawScene(canvas, frame, { result, shapes, image, editing }) {
   else drawBlank(view);
   if (depth) drawDepth(view, depth, image ? 0.7 : 1);
   drawMasks(view, [...regions, ...detections]);
-  for (const zone of Object.entries(shapes?.zones ?? {})) drawZone(view, ...zone);
+  const named = (kind) => Object.entries(rules?.[kind] ?? {});
+  for (const [kind, style] of Object.entries(AREAS)) for (const area of named(kind)) drawArea(view, style, ...area);
   const placed = detections.filter(({ box, obb }) => box || obb);
   for (const detection of placed) drawDetection(view, detection);
   for (const detection of editing ? [] : placed) drawLabel(view, detection); // over every outline
-  for (const line of Object.entries(shapes?.lines ?? {})) drawLine(view, ...line);
+  for (const route of editing ? named("routes") : []) drawRoute(view, rules.lines, ...route);
+  for (const line of named("lines")) drawLine(view, ...line);
   [...classes, ...regions].forEach((item, index) =>
     tag(view, `${item.label} ${percent(item.score ?? item.fraction)}`, 12, 12 + 22 * index, colourOf(item)));
   return { left, top, width: view.width, height: view.height };
@@ -95,19 +102,30 @@ function tag({ pen, width, height }, text, x, y, fill, ink = INK) {
 
 const onScreen = ({ width, height }, fractions) => fractions.map(([x, y]) => [x * width, y * height]);
 
-function drawZone(view, name, fractions) {
-  const points = onScreen(view, fractions);
+function drawArea(view, { colour, fill, dashes, note }, name, { polygon = [] }) {
+  const points = onScreen(view, polygon);
   if (!points.length) return;
-  trace(view.pen, points, ZONE, { closed: true, dashes: [7, 7] });
-  view.pen.fillStyle = "#8b93ff22";
+  trace(view.pen, points, colour, { closed: true, dashes });
+  view.pen.fillStyle = fill;
   view.pen.fill();
   const [x, y] = points.reduce((best, point) => (point[0] + point[1] < best[0] + best[1] ? point : best));
-  tag(view, name, x + 6, y + 6, "#0b0d13c0", ZONE);
+  tag(view, name + note, x + 6, y + 6, "#0b0d13c0", colour);
 }
 
-function drawLine(view, name, fractions) {
-  if (fractions.length !== 2) return;
-  const [[x1, y1], [x2, y2]] = onScreen(view, fractions);
+/** An arrow from its first line to its second, off their middles, which have arrows of their own. */
+function drawRoute(view, lines, name, { from, to }) {
+  const ends = [from, to].map((line) => onScreen(view, lines[line]?.points ?? []));
+  if (ends.some((points) => points.length !== 2)) return;
+  const share = from < to ? 0.3 : 0.7; // The way back lies apart from the way there.
+  const [[x1, y1], [x2, y2]] = ends.map(([a, b]) => a.map((value, axis) => value + share * (b[axis] - value)));
+  trace(view.pen, [[x1, y1], [x2, y2]], ROUTE, { dashes: [2, 6] });
+  trace(view.pen, turned([[-10, -6], [-2, 0], [-10, 6]], x2, y2, Math.atan2(y2 - y1, x2 - x1)), ROUTE);
+  tag(view, name, (x1 + x2) / 2 - 20, (y1 + y2) / 2 - 22, "#0b0d13c0", ROUTE);
+}
+
+function drawLine(view, name, { points = [] }) {
+  if (points.length !== 2) return;
+  const [[x1, y1], [x2, y2]] = onScreen(view, points);
   trace(view.pen, [[x1, y1], [x2, y2]], LINE);
   // The arrow points the way that counts as `in`.
   const angle = Math.atan2(y2 - y1, x2 - x1) + Math.PI / 2;

@@ -33,4 +33,5 @@ export function moment(date) {
   return `${day(date)}${year}, ${clock(date)}`;
 }
 
+export const peopleFirst = (a, b) => (b === "person") - (a === "person") || a.localeCompare(b);
 export const deviceLink = (...path) => `#/device/${path.map(encodeURIComponent).join("/")}`;
