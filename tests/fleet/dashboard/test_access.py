@@ -117,9 +117,7 @@ async def test_a_list_of_devices_does_without_wildcards(page, session, boards, b
     assert sorted(states) == list("abcdef")
 
 
-async def test_only_zones_and_lines_are_signed_and_only_with_their_own_token(
-    page, session, boards, broker
-):
+async def test_only_rules_are_signed_and_only_with_their_own_token(page, session, boards, broker):
     boards.add("a")
     sent, signer = broker.listen("edge/+/settings/#"), dashboard.Signer(SecretKey.generate())
     url, token = (await page(signer=signer, token=TOKEN)).split("#apply=")
@@ -127,7 +125,8 @@ async def test_only_zones_and_lines_are_signed_and_only_with_their_own_token(
     async with session.ws_connect(f"{url}live") as socket:
         while not (update := await socket.receive_json())["fleet"]["rows"]:
             assert token not in str(update)
-    line = {"device": "a", "source": "door", "lines": {"exit": [[0, 0], [1, 1]]}}
+    change = {"kind": "lines", "name": "new", "patch": {"points": [[0, 0], [1, 1]]}}
+    line = {"device": "a", "source": "door", "changes": [change]}
     allowed = {"X-Apply-Token": token}
 
     async def post(body=line, headers=allowed, address=f"{url}shapes"):
@@ -142,16 +141,19 @@ async def test_only_zones_and_lines_are_signed_and_only_with_their_own_token(
         allowed | {"Host": "other.example"},
     ):
         assert (await post(headers=headers))[0] == 403
-    for more in (
-        {"url": "rtsp://other.example"},
-        {"source": "door.url"},
-        {"lines": {"exit": {"classes": ["car"]}}},
-        {"lines": {"exit.classes": None}},
-        {"lines": {"exit": [[0, 0], [2, 1]]}},
-        {"zones": {"hall": []}},
-        {"lines": {}},
-    ):
+    for more in ({"url": "rtsp://other.example"}, {"source": "door.url"}, {"changes": []}):
         assert (await post(line | more))[0] == 400
+    for more, why in (
+        ({"kind": "controls"}, "kind"),
+        ({"name": "exit.classes"}, "name"),
+        ({"patch": change["patch"] | {"url": None}}, "unknown key `url`"),
+        ({"patch": {"classes": ["car"]}}, "new.points"),
+        ({"patch": {"points": [[0, 0], [2, 1]]}}, "new.points"),
+        ({"kind": "zones", "patch": {"polygon": [[0, 0], [0.1, 0.1], [0.3, 0.3]]}}, "no area"),
+        ({"kind": "privacy", "patch": {"polygon": [[0, 0], [1, 1], [1, 0], [0, 0.5]]}}, "crosses"),
+    ):
+        status, text = await post(line | {"changes": [change | more]})
+        assert status == 400 and why in text
     for more in ({"device": "b"}, {"source": "yard"}):
         assert (await post(line | more))[0] == 409
     assert "remote settings are off" in (await post())[1]

@@ -1,51 +1,83 @@
-"""Zones and lines are drawn on the page and applied, and what they count comes back as bars."""
+"""Rules are edited on a device's page and applied, and no work is lost on the way.
 
-import csv
+The tests share one daemon, so each gives its rules names of their own.
+"""
+
+import contextlib
 import json
 import os
 import re
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from playwright.sync_api import expect
 
 from agent.signing.minisign import SecretKey
-from tests.fleet.dashboard.pages import all_show, visit
-from tests.support.daemon import COMMAND
-from tests.support.walks import walking
+from tests.fleet.boards import Boards
+from tests.fleet.dashboard.conftest import opened
+from tests.fleet.dashboard.firefox import firefox
+from tests.fleet.dashboard.pages import DESKTOP, PHONE
+from tests.fleet.serving import dashboard
+from tests.support.broker import Broker
+from tests.support.cameras import write_video
+from tests.support.daemon import COMMAND, Daemon
+from tests.support.models import colour_picture
 
 pytestmark = pytest.mark.operator
 
-# Found and measured in one step, since a chart is replaced whenever new counts are read.
-TALLEST_BAR = """(selector) =>
-    Math.max(...[...document.querySelectorAll(selector)].map((bar) => bar.offsetHeight))"""
+GATE = [[0.75, 0], [0.75, 1]]
+BOW_TIE = [[0.1, 0.1], [0.9, 0.9], [0.9, 0.1], [0.1, 0.9]]
+SIZES = {"desk": DESKTOP, "phone": PHONE}
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    """On `cam`, a red and a blue cell walk from left to right every four seconds."""
+    folder, key = tmp_path_factory.mktemp("shop"), SecretKey.generate()
+    key.write(folder / "owner.key")
+    key.public.write(folder / "owner.pub")
+    steps = [colour_picture(("red", 2, column), ("blue", 5, column)) for column in range(8)]
+    film = folder / "walk.mp4"
+    write_video(film, steps + [colour_picture()] * 8, 4, pixels="yuv444p", preset="ultrafast")
+    own = {f"{size}-own": {"points": GATE, "classes": ["red"]} for size in SIZES}
+    cam = {"url": str(film), "loop": True, "snapshots": "events"}
+    with contextlib.ExitStack() as stack:
+        broker = Broker(folder)
+        broker.start()
+        stack.callback(broker.close)
+        device = Daemon(folder, broker)
+        stack.callback(device.close)
+        device.configure(
+            sources={
+                "cam": cam | {"lines": {"gate": {"points": GATE}, **own}},
+                "yard": device.source(max_fps=1, zones={"knot": {"polygon": BOW_TIE}}),
+            },
+            timezone="Asia/Tokyo",
+            updates={"trusted_keys": ["owner.pub"], "settings": True, "probation": 1},
+            summaries={"every": 2},
+        )
+        device.start()
+        _, url = stack.enter_context(dashboard(broker.url, folder, "--key", folder / "owner.key"))
+        device.status()
+        yield SimpleNamespace(device=device, url=url, broker=broker, folder=folder)
+
+
+@pytest.fixture(params=SIZES)
+def size(request):
+    return request.param
 
 
 @pytest.fixture
-def key(tmp_path):
-    secret = SecretKey.generate()
-    secret.write(tmp_path / "fleet.key")
-    secret.public.write(tmp_path / "fleet.pub")
-    return tmp_path / "fleet.key"
+def page(browser, size):
+    with opened(browser, SIZES[size]) as page:
+        yield page
 
 
-@pytest.fixture
-def device(daemon, key):
-    """A red cell walks from left to right every eight seconds."""
-    gate = {"points": [[0.75, 0], [0.75, 1]], "classes": ["red"]}
-    source = walking(daemon.folder, pace=True, loop=True, snapshots="request")
-    updates = {"trusted_keys": [str(key.with_suffix(".pub"))], "settings": True, "probation": 1}
-    sources = {"cam": source | {"lines": {"gate": gate}}}
-    daemon.configure(sources=sources, updates=updates, summaries={"every": 2})
-    daemon.start().status()
-    return daemon
-
-
-def start_editing(page, url):
+def start_editing(page, url, source="cam", device="d1"):
     page.goto(url)
-    page.click("a.row")
-    expect(page.locator("#frame")).to_contain_text("64")
+    page.evaluate("(hash) => (location.hash = hash)", f"#/device/{device}/{source}")
     page.click("#edit")
 
 
@@ -56,145 +88,318 @@ def at(page, x, y):
     return box["x"] + x * box["width"], box["y"] + y * box["height"]
 
 
-def add(page, kind):
+def add(page, kind, name=None, taps=()):
     page.click(f"#add-{kind}")
-    expect(page.locator("#handles.placing")).to_be_visible()
+    for point in taps:
+        expect(page.locator("#handles.placing")).to_be_visible()
+        is_phone = page.viewport_size == PHONE["viewport"]
+        (page.touchscreen.tap if is_phone else page.mouse.click)(*at(page, *point))
+    if name:
+        field(page, "Name").fill(name)
+
+
+def field(page, label):
+    """A field of the rule that is open."""
+    return page.locator(".shape[open]").get_by_label(label)
+
+
+def unfold(page, name):
+    page.locator(".shape summary").get_by_text(name, exact=True).click()
+    return page.locator(".shape[open]")
+
+
+def answer(page, click, agrees):
+    """Click something that must ask first, and return its question."""
+    asked = []
+
+    def reply(dialog):
+        asked.append(dialog.message)
+        dialog.accept() if agrees else dialog.dismiss()
+
+    page.once("dialog", reply)
+    page.click(click)
+    (question,) = asked
+    return question
+
+
+def applied(page):
+    expect(page.locator("#verdict")).to_contain_text(re.compile("Applied|Not|Re|Ro|Sk"))
+    assert page.inner_text("#verdict").startswith("Applied.")
 
 
 def apply(page):
     page.click("#apply")
-    expect(page.locator("#verdict")).to_contain_text("Applied.")
+    applied(page)
 
 
-def shapes(device):
-    return device.ask("watch")["watching"]["cam"]
+def rules(shop, kind, source="cam"):
+    return shop.device.ask("watch", rules=True)["watching"][source]["rules"].get(kind, {})
 
 
 def near(points):
     return [pytest.approx(point, abs=0.015) for point in points]
 
 
-def test_a_line_is_drawn_and_applied_and_the_next_crossing_is_counted(pages, serve, device, key):
-    desktop, phone = pages
-    url = serve("--key", key)[1]
-    start_editing(desktop, url)
-    assert "apply=" not in desktop.url
-    add(desktop, "lines")
-    desktop.mouse.move(*at(desktop, 0.4, 0.9))
-    desktop.mouse.down()
-    desktop.mouse.move(*at(desktop, 0.4, 0.1), steps=4)
-    desktop.mouse.up()
-    desktop.fill(".shape input", "mouse")
-    apply(desktop)
-    assert shapes(device)["lines"]["mouse"] == near([[0.4, 0.9], [0.4, 0.1]])
-    assert desktop.context.cookies() == []
-
-    start_editing(phone, url)
-    add(phone, "lines")
-    for y in (0.1, 0.9):
-        phone.touchscreen.tap(*at(phone, 0.55, y))
-    phone.fill(".shape input", "touch")
-    add(phone, "zones")
-    corners = [[0.1, 0.1], [0.9, 0.2], [0.5, 0.9]]
-    for corner in [*corners, corners[0]]:
-        phone.touchscreen.tap(*at(phone, *corner))
-    apply(phone)
-    assert shapes(device)["zones"]["zone1"] == near(corners)
-
-    for name, way in (("mouse", "in"), ("touch", "out")):
-        crossing = device.wait("events/cam", lambda event, name=name: event["name"] == name)
-        assert crossing["direction"] == way
-        all_show(pages, "#counts", re.compile(rf"{name}(0 in)?[1-9]\d* {way}"))
-
-
-def test_the_keyboard_edits_and_the_command_does_the_same(page, serve, device, key):
-    start_editing(page, serve()[1])
-    page.get_by_label("gate, point 1").focus()
-    for press in ("Shift+ArrowLeft", "ArrowDown", "Tab", "ArrowRight"):
-        page.keyboard.press(press)
-    page.get_by_text("Swap in and out").press("Enter")
-    page.locator(".shape", has_text="hall").get_by_text("Remove").press("Enter")
-    page.press("#add-zones", "Enter")
-    expect(page.get_by_label("zone1, point 1")).to_be_focused()
-    for press in ("ArrowUp", "Tab", "Enter"):
-        page.keyboard.press(press)
-    expect(page.get_by_label("zone1, point 2")).to_be_focused()
-    page.fill(".shape input", "no such")
-    expect(page.locator("#hint")).to_contain_text("A name is")
-    page.fill(".shape input", "no")
-
-    gate = [[0.76, 1], [0.65, 0.01]]
-    zone = [[0.35, 0.34], [0.5, 0.345], [0.65, 0.35], [0.65, 0.65], [0.35, 0.65]]
-    expect(page.locator("#yaml")).to_contain_text('"no"')
-    assert yaml.safe_load(page.inner_text("#yaml"))["sources"]["cam"] == {
-        "zones": {"hall": None, "no": {"polygon": zone}},
-        "lines": {"gate": {"points": gate}},
+def test_a_line_is_drawn_and_its_figures_are_by_label(page, shop, size):
+    start_editing(page, shop.url)
+    assert "apply=" not in page.url and page.context.cookies() == []
+    add(page, "lines", size, taps=[(0.4, 0.9), (0.4, 0.1)])
+    field(page, "Classes").fill("red, blue")
+    field(page, "Entrance").select_option("in")
+    field(page, "Anchor").select_option("center")
+    field(page, "Active hours").fill("00:00-24:00")
+    apply(page)
+    assert rules(shop, "lines")[size] == {
+        "points": near([[0.4, 0.9], [0.4, 0.1]]),
+        "classes": ["red", "blue"],
+        "entrance": "in",
+        "anchor": "center",
+        "active": "00:00-24:00",
     }
-    expect(page.locator("#apply")).to_be_hidden()
-    expect(page.locator("#verdict")).to_contain_text("read-only")
+    by_label = r"blue [1-9]\d* in, 0 outred [1-9]\d* in, 0 out"
+    expect(page.locator("#counts")).to_contain_text(re.compile(size + by_label))
+    expect(page.locator("#totals-note")).to_be_visible()
 
-    path = {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
-    subprocess.run(page.inner_text("#command"), shell=True, cwd=key.parent, env=path, check=True)
-    assert shapes(device) == {"zones": {"no": zone}, "lines": {"gate": gate}, "snapshots": True}
-    settings = {".".join(item["key"]): item["value"] for item in device.ask("config")["items"]}
-    assert settings["sources.cam.lines.gate.classes"] == ["red"]
+    unfold(page, size)
+    expect(field(page, "Classes")).to_have_value("red, blue")
+    field(page, "Classes").fill("")
+    apply(page)
+    assert "classes" not in rules(shop, "lines")[size]
+
+    page.click("#edit")
+    event = page.locator("#events li:has(img) > span", has_text="crossed").first
+    expect(event).to_contain_text(re.compile(" (in|out)$"))
+    assert event.evaluate("(text) => getComputedStyle(text).textOverflow") != "ellipsis"
+    chart = page.locator(".chart", has=page.get_by_text("gate", exact=True))
+    expect(chart.locator("figcaption button")).to_contain_text(["blue 0 in", "red 0 in"])
+    expect(page.locator("#history-zone")).to_contain_text("Asia/Tokyo, the device's")
 
 
-def test_no_token_and_no_other_site_can_apply_and_a_refusal_shows(page, serve, device, key):
-    stranger = key.with_name("stranger.key")
-    SecretKey.generate().write(stranger)
-    url, token = serve("--key", stranger)[1].split("#apply=")
-    start_editing(page, url)
+def test_a_route_is_added_changed_and_removed(page, shop, size):
+    start_editing(page, shop.url)
     add(page, "lines")
+    add(page, "routes", f"{size}-way")
+    field(page, "From the line").select_option("line1")
+    field(page, "To the line").select_option("gate")
+    unfold(page, "line1")
+    field(page, "Name").fill(f"{size}-start")
+    apply(page)
+    route = {"from": f"{size}-start", "to": "gate"}
+    assert rules(shop, "routes") == {f"{size}-way": route}
+
+    unfold(page, f"{size}-way")
+    field(page, "Length (m)").fill("0")
     page.click("#apply")
-    expect(page.locator("#verdict")).to_contain_text("needs the token")
+    expect(page.locator("#verdict")).to_contain_text(f"{size}-way.metres: Input should be greater")
+    field(page, "Length (m)").fill("12.5")
+    apply(page)
+    assert rules(shop, "routes") == {f"{size}-way": route | {"metres": 12.5}}
 
-    other = page.context.browser.new_page()
-    other.route("http://localhost:1/", lambda route: route.fulfill(body="another site"))
-    other.goto("http://localhost:1/")
-    body = json.dumps({"device": "d1", "source": "cam", "lines": {"gate": None}})
-    attempt = "([url, options]) => fetch(url, options).then((got) => got.status, () => 0)"
-    for mode in ("cors", "no-cors"):
-        options = {"method": "POST", "mode": mode, "body": body}
-        options["headers"] = {"X-Apply-Token": token}
-        assert other.evaluate(attempt, [f"{url}shapes", options]) == 0
-    other.close()
-    assert not device.messages("settings/desired")
+    unfold(page, f"{size}-start").get_by_text("Remove").click()
+    expect(page.locator("#mistake")).to_contain_text(f"needs the line {size}-start")
+    unfold(page, f"{size}-way").get_by_text("Remove").click()
+    apply(page)
+    assert not rules(shop, "routes")
 
-    page.fill("#apply-token", token)
+
+def test_a_mask_is_applied_only_after_a_question_and_then_stays(page, shop, size):
+    start_editing(page, shop.url, "yard")
+    corners = [[0.1, 0.1], [0.9, 0.2], [0.5, 0.9]]
+    add(page, "ignore", f"{size}-sign", taps=[*corners, corners[0]])
+    add(page, "privacy", f"{size}-window")
+    assert "permanent" in answer(page, "#apply", agrees=False)
+    expect(page.locator("#verdict")).to_be_hidden()
+    assert f"{size}-window" not in rules(shop, "privacy", "yard")
+
+    answer(page, "#apply", agrees=True)
+    applied(page)
+    assert rules(shop, "ignore", "yard")[f"{size}-sign"] == {"polygon": near(corners)}
+    assert f"{size}-window" in rules(shop, "privacy", "yard")
+    expect(unfold(page, f"{size}-window")).to_contain_text("A lock keeps this mask")
+    expect(page.get_by_label(f"{size}-window, point")).to_have_count(0)
+
+
+def test_a_bad_zone_cannot_be_drawn_but_a_stored_one_can_be_edited(page, shop, size):
+    start_editing(page, shop.url, "yard")
+    flat = [[0, 0.2], [0, 0.5], [0, 0.8]]
+    for corners, fault in ((BOW_TIE, "crosses itself"), (flat, "has no area")):
+        add(page, "zones", taps=[(x or 0.005, y) for x, y in [*corners, corners[0]]])
+        expect(page.locator("#mistake")).to_contain_text(f"zone1 {fault}")
+        expect(page.locator("#apply")).to_be_disabled()
+        page.click("#discard")
+    unfold(page, "knot")
+    field(page, "Alert after (s)").fill(str(len(size)))
+    apply(page)
+    assert rules(shop, "zones", "yard")["knot"] == {"polygon": BOW_TIE, "alert_after": len(size)}
+
+
+def test_two_editors_do_not_replace_each_others_work(page, browser, shop, size):
+    with opened(browser, DESKTOP) as other:
+        for each in (page, other):
+            start_editing(each, shop.url, "yard")
+            add(each, "lines", f"{size}-same")
+        field(other, "Classes").fill("blue")
+        apply(other)
+        expect(page.locator("#mistake")).to_contain_text(f"another line called {size}-same")
+        field(page, "Name").fill(f"{size}-mine")
+        apply(page)
+        assert rules(shop, "lines", "yard")[f"{size}-same"]["classes"] == ["blue"]
+
+        for each, label in ((page, "red"), (other, "green")):
+            unfold(each, f"{size}-same")
+            field(each, "Classes").fill(label)
+        apply(other)
+    expect(page.locator("#cautions")).to_contain_text("Someone else has changed")
+    assert "replace theirs" in answer(page, "#apply", agrees=False)
+
+    # A page that has not yet heard of the other's line is stopped by the dashboard.
+    stale = {"kind": "lines", "name": f"{size}-same", "patch": {"points": GATE}}
+    address, token = shop.url.split("#apply=")
+    body = {"device": "d1", "source": "yard", "changes": [stale]}
+    steps = page.request.post(f"{address}shapes", data=body, headers={"X-Apply-Token": token})
+    assert f"someone else has just changed {size}-same" in steps.text()
+
+
+def test_a_drawing_and_its_verdict_stay_with_their_source(page, shop, size):
+    start_editing(page, shop.url, "yard")
+    add(page, "zones", f"{size}-kept")
+    assert "lose the changes" in answer(page, "#edit", agrees=False)
+    page.click("#sources a:text('cam')")
+    expect(page.locator("#sources")).to_contain_text("yard (not applied)")
+    page.click("#edit")
+    page.click("#sources a:text('yard')")
+    expect(field(page, "Name")).to_have_value(f"{size}-kept")
+
+    held = []  # The request waits here, so that the change stays under way.
+    page.route("**/shapes", lambda route: held.append(route))
     page.click("#apply")
-    expect(page.locator("#verdict")).to_contain_text("Refused")
-    expect(page.locator("#verdict")).to_contain_text("unknown key")
+    for control in ("#discard", "#edit", "#add-lines"):
+        expect(page.locator(control)).to_be_disabled()
+    page.click("#sources a:text('cam')")
+    page.click("#edit")
+    held[0].continue_()
+    expect(page.locator("#sources")).not_to_contain_text("not applied")
+    expect(page.locator("#verdict")).to_be_hidden()
+    page.click("#sources a:text('yard')")
+    applied(page)
 
 
-def test_counts_come_as_bars_and_as_csv_and_the_log_is_a_click_away(pages, serve, device):
-    device.wait("summaries/cam", lambda summary: summary["lines"]["gate"]["out"])
-    visit(pages, f"{serve()[1]}#/device/d1")
-    for page in pages:
-        gate = page.locator(".chart", has_text="gate")
-        for button, periods in (("By hour", 48), ("By day", 30)):
-            page.get_by_text(button).click()
-            expect(gate.locator(".period")).to_have_count(periods)
-            expect(gate.locator("figcaption")).to_contain_text(re.compile(r"0 in[1-9]\d* out"))
-            first = gate.locator(".period").first
-            expect(first).to_have_attribute("aria-label", re.compile(": not observed$"))
-            expect(first.locator(".observed")).to_have_css("height", "0px")
-            assert page.evaluate(TALLEST_BAR, ".chart i.out") > 50
-        with page.expect_download() as download:
-            page.click("#csv")
-        assert download.value.suggested_filename == "d1-by-day.csv"
-        rows = list(csv.DictReader(download.value.path().read_text("utf-8-sig").splitlines()))
-        counted = [row["out"] for row in rows if row["name"] == "gate"]
-        assert counted[0] == "" and sum(int(number or 0) for number in counted) >= 1
-
-        assert not page.locator("#log-lines li").count()
-        page.click("#log summary")
-        expect(page.locator("#log-lines")).to_contain_text("serving")
+def test_a_used_name_is_asked_about_and_brings_back_no_classes(page, shop, size):
+    start_editing(page, shop.url)
+    unfold(page, f"{size}-own").get_by_text("Remove").click()
+    apply(page)
+    start_editing(page, shop.url.replace("/#", "/?again#"))
+    expect(page.locator("#shapes")).not_to_contain_text(f"{size}-own")
+    add(page, "lines", f"{size}-own")
+    assert "totals and history will carry on" in answer(page, "#apply", agrees=True)
+    applied(page)
+    assert rules(shop, "lines")[f"{size}-own"].keys() == {"points"}
 
 
-def test_a_device_with_no_summaries_says_how_to_get_them(page, serve, daemon):
-    daemon.start().status()
-    page.goto(f"{serve()[1]}#/device/d1")
-    expect(page.locator("#history-note")).to_contain_text("draw a zone or a line")
+def test_no_rule_of_a_long_list_is_out_of_sight(page, shop):
+    start_editing(page, shop.url)
+    for _ in range(8):
+        add(page, "lines")
+    expect(field(page, "Name")).to_have_value("line8")
+    assert page.locator("#shapes").evaluate("(list) => list.scrollHeight <= list.clientHeight")
+    answer(page, "#edit", agrees=True)
+    expect(page.locator("#editor")).to_be_hidden()
+
+
+def test_the_keyboard_edits_and_the_command_does_the_same(browser, shop):
+    with opened(browser, DESKTOP) as page:
+        start_editing(page, shop.url, "yard")
+        page.press("#add-zones", "Enter")
+        expect(page.get_by_label("zone1, point 1")).to_be_focused()
+        for press in ("ArrowUp", "Tab", "Enter"):
+            page.keyboard.press(press)
+        expect(page.get_by_label("zone1, point 2")).to_be_focused()
+        field(page, "Name").fill("no such")
+        expect(page.locator("#mistake")).to_contain_text("A name is")
+        field(page, "Name").fill("no")
+        field(page, "Active hours").fill("Mon-Fri 09:00-12:30")
+        field(page, "Moving only").check()
+
+        corners = [[0.35, 0.34], [0.5, 0.345], [0.65, 0.35], [0.65, 0.65], [0.35, 0.65]]
+        zone = {"polygon": corners, "active": "Mon-Fri 09:00-12:30", "moving_only": True}
+        expect(page.locator("#yaml")).to_contain_text("moving_only")
+        written = yaml.safe_load(page.inner_text("#yaml"))
+        assert written == {"sources": {"yard": {"zones": {"no": zone}}}}
+        path = os.environ | {"PATH": f"{COMMAND.parent}:{os.environ['PATH']}"}
+        subprocess.run(page.inner_text("#command"), shell=True, env=path, check=True)
+        assert rules(shop, "zones", "yard")["no"] == zone
+        expect(page.locator("#snippets")).to_be_hidden()  # The page sees that it is done.
+
+
+def test_a_dashboard_with_no_key_edits_the_points_of_an_older_release(page, shop):
+    Boards(shop.broker).add("old")
+    with dashboard(shop.broker.url, shop.folder) as (_, url):
+        start_editing(page, url, "door", "old")
+        expect(page.locator("#hint")).to_contain_text("Upgrade the device")
+        expect(page.locator("#add-privacy")).to_be_hidden()
+        unfold(page, "exit").get_by_text("Swap in and out").click()
+        expect(page.locator("#command")).to_contain_text("exit.points=[[0.95, 0.5], [0.95, 0.1]]")
+        expect(page.locator("#apply")).to_be_hidden()
+        expect(page.locator("#verdict")).to_contain_text("read-only")
+
+
+def test_no_token_and_no_other_site_can_apply_and_a_refusal_shows(browser, shop):
+    SecretKey.generate().write(stranger := shop.folder / "stranger.key")
+    flags = "--key", stranger, "--trust-key", shop.folder / "owner.pub"
+    with (
+        dashboard(shop.broker.url, shop.folder, *flags) as (_, url),
+        opened(browser, DESKTOP) as page,
+    ):
+        url, token = url.split("#apply=")
+        orders = len(shop.device.messages("settings/desired"))
+        start_editing(page, url)
+        add(page, "lines")
+        page.click("#apply")
+        expect(page.locator("#verdict")).to_contain_text("needs the token")
+
+        other = browser.new_page()
+        other.route("http://localhost:1/", lambda route: route.fulfill(body="another site"))
+        other.goto("http://localhost:1/")
+        change = {"kind": "lines", "name": "new", "patch": {"points": GATE}}
+        body = json.dumps({"device": "d1", "source": "cam", "changes": [change]})
+        attempt = "([url, options]) => fetch(url, options).then((got) => got.status, () => 0)"
+        for mode in ("cors", "no-cors"):
+            options = {"method": "POST", "mode": mode, "body": body}
+            options["headers"] = {"X-Apply-Token": token}
+            assert other.evaluate(attempt, [f"{url}shapes", options]) == 0
+        other.close()
+        assert len(shop.device.messages("settings/desired")) == orders
+
+        page.fill("#apply-token", token)
+        page.click("#apply")
+        expect(page.locator("#verdict")).to_contain_text(re.compile("Refused.*unknown key"))
+        expect(field(page, "Name")).to_have_value("line1")  # The drawing is still there.
+
+
+def test_the_log_is_a_click_away(page, shop):
+    page.goto(f"{shop.url.partition('#')[0]}#/device/d1")
+    expect(page.locator("#frame")).to_contain_text("64")
+    assert not page.locator("#log-lines li").count()
     page.click("#log summary")
-    expect(page.locator("#log-note")).to_contain_text("updates.logs")
+    expect(page.locator("#log-lines")).to_contain_text("serving")
+
+
+def test_firefox_draws_a_line_and_reads_an_hour(shop, tmp_path):
+    with firefox(tmp_path) as page:
+        for size, device in SIZES.items():
+            page.visit(shop.url.replace("/#", f"/?{size}#"), device["viewport"])
+            page.click('a.row[href="#/device/d1"]')
+            page.click("#edit")
+            page.click("#add-lines")
+            page.drag("#handles.placing", (0.3, 0.9), (0.3, 0.5), (0.3, 0.1))
+            page.click(".shape[open] input")
+            page.type(f"-fox-{size}\ue004red")  # with Tab between the name and the classes
+            page.click("#apply")
+            page.wait_for_text("#verdict", "Applied.")
+            line = {"points": near([[0.3, 0.9], [0.3, 0.1]]), "classes": ["red"]}
+            assert rules(shop, "lines")[f"line1-fox-{size}"] == line
+            page.click(".bars")
+            page.type("\ue011")  # Home
+            page.wait_for_text(".readout", "00:00\N{EN DASH}01:00")
+            width = page.evaluate("document.documentElement.scrollWidth")
+            assert width <= device["viewport"]["width"]

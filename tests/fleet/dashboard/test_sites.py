@@ -76,6 +76,7 @@ def test_the_sites_come_first_and_lead_to_their_hours_and_days(shared_pages, sho
         page.click("#rows a")
         expect(page.locator("#facts")).to_contain_text(NAME)
         expect(page.locator("#facts")).to_contain_text("Address 10.0.0.7")
+        page.click("[data-every=day]")
         expect(page.locator("#charts")).to_contain_text("43 in")
 
 

@@ -66,6 +66,8 @@ export class Draft {
     this.saved = saved;
     this.#all = this.#all.flatMap((shape) => {
       const rule = this.#savedRule(shape);
+      const isRedrawn = this.shapes.some((other) => other.name === shape.name && same(rule, ruleOf(other)));
+      if (shape.isRemoved && isRedrawn && !same(rule, shape.base)) return [];
       if (same(rule, shape.base) || (isEdited(shape) && !same(rule, ruleOf(shape)))) return shape;
       return rule ? shapeOf(shape.kind, shape.name, rule) : [];
     });
