@@ -133,7 +133,8 @@ export function drawEditor(area) {
   byId("add-routes").disabled = draft.lineNames().length < 2;
   const hint = HINTS[placing ? KINDS[placing.kind].points : "moving"];
   setText("hint", hint + (saved.snapshots ? "" : HINTS.noPicture) + (tellsKeys() ? "" : HINTS.pointsOnly));
-  setText("mistake", placing?.points.length < 3 ? "" : mistake); // It may not have all its corners yet.
+  const isUnfinished = placing && placing.points.length < (placing.kind === "lines" ? 2 : 3);
+  setText("mistake", isUnfinished ? "" : mistake);
   setText("command", asCommand(changes, device, source, terminalFlags()));
   setText("yaml", asYaml(changes, source));
   setText("cautions", draft.warnings().join(" "));
