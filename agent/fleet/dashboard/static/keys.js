@@ -25,18 +25,18 @@ const tick = (value, set) =>
   el("input", { type: "checkbox", ...(value && { checked: "" }), onchange: ({ target }) => set(target.checked || null) });
 
 const FIELDS = {
-  classes: ["Classes", text("all, or such as person, car", labelsIn, (labels) => labels.join(", "))],
+  classes: ["Classes", text("all, or: person, car", labelsIn, (labels) => labels.join(", "))],
   entrance: ["Entrance", choice([["", "Not an entrance"], ["in", "The arrow leads in"], ["out", "The arrow leads out"]])],
   anchor: ["Anchor", choice([["", "Foot of the box"], ["center", "Centre of the box"]])],
-  active: ["Active hours", text("always, or Mon-Fri 09:00-18:00")],
-  when: ["Only when", text("such as colour: red, blue", conditionsIn, conditionsInWords)],
+  active: ["Active hours", text("all, or: 09:00-18:00")],
+  when: ["Only when", text("attribute: label, label", conditionsIn, conditionsInWords)],
   alert_after: ["Alert after (s)", number("never")],
   alert_count: ["Alert at a count of", number("never")],
   moving_only: ["Moving only", tick],
   from: ["From the line", choice()],
   to: ["To the line", choice()],
   within: ["Within (s)", number("30")],
-  metres: ["Length (m)", number("none; it gives speeds")],
+  metres: ["Length (m)", number("for speeds")],
 };
 
 /** `lines` are the names that a route can join. */
