@@ -85,13 +85,13 @@ def test_each_hour_of_a_day_with_25_is_reached_by_touch_and_by_key(page):
 
 
 def test_the_csv_has_the_chosen_days_and_a_day_opens_as_its_hours(page):
-    page.get_by_text("By day").click()
+    page.click("[data-every=day]")
     expect(page.locator("#first-day")).not_to_have_value(page.input_value("#last-day"))
     choose(page, "2025-10-23", "2025-10-27")
     expect(page.locator(".period")).to_have_count(5)
     expect(page.locator(".period").first).to_have_attribute("title", "Thu 23 Oct: not observed")
     page.locator(".period").nth(3).click()
-    page.get_by_text("By hour").click()
+    page.click("[data-every=hour]")
     expect(page.locator(".period")).to_have_count(25)
     with page.expect_download() as download:
         page.click("#csv")
