@@ -81,7 +81,7 @@ class Daemon:
 
         self._live = LiveSettings(local_settings, overlay, watchdog, serving, status)
         self._live.warn_of(left_out)
-        MonitoringCommands(commands, watchdog, telemetry, self._live, events.totals)
+        MonitoringCommands(commands, watchdog, telemetry, lambda: self._live.overlay, events.totals)
         self.left_out, self.inbox = left_out, self._orders(settings)
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)

@@ -1,10 +1,11 @@
 """The commands that look at a running device: `ping`, `watch`, `snapshot` and `sample`."""
 
 import base64
+from collections.abc import Callable
 from typing import Any
 
 from agent.config.fields import unknown
-from agent.config.overlay import leaves, look_up
+from agent.config.overlay import Overlay, leaves, look_up
 from agent.config.sources import RULE_KINDS, Source
 from agent.protocol import ipc, messages
 from agent.supervisor.broker.commands import Commands
@@ -12,7 +13,6 @@ from agent.supervisor.broker.connection import Fields
 from agent.supervisor.monitoring.samples import Samples
 from agent.supervisor.monitoring.telemetry import Telemetry
 from agent.supervisor.publishing.totals import EventTotals
-from agent.supervisor.settings.live import LiveSettings
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
 DEFAULT_WATCH, LONGEST_WATCH = 10, 60  # seconds
@@ -25,12 +25,12 @@ class MonitoringCommands:
         commands: Commands,
         watchdog: WorkerWatchdog,
         telemetry: Telemetry,
-        live: LiveSettings,
+        overlay: Callable[[], Overlay],  # the settings from afar that are in force
         totals: EventTotals,
     ):
         self._watchdog = watchdog
         self._telemetry = telemetry
-        self._live, self._totals = live, totals
+        self._overlay, self._totals = overlay, totals
         self._samples = Samples(watchdog)
         commands.register("ping", self._ping)
         commands.register("watch", self._watch)
@@ -69,12 +69,12 @@ class MonitoringCommands:
         rules = self._sources[name].model_dump(
             include=set(RULE_KINDS), exclude_defaults=True, by_alias=True
         )
-        changed = leaves(look_up(self._live.overlay, ["sources", name]))
+        changed = leaves(look_up(self._overlay(), ["sources", name]))
         removed = {path[1] for path, value in changed if len(path) == 2 and value is None}
         return {
             "rules": rules,
             "used_names": sorted(removed.union(self._totals.totals.get(name, ()))),
-            "locked": self._live.settings.updates.locked,
+            "locked": self._watchdog.settings.updates.locked,
         }
 
     async def _snapshot(self, request: Fields) -> Fields:
