@@ -152,8 +152,8 @@ def test_a_large_privacy_mask_hides_movement_and_does_not_mislead_about_the_ligh
 
 
 def test_a_dwell_alert_is_on_time_though_nothing_moves():
-    zones = {"hall": {"polygon": ALL, "alert_after": 1}}
-    assert ("zone_dwell", 1) in run([Camera(lambda _: 0.5, zones=zones)], 3).events
+    zones = {"hall": {"polygon": ALL, "alert_after": 2}}
+    assert ("zone_dwell", 2) in run([Camera(lambda _: 0.5, zones=zones)], 3).events
 
 
 def test_what_no_rule_can_count_gets_only_time_that_is_left_over():
