@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 from agent import __version__
 from agent.config.catalog import CATALOG
+from agent.config.known_certificates import KnownCertificates
 from agent.config.settings import Settings, Updates
 from agent.config.sources import Source
 from agent.errors import AgentError, ModelError, SettingsError
 from agent.protocol.ipc import Candidate, SourceState
-from agent.supervisor.worker.certificates import KnownCertificates
 from agent.system.isolate import failed
 from backends import host
 from backends.contract import BackendError, Finding, NotBuiltError, Options

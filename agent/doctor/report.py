@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from agent.config.known_certificates import KnownCertificates
 from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
 from agent.errors import ModelError
 from agent.models.discovery import find_candidates
 from agent.protocol.ipc import Candidate
-from agent.supervisor.worker.certificates import KnownCertificates
 from agent.system.isolate import failed, isolated
 from backends.contract import Finding
 from backends.table import BACKENDS, import_backend

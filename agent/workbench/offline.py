@@ -5,6 +5,7 @@ import contextlib
 import queue
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 
+from agent.config.known_certificates import KnownCertificates
 from agent.config.load import read_source
 from agent.config.requirements import requirements
 from agent.config.settings import Settings
@@ -14,7 +15,6 @@ from agent.models import pull
 from agent.protocol.ipc import SourceState
 from agent.protocol.messages import Event
 from agent.protocol.topics import DEFAULT_MODEL
-from agent.supervisor.worker.certificates import KnownCertificates
 from agent.system.logs import log
 from agent.vision.inference.loading import load_best
 from agent.vision.inference.model import Lane, Model

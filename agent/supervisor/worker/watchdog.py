@@ -10,9 +10,9 @@ from typing import Protocol, TypeVar
 
 import psutil
 
+from agent.config.known_certificates import KnownCertificates
 from agent.config.settings import Settings
 from agent.protocol import ipc
-from agent.supervisor.worker.certificates import KnownCertificates
 from agent.supervisor.worker.process import Worker, WorkerLostError
 from agent.supervisor.worker.views import StoredViews
 from agent.system import memory

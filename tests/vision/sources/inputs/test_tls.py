@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from agent.config.known_certificates import KnownCertificates
 from agent.config.sources import Source
 from agent.doctor import checks
-from agent.supervisor.worker.certificates import KnownCertificates
 from agent.vision.sources.certificates import Certificates
 from agent.vision.sources.inputs import tls
 from tests.support.cameras import HttpCamera, RtspCamera, certificate, number_of
