@@ -17,7 +17,7 @@ from agent.fleet.report.database import Database, Service
 from agent.fleet.report.history import DeviceHistory
 from agent.fleet.report.periods import Periods, bounds_of, runs
 from agent.fleet.report.rows import Report
-from agent.fleet.requests import RequestError, from_each
+from agent.fleet.requests import Reply, RequestError, from_each
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.protocol.messages import MAX_PERIODS, HistoryLoss
 from agent.protocol.mqtt import BrokerError
@@ -28,7 +28,7 @@ MAX_RUNS = 200  # of periods of one length in a request, which has a limit on it
 
 
 class Archive:
-    """With both, the database gives all that it has, and the devices give what came after."""
+    """A database gives all that it has, and the devices give what came after."""
 
     def __init__(
         self,
@@ -39,8 +39,11 @@ class Archive:
         """With `names`, the database's other devices are left out."""
         self._watcher, self._database, self._names = watcher, database, names
 
-    async def devices(self) -> list[tuple[Device, Service]]:
-        """Return each device in the order of their names, with the time in which it served."""
+    async def devices(self, whole_sites: bool = False) -> list[tuple[Device, Service]]:
+        """Return each device in the order of their names, with the time in which it served.
+
+        `whole_sites` adds the database's other boards of their sites, so that no door is missing.
+        """
         stored = await asyncio.to_thread(self._database.devices) if self._database else {}
         found = {
             name: stored.get(name) or (Device(name), Service()) for name in self._names or stored
@@ -48,6 +51,9 @@ class Archive:
         for name, device in self._watcher.devices.items() if self._watcher else ():
             if device.status or name not in found:
                 found[name] = device, Service(found[name][1].first if name in found else None)
+        if whole_sites:
+            sites = {device.site_name for device, _ in found.values()} - {None}
+            found = {name: own for name, own in stored.items() if own[0].site_name in sites} | found
         return [found[name] for name in sorted(found)]
 
     async def report(self, periods: Periods, scope: Scope = WHOLE_FLEET) -> Report:
@@ -77,10 +83,10 @@ class Archive:
 
         async def fetch(name: str) -> DeviceHistory:
             if name not in stored:
-                return await self._ask(DeviceHistory(name), bounds[name], bounds[name][0])
-            history, until = stored[name]
+                return await self._ask(DeviceHistory(name), bounds[name], {})
+            history, ends = stored[name]
             with contextlib.suppress(RequestError):  # The rest then shows as not observed.
-                await self._ask(history, bounds[name], until)
+                await self._ask(history, bounds[name], ends)
             history.lost = None  # The database outlives what a board loses.
             return history
 
@@ -91,30 +97,44 @@ class Archive:
         ]
 
     async def _ask(
-        self, history: DeviceHistory, bounds: Sequence[int], since: int
+        self, history: DeviceHistory, bounds: Sequence[int], ends: Mapping[str, int]
     ) -> DeviceHistory:
-        """Add what the device has from `since` on."""
+        """Add what the device has after `ends`, where the stored summaries of each source end.
+
+        The ends differ while one source's summary waits on a suspected fault of its camera.
+        """
+        latest = max(ends.values(), default=bounds[0])
+        for since in {latest, *ends.values()}:
+            async for first_period, reply in self._pages(history.device, bounds, since):
+                for item in reply["items"]:
+                    source = item.get("source") if isinstance(item, dict) else None
+                    if ends.get(str(source), latest) == since:
+                        history.add(item, first_period)
+                if type(undated := reply.get("undated")) is int:
+                    history.undated = max(history.undated, undated)
+                history.lost = parse.read(HistoryLoss, to_json(reply.get("lost")))
+        return history
+
+    async def _pages(
+        self, device: str, bounds: Sequence[int], since: int
+    ) -> AsyncIterator[tuple[int, Reply]]:
+        """Yield each page from `since` on, with the number of the period that it calls 0."""
         if not self._watcher:
             raise RequestError("the database has nothing of it")
         first = bisect.bisect(bounds, since) - 1
         for lengths in _slices(runs([since, *bounds[first + 1 :]])):
             query = {"since": since, "periods": lengths, "now": time.time()}
-            async for reply in self._watcher.requests.pages(history.device, "summaries", **query):
-                for summary in reply["items"]:
-                    history.add(summary, first)
-                if type(undated := reply.get("undated")) is int:
-                    history.undated = max(history.undated, undated)
-                history.lost = parse.read(HistoryLoss, to_json(reply.get("lost")))
+            async for reply in self._watcher.requests.pages(device, "summaries", **query):
+                yield first, reply
             first += sum(count for _, count in lengths)
             since = bounds[first]
-        return history
 
 
 @contextlib.asynccontextmanager
 async def open_archive(
     mqtt: Mqtt, names: Sequence[str] | None = None, file: Path | None = None
 ) -> AsyncIterator[Archive]:
-    """With a database's `file`, a broker is needless. It is tried only if the settings name one."""
+    """With a database's `file`, the broker is tried only if the settings name one."""
     database, watcher = Database(file) if file else None, None
     async with contextlib.AsyncExitStack() as stack:
         try:
@@ -135,4 +155,5 @@ def _slices(lengths: Sequence[tuple[int, int]]) -> Iterator[list[tuple[int, int]
             yield piece
             piece = []
         piece.append(run)
-    yield from filter(None, [piece])
+    if piece:
+        yield piece

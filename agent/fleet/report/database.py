@@ -53,7 +53,7 @@ class DatabaseError(AgentError):
 
 
 class Service(NamedTuple):
-    """When a device's first summary starts, and when its last one ends if it is retired."""
+    """A device serves from its first summary on, and until its last one if it is retired."""
 
     first: int | None = None
     until: float = math.inf
@@ -115,14 +115,16 @@ class Database:
                 found[name] = device, Service(first, (last or 0) if retired else math.inf)
         return found
 
-    def read(self, bounds: Mapping[str, Sequence[int]]) -> dict[str, tuple[DeviceHistory, int]]:
-        """For each of these devices that it has summaries of: its history, and where that ends."""
+    def read(
+        self, bounds: Mapping[str, Sequence[int]]
+    ) -> dict[str, tuple[DeviceHistory, dict[str, int]]]:
+        """Return the history of each device that has any, and where it ends for each source."""
         found = {}
         with self._open() as db:
             for device, own in bounds.items():
                 db.execute("BEGIN")  # The writer gets its turn between one device and the next.
                 if db.execute("SELECT 1 FROM summaries WHERE device = ?", [device]).fetchone():
-                    found[device] = _history(db, device, own)
+                    found[device] = _history(db, device, own), _ends(db, device, own)
                 db.commit()
         return found
 
@@ -134,9 +136,10 @@ class Database:
             db.executemany("INSERT OR IGNORE INTO summaries VALUES (?,?,?,?,?,?)", changes.heard)
             for each in changes.fetched:
                 query = "SELECT * FROM summaries WHERE device = ? AND id = ?"
-                if (old := db.execute(query, each[:2]).fetchone()) != each:
+                if (row := db.execute(query, [each.device, each.id]).fetchone()) != each:
                     db.execute("REPLACE INTO summaries VALUES (?,?,?,?,?,?)", each)
-                    touched |= {(each.device, each.start), (each.device, (old or each)[3])}
+                    old = StoredSummary(*row) if row else each
+                    touched |= {(each.device, each.start), (each.device, old.start)}
             for device, pairs in itertools.groupby(sorted(touched), lambda pair: pair[0]):
                 _renew_totals(db, device, [start for _, start in pairs])
 
@@ -174,9 +177,7 @@ def _write_devices(db: sqlite3.Connection, changes: Changes) -> None:
         db.execute("UPDATE devices SET asked_up_to = ? WHERE device = ?", [last, name])
 
 
-def _history(
-    db: sqlite3.Connection, device: str, bounds: Sequence[int]
-) -> tuple[DeviceHistory, int]:
+def _history(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> DeviceHistory:
     """Take totals where they fit inside a period, and single summaries for the rest."""
     query = "SELECT count(*) FROM summaries WHERE device = ? AND start < ?"
     (undated,) = db.execute(query, [device, EARLIEST_SUMMARY]).fetchone()
@@ -196,9 +197,17 @@ def _history(
             history.add_checked(source, figures, after - 1, last_end > bounds[after])
             done = end
     add_singly(done, bounds[-1])
-    query = 'SELECT "end" FROM summaries WHERE device = ? AND start < ? ORDER BY start DESC'
-    (last,) = db.execute(query, [device, bounds[-1]]).fetchone() or [0]
-    return history, min(max(last, bounds[0]), bounds[-1])
+    return history
+
+
+def _ends(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> dict[str, int]:
+    """Return where each source's summaries end. One that stopped a day before the rest is gone."""
+    query = """SELECT source, max("end") FROM summaries WHERE device = :device AND start < :until
+        AND start >= (SELECT max(start) FROM summaries WHERE device = :device AND start < :until)
+            - :day
+        GROUP BY source"""
+    rows = db.execute(query, {"device": device, "until": bounds[-1], "day": DAY})
+    return {source: min(max(end, bounds[0]), bounds[-1]) for source, end in rows}
 
 
 def _within(bounds: Sequence[int], start: int, end: int) -> list[int]:

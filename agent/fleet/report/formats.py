@@ -3,6 +3,7 @@
 import csv
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TextIO
 
@@ -14,6 +15,8 @@ from agent.fleet.report.site_rows import SITE_COLUMNS, SiteRow
 from agent.fleet.table import MAX_CELL, MAX_NOTE, plain
 
 MAX_HELD = 50_000  # rows; a longer table is made again rather than kept
+MONTHS = "january february march april may june july august september october november december"
+WORD_AND_NUMBER = re.compile(r"([a-z]{3,})[ ./-]*\d[\d ,./-]*")
 
 
 class Layout(NamedTuple):
@@ -116,10 +119,12 @@ def table(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[str]:
 
 
 def as_text(text: str | None) -> str | None:
-    """A spreadsheet would take these for a formula, a number or a date, but for the apostrophe."""
+    """Put an apostrophe before what a spreadsheet would take for a formula, number or date."""
     if not text:
         return text
-    is_word = text[0].isalpha() and text.lower() not in ("true", "false")
+    found = WORD_AND_NUMBER.fullmatch(text.lower())
+    is_date = found and any(month.startswith(found[1]) for month in MONTHS.split())
+    is_word = text[0].isalpha() and text.lower() not in ("true", "false") and not is_date
     return plain(text if is_word else f"'{text}", 2000)
 
 
@@ -128,5 +133,5 @@ def _count(number: int | None) -> str:
 
 
 def _percent(share: float | None) -> str:
-    """It is rounded down, so that only the whole is 100%."""
+    """The share is rounded down, so that only the whole is 100%."""
     return "-" if share is None else f"{int(round(share * 100, 1))}%"

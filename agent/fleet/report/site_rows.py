@@ -41,7 +41,7 @@ class Site(NamedTuple):
 
 
 class SiteRow(NamedTuple):
-    """None is what is not known."""
+    """A figure that is not known is None, never 0."""
 
     site: str
     label: str | None
@@ -78,6 +78,7 @@ class SiteDays:
         self.parts, self.now = periods.parts(emptied), periods.now
         self.times = periods.local_times()
         self.rows: list[_RowParts] = []
+        self.ended_days: list[range] = []  # A day may end in a closed period, which has no row.
         self._seconds: dict[tuple[float, float], list[float]] = {}
         morning = 0
         for period, numbers in itertools.groupby(range(len(self.parts)), self._period):
@@ -86,6 +87,7 @@ class SiteDays:
                 morning = number if self.parts[number].start in emptied else morning
                 if self.parts[number].end in emptied:
                     ended.append(range(morning, number + 1))
+            self.ended_days += ended
             if counted := [number for number in own if self.parts[number].is_counted(self.now)]:
                 start, end = self.times[period : period + 2]
                 self.rows.append(_RowParts(start, end, counted, range(morning, own[-1] + 1), ended))
@@ -109,17 +111,17 @@ class SiteReport:
         self, sites: Sequence[tuple[Site, SiteDays]], histories: Mapping[str, DeviceHistory]
     ) -> None:
         self._sites, self._histories = sites, histories
-        self.inaccurate: set[str] = set()  # the sites with too much left over, once rows are made
+        self._inaccurate: set[str] = set()  # the sites with too much left over, once rows are made
 
     def __iter__(self) -> Iterator[SiteRow]:
         for site, days in self._sites:
             if site.mistake:
                 yield SiteRow(site.name, None, days.times[0], days.times[-1], note=site.mistake)
                 continue
-            for row in _Counts(site, days, self._histories).rows():
-                if row.note and INACCURATE in row.note:
-                    self.inaccurate.add(site.name)
-                yield row
+            counts = _Counts(site, days, self._histories)
+            if counts.is_inaccurate():
+                self._inaccurate.add(site.name)
+            yield from counts.rows()
 
     @property
     def is_whole(self) -> bool:
@@ -128,7 +130,7 @@ class SiteReport:
 
     def notes(self) -> list[str]:
         """Say what the rows leave out, and which sites count badly."""
-        return [*self._faults(), *(f"{name}: {INACCURATE}" for name in sorted(self.inaccurate))]
+        return [*self._faults(), *(f"{name}: {INACCURATE}" for name in sorted(self._inaccurate))]
 
     def _faults(self) -> Iterator[str]:
         for site, days in self._sites:
@@ -155,10 +157,7 @@ class _Counts:
                 self._take(summaries, [door for door in site.doors if door[:2] == (device, source)])
         self._due = {door: days.seconds(door.since, door.until) for door in site.doors}
         self._missed: dict[Door, list[float]] = {
-            door: [
-                due - seen if due > seen else 0
-                for due, seen in zip(self._due[door], own, strict=True)
-            ]
+            door: [max(due - seen, 0) for due, seen in zip(self._due[door], own, strict=True)]
             for door, own in self._observed.items()
         }
 
@@ -187,7 +186,15 @@ class _Counts:
             for label, count in labels.items():
                 if label not in self._crossed:
                     self._crossed[label] = [0] * self._size, [0] * self._size
-                self._crossed[label][direction != way_in][part] += sign * count
+                came, went = self._crossed[label]
+                (came if direction == way_in else went)[part] += sign * count
+
+    def is_inaccurate(self) -> bool:
+        return any(
+            _is_too_much_left_over(_sum(came, day), _sum(went, day))
+            for came, went in self._crossed.values()
+            for day in self._days.ended_days
+        )
 
     def rows(self) -> Iterator[SiteRow]:
         coverage = [self._coverage(row) for row in self._days.rows]
@@ -199,7 +206,7 @@ class _Counts:
                     inside = max(day[0] - day[1], 0)
                 if ended := [flow for d in row.ended_days if (flow := self._flow(came, went, d))]:
                     left_over = max((entered - left for entered, left in ended), key=abs)
-                    if any(abs(n - left) > TOLERATED_ERROR * n for n, left in ended):
+                    if any(_is_too_much_left_over(*flow) for flow in ended):
                         notes = [*notes, INACCURATE]
                 entered, left = self._flow(came, went, row.open) or (None, None)
                 figures = entered, left, inside, share, left_over, "; ".join(notes) or None
@@ -237,6 +244,10 @@ class _Counts:
         whole = _sum(self._due[door], parts)
         is_whole = missed <= min(max(SLACK_SECONDS, SLACK_SHARE * whole), whole / 2)
         return 1 if is_whole else 1 - missed / whole
+
+
+def _is_too_much_left_over(entered: int, left: int) -> bool:
+    return abs(entered - left) > TOLERATED_ERROR * entered
 
 
 def _sum(values: Sequence[Number], parts: Sequence[int]) -> Number:

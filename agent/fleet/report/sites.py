@@ -18,7 +18,7 @@ Board = tuple[Device, Service]
 async def find_sites(archive: Archive, scope: Scope = WHOLE_FLEET) -> list[Site]:
     """Return each site that has a board in the scope, with all its boards. They come by name."""
     boards: dict[str, list[Board]] = {}
-    for device, service in await archive.devices():
+    for device, service in await archive.devices(whole_sites=True):
         if device.site_name:
             boards.setdefault(device.site_name, []).append((device, service))
     chosen = [name for name in boards if any(scope.holds(device) for device, _ in boards[name])]

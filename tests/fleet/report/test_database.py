@@ -98,6 +98,20 @@ def test_occupancy_is_never_negative_and_a_large_error_is_flagged(fleet):
     assert report.notes()[0].startswith("Köln: over 10%")
 
 
+def test_a_large_error_is_flagged_although_it_falls_outside_the_opening_hours(fleet):
+    fleet.count("a", "26T01:00", 0, 41)  # Saturday ends at 04:00 on Sunday, which has no row.
+    report = fleet.report(hours="Mon-Sat 09:00-18:00")
+    assert [row.left_over for row in report] == [0]
+    assert [note[:14] for note in report.notes()] == ["Köln: over 10%"]
+
+
+def test_a_list_of_devices_costs_a_site_none_of_its_doors(fleet):
+    fleet.add("c", name="Ulm")
+    fleet.archive = Archive(None, fleet.database, ["a"])
+    assert fleet.figures() == [(100, 70, 30, 1, 0), (0, 25, 0, 1, 5)]
+    assert {row.device for row in fleet.report(by="device")} == {"a"}
+
+
 def test_a_door_that_was_not_observed_is_named(fleet):
     fleet.count("b", "25T10:00", 0, 0, observed=0)
     fleet.count("a", "25T11:00", 0, 0, observed=0)

@@ -115,7 +115,15 @@ def test_nobody_is_a_zero_and_a_gap_is_not():
 
 @pytest.mark.parametrize(
     ("label", "cell"),
-    [("=1+1", "'=1+1"), ("007", "'007"), ("\t@x", "' @x"), ('Käse, "alt"', 'Käse, "alt"')],
+    [
+        ("=1+1", "'=1+1"),
+        ("007", "'007"),
+        ("\t@x", "' @x"),
+        ("March 1", "'March 1"),
+        ("dec-07", "'dec-07"),
+        ("market-07", "market-07"),
+        ('Käse, "alt"', 'Käse, "alt"'),
+    ],
 )
 def test_a_label_stays_text_in_a_spreadsheet(label, cell):
     text = written(formats.write_csv, rows(label)).encode().decode("utf-8-sig")
