@@ -12,7 +12,7 @@ from agent.fleet.report.periods import Periods
 from agent.protocol.messages import PeriodSummary
 
 ZONE_FIGURES = ("visits", "mean_dwell", "max_dwell", "mean_count", "max_count")
-ROUTE_FIGURES = ("count", "mean_speed", "p85_speed")
+COUNTS = ("crossed_in", "crossed_out", "visits", "finished")
 NOBODY = {"visits": 0, "mean_count": 0, "max_count": 0}
 
 Rule = tuple[str | None, str | None]  # `line`, `zone` or `route`, and its name
@@ -109,12 +109,9 @@ class Report:
                 for label in sorted(labels) or [None]:
                     for number, seconds in self._seconds.items():
                         loss = why if number < affected else None
-                        summary, times = by_period.get(number), self._times[number]
-                        figures = _figures(summary, seconds, rule, label, loss)
-                        rest: tuple[Any, ...] = *times, *figures, history.site
-                        if rule[0] == "route" and summary:
-                            rest += _of_route(summary, rule[1], label)
-                        yield Row(history.device, source, *rule, label, *rest)
+                        figures = _figures(by_period.get(number), seconds, rule, label, loss)
+                        heading = history.device, source, *rule, label, *self._times[number]
+                        yield Row(*heading, **figures, site=history.site)
 
 
 def _labels(summaries: Sequence[PeriodSummary]) -> dict[Rule, set[Any]]:
@@ -132,48 +129,57 @@ def _labels(summaries: Sequence[PeriodSummary]) -> dict[Rule, set[Any]]:
 
 def _figures(
     summary: Any, seconds: float, rule: Rule, label: str | None, loss: str | None
-) -> tuple[Any, ...]:
-    """Return a row's columns from `observed_share` on."""
+) -> dict[str, Any]:
+    """Return a row's figures and its note, by field."""
     kind, name = rule
-    unknown = [None] * 7
     if summary is None or (kind and name not in summary.get(f"{kind}s", ())):
-        return 0, *unknown, f"gap: {loss or 'nothing was recorded'}"
-    observed = summary.get("observed_by", {}).get(f"{kind}s.{name}", summary.get("observed", 0))
-    figures, counted, causes = unknown, False, _causes(summary, seconds)
-    if kind == "line":
-        crossed = [summary["lines"][name].get(way, {}).get(label, 0) for way in ("in", "out")]
-        figures, counted = [*crossed, *unknown[2:]], any(crossed)
-    elif kind == "zone":
-        found = summary["zones"][name].get(label, NOBODY)
-        figures, counted = [None, None, *map(found.get, ZONE_FIGURES)], bool(found.get("visits"))
-    elif kind == "route":
-        counted = label in summary["routes"][name]
-    if not (observed or counted):
+        return {"observed_share": 0, "note": f"gap: {loss or 'nothing was recorded'}"}
+    observed = seconds_observed(summary, f"{kind}s", name) if name else summary.get("observed", 0)
+    figures, causes = _of_rule(summary, rule, label), _causes(summary, seconds)
+    if not (observed or any(map(figures.get, COUNTS))):
         why = "nothing was observed" + (f" ({causes})" if causes else "")
         if summary.get("observed"):
             why = "the rule was not active"
-        return 0, *unknown, f"gap: {loss or why}"
+        return {"observed_share": 0, "note": f"gap: {loss or why}"}
     notes = [f"not observed: {causes}"] if causes else []
-    notes += remarks(summary, f"{kind}s.{name}") + [f"in part, {loss}"] * bool(loss)
-    return round(min(observed / seconds, 1), 3), *figures, "; ".join(notes) or None
+    notes += remarks(summary, f"{kind}s.{name}")
+    if loss:
+        notes.append(f"in part, {loss}")
+    share = round(min(observed / seconds, 1), 3)
+    return figures | {"observed_share": share, "note": "; ".join(notes) or None}
 
 
-def _of_route(summary: Any, name: Any, label: str | None) -> tuple[Any, ...]:
-    """Return a row's columns from `finished` on, or none for a gap."""
-    found = summary.get("routes", {}).get(name, {}).get(label)
-    if not (found or seconds_observed(summary, "routes", name)):
-        return ()
-    line = summary.get("routes_from", {}).get(name)
-    unpaired = [summary.get(key, {}).get(line) for key in ("unpaired", "unpaired_share")]
-    return *map((found or {"count": 0}).get, ROUTE_FIGURES), *unpaired
+def _of_rule(summary: Any, rule: Rule, label: str | None) -> dict[str, Any]:
+    kind, name = rule
+    if kind == "line":
+        came, went = (summary["lines"][name].get(way, {}).get(label, 0) for way in ("in", "out"))
+        return {"crossed_in": came, "crossed_out": went}
+    if kind == "zone":
+        found = summary["zones"][name].get(label, NOBODY)
+        return {key: found.get(key) for key in ZONE_FIGURES}
+    if kind == "route":
+        found = summary["routes"][name].get(label) or {"count": 0}
+        first_line = summary.get("routes_from", {}).get(name)
+        return {
+            "finished": found.get("count"),
+            "mean_speed": found.get("mean_speed"),
+            "p85_speed": found.get("p85_speed"),
+            "unpaired": summary.get("unpaired", {}).get(first_line),
+            "unpaired_share": summary.get("unpaired_share", {}).get(first_line),
+        }
+    return {}
 
 
 def remarks(summary: PeriodSummary, rule: str) -> list[str]:
     """Say why the counts of a rule, such as `lines.exit`, may be in the wrong period."""
-    notes = ["the clock was not set"] * (summary.get("clock_synced") is False)
+    notes = []
+    if summary.get("clock_synced") is False:
+        notes.append("the clock was not set")
     if rule in summary.get("hours_ignored", ()):
         notes.append("`active` hours were ignored while the clock was not set")
-    return notes + ["an interval runs into the next period"] * summary.get("overruns", False)
+    if summary.get("overruns"):
+        notes.append("an interval runs into the next period")
+    return notes
 
 
 def _causes(summary: PeriodSummary, seconds: float) -> str:
