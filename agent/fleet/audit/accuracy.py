@@ -7,7 +7,7 @@ from statistics import NormalDist, pvariance
 from typing import NamedTuple
 
 Z = NormalDist().inv_cdf(0.975)
-MIN_CROSSINGS, MIN_CLIPS = 50, 5  # and the clips must have crossings
+MIN_CROSSINGS, MIN_CLIPS = 50, 5  # Only clips that have a crossing count towards this.
 GOAL = 0.05  # the margin, each way, that counters are commonly sold by
 
 
@@ -32,7 +32,7 @@ class Accuracy:
 
 
 def accuracy(pairs: Sequence[Pair]) -> Accuracy:
-    counted, true, wrong = (sum(pair[column] for pair in pairs) for column in range(3))
+    counted, true = sum(pair.counted for pair in pairs), sum(pair.true for pair in pairs)
     if not true:
         return Accuracy(counted, 0, None, None, None, False, None, None)
     busy = [pair for pair in pairs if pair.counted or pair.true]
@@ -42,7 +42,8 @@ def accuracy(pairs: Sequence[Pair]) -> Accuracy:
     if interval and shortfall <= 1:
         narrowing = _more(len(pairs), ((interval[1] - interval[0]) / 2 / GOAL) ** 2)
     bias, more = (counted - true) / true, _more(len(pairs), shortfall)
-    return Accuracy(counted, true, bias, wrong / true, interval, not more, more, narrowing)
+    error = sum(pair.wrong for pair in pairs) / true
+    return Accuracy(counted, true, bias, error, interval, not more, more, narrowing)
 
 
 def _more(clips: int, factor: float) -> int:

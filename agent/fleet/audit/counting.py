@@ -72,19 +72,18 @@ class _Page:
         seen = sorted({label for clip in audit.clips for _, _, label in clip.counted()})
         clips = [
             {
-                **clip.model_dump(include={"id", "start", "seconds", "lead"}),
+                **clip.model_dump(include={"id", "start", "seconds"}),
+                "lead": self._folder.footage(clip)[1],
                 "lines": [_line(clip, name, seen) for name in clip.counts],
                 **_progress(marks.clips.get(clip.id, Progress()), truth.get(clip.id)).model_dump(),
             }
             for clip in audit.clips
         ]
-        title = " · ".join(filter(None, [audit.device or audit.video, audit.source]))
-        return web.json_response({"title": title, "clips": clips})
+        return web.json_response({"title": audit.title, "clips": clips})
 
     async def video(self, request: web.Request) -> web.StreamResponse:
-        clip = self._clip(self._folder.read(), request)
-        files = self._folder.recording(clip.id), self._folder.clip_file(clip.id)
-        return web.FileResponse(files[not files[0].exists()], headers={"Content-Type": "video/mp4"})
+        file, _ = self._folder.footage(self._clip(self._folder.read(), request))
+        return web.FileResponse(file, headers={"Content-Type": "video/mp4"})
 
     async def save(self, request: web.Request) -> web.StreamResponse:
         try:
@@ -121,7 +120,7 @@ class _Page:
 
 
 def _progress(saved: Progress, counts: Counts | None) -> Progress:
-    """`truth.csv` has the last word."""
+    """Where the marks and `truth.csv` differ, the file holds, as a person may have edited it."""
     if counts is None or counts == saved.counts():
         return saved.model_copy(update={"done": counts is not None})
     keys = itertools.islice(counts.elements(), MAX_MARKS_SHOWN)

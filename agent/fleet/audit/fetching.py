@@ -62,9 +62,10 @@ class AuditRequest(Request):
     noun = "this audit"
 
     async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
+        if not self.recording:
+            return {}
         unable = [device for device in devices if not self.topics_of(device).state]
-        reasons = {each.name: NO_AUDITS if each.known else NEVER_HEARD_OF for each in unable}
-        return reasons if self.recording else {}
+        return {each.name: NO_AUDITS if each.known else NEVER_HEARD_OF for each in unable}
 
     async def preview(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, Any]:
         return {}
@@ -125,7 +126,7 @@ class Fetcher:
         self._partial = bytearray()  # of the clip that is on its way
 
     async def fetch(self, wait: bool) -> bool:
-        """Returns whether the audit is complete, and deleted from the device."""
+        """Return whether the audit is complete, and deleted from the device."""
         pending = self._pending
         if not pending.is_accepted:
             await self._send(pending.recording)
@@ -164,8 +165,8 @@ class Fetcher:
     async def _fetch_next(self, watcher: FleetWatcher, number: int, wait: bool) -> bool:
         """Fetch the clip, or else wait for news. Returns False if that is not wanted."""
         pending, device = self._pending, watcher.devices[self._pending.device]
-        progress = _progress(device, pending.id)
-        if progress and progress["recorded"] > number and device.reachable:
+        progress, was_reachable = _progress(device, pending.id), device.reachable
+        if progress and progress["recorded"] > number and was_reachable:
             try:
                 await self._download(watcher, number)
                 return True
@@ -179,7 +180,7 @@ class Fetcher:
         def has_news() -> bool:
             return (_progress(device, pending.id), device.reachable) != (progress, was_reachable)
 
-        if not (was_reachable := device.reachable):
+        if not was_reachable:
             self._say(f"{device.name} is offline; it keeps its clips")
         elif progress:
             late = f"; waiting, as {plain(why, 1000)}" if (why := progress["waiting"]) else ""

@@ -30,7 +30,18 @@ class Clip(BaseModel, coerce_numbers_to_str=True):
     settings: dict[str, Any] = {}  # those of the source that bear on its counts
 
     def counted(self) -> Counts:
-        return flat(self.counts)
+        return Counter(
+            {
+                (line, direction, label): count
+                for line, directions in self.counts.items()
+                for direction, labels in directions.items()
+                for label, count in labels.items()
+            }
+        )
+
+    def was_counting(self, line: str) -> bool:
+        """A clip with no settings is from another program, which may leave out what is zero."""
+        return line in self.counts or not self.settings
 
 
 class Audit(BaseModel):
@@ -39,6 +50,10 @@ class Audit(BaseModel):
     video: str | None = None
     source: str | None = None
     clips: Annotated[list[Clip], Field(max_length=2000)] = []
+
+    @property
+    def title(self) -> str:
+        return " · ".join(filter(None, [self.device or self.video, self.source]))
 
     def lines(self) -> list[str]:
         return list(dict.fromkeys(line for clip in self.clips for line in clip.counts))
@@ -62,6 +77,12 @@ class Folder:
     def recording(self, clip: str) -> Path:
         return self.path / "recordings" / f"{clip}.mp4"
 
+    def footage(self, clip: Clip) -> tuple[Path, float]:
+        """Return the fullest video of a clip, and how many seconds into it the clip begins."""
+        if (recording := self.recording(clip.id)).exists():
+            return recording, clip.lead
+        return self.clip_file(clip.id), 0
+
     def add(self, number: int, notes: Mapping[str, Any], recording: bytes) -> None:
         """The index is written last, so it names only clips that are whole."""
         audit, clip = self.read(), Clip.model_validate({**notes, "id": clip_id(number)})
@@ -74,17 +95,6 @@ class Folder:
 def clip_id(number: int) -> str:
     """It begins with a letter, so that a spreadsheet leaves it alone."""
     return f"c{number + 1:02}"
-
-
-def flat(lines: Mapping[str, Mapping[Direction, Mapping[str, int]]]) -> Counts:
-    return Counter(
-        {
-            (line, direction, label): count
-            for line, directions in lines.items()
-            for direction, labels in directions.items()
-            for label, count in labels.items()
-        }
-    )
 
 
 def read_json(file: Path, shape: type[ModelT]) -> ModelT:

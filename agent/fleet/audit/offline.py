@@ -57,10 +57,13 @@ def replay(
     sources = [_source(settings, report.audit, clip) for clip in report.clips]
     with chatter_to_stderr(), loaded_for(settings, sources) as models:
         for clip, source in zip(report.clips, sources, strict=True):
-            recording = folder.recording(clip.id)
-            counts = audit_clips.replay(models, source, recording, clip.lead, clip.seconds)
-            info = dataclasses.asdict(models[source.model].info)
-            clips.append(clip.model_copy(update={"counts": counts, "model": info}))
+            video, lead = folder.footage(clip)
+            again = {
+                "counts": audit_clips.replay(models, source, video, lead, clip.seconds),
+                "model": dataclasses.asdict(models[source.model].info),
+                "settings": counting_settings(source),
+            }
+            clips.append(clip.model_copy(update=again))
             say(f"replayed {clip.id}")
     return report.replayed(clips)
 
@@ -78,5 +81,5 @@ def _source(settings: Settings, audit: Audit, clip: Clip) -> Source:
         raise SettingsError("the clips were recorded with another `rotate` or `flip`")
     if not source.lines.keys() & set(audit.lines()):
         raise SettingsError(f"the settings name no counted line: {', '.join(audit.lines())}")
-    lines = {name: line for name, line in source.lines.items() if name in clip.counts}
+    lines = {name: line for name, line in source.lines.items() if clip.was_counting(name)}
     return source.model_copy(update={"lines": lines})

@@ -31,7 +31,7 @@ def as_html(report: Report) -> str:
         "Reported": f"{time.strftime('%Y-%m-%d')}, by edge-agent {__version__}",
     }
     texts = {
-        "title": " · ".join(filter(None, [audit.device or audit.video, audit.source])),
+        "title": audit.title,
         "verdict": verdict(overall),
         "explanation": f"{_explanation(overall)} {advice(overall)}",
         "counted": f"{overall.counted:,}",

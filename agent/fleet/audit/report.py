@@ -36,7 +36,7 @@ class Report:
 
     @property
     def clips(self) -> list[Clip]:
-        """Those that have been counted."""
+        """These are the clips that the person has counted."""
         return [clip for clip in self.audit.clips if clip.id in self.truth]
 
     @property
@@ -58,8 +58,9 @@ class Report:
     def pair(self, clip: Clip, *lines: str) -> Pair:
         """A line that was off during the clip is left out."""
         counted, true = clip.counted(), self.truth[clip.id]
-        wanted = clip.counts.keys() & (lines or clip.counts)
-        keys = [key for key in {*counted, *true} if key[0] in wanted]
+        keys = [key for key in {*counted, *true} if clip.was_counting(key[0])]
+        if lines:
+            keys = [key for key in keys if key[0] in lines]
         wrong = sum(abs(counted[key] - true[key]) for key in keys)
         return Pair(sum(counted[key] for key in keys), sum(true[key] for key in keys), wrong)
 
@@ -96,6 +97,8 @@ class Report:
     def caveats(self) -> Iterator[str]:
         if left := len(self.audit.clips) - len(self.clips):
             yield f"Not counted yet, and left out: {left} of the {len(self.audit.clips)} clips."
+        if left := sum(self.truth[clip.id].total() for clip in self.clips) - self.overall.true:
+            yield f"{left:,} of the person's crossings are left out, as their line was off."
         if self.revised:
             clips = ", ".join(self.revised)
             yield f"The person's count of {clips} was changed after they had seen the device's."

@@ -1,8 +1,11 @@
 """A `truth.csv` reads the same however it was saved, and the report says what it holds."""
 
+import aiohttp
 import pytest
 
 from agent.errors import AgentError
+from agent.fleet.audit.counting import serve
+from agent.fleet.audit.folder import write
 from agent.fleet.audit.proof import as_html
 from agent.fleet.audit.report import Report
 from agent.fleet.audit.truth import read_truth, write_truth
@@ -62,3 +65,24 @@ def test_only_counted_clips_are_compared_and_text_stays_text(folder):
     )
     assert "&lt;b&gt;shop" in as_html(report)
     assert "<b>shop" not in as_html(report)
+
+
+@pytest.mark.parametrize(("settings", "true"), [({}, 7), ({"lines": {}}, 3)])
+def test_a_crossing_of_a_line_that_a_clip_does_not_name_is_not_lost(folder, settings, true):
+    """Only a clip that says how it was counted can have had a line that was off."""
+    audit = folder.read()
+    audit.clips[1].counts, audit.clips[1].settings = {}, settings
+    folder.write(audit)
+    folder.truth.write_text(HEADING + "c01,007,in,Bär,3\nc02,007,in,Bär,4\n03,,,,0", "utf-8")
+    report = Report.read(folder)
+    assert report.overall.true == report.lines["007"].true == true
+    assert ("4 of the person's crossings" in "".join(report.caveats())) == bool(settings)
+
+
+async def test_a_clip_whose_recording_is_gone_is_counted_from_its_first_frame(folder):
+    audit = folder.read()
+    audit.clips[0].lead = audit.clips[1].lead = 3
+    folder.write(audit)
+    write(folder.recording("c01"), b"")
+    async with serve(folder) as url, aiohttp.request("GET", f"{url}audit") as response:
+        assert [clip["lead"] for clip in (await response.json())["clips"]] == [3, 0, 0]
