@@ -22,6 +22,8 @@ commands = typer.Typer(
 )
 
 Directory = Annotated[Path, typer.Argument(metavar="DIR", help="The audit's folder.")]
+Key = Annotated[Path, option("FILE", "The secret key that signs the orders.")]
+Wait = Annotated[bool, typer.Option(help="Stay, and fetch each clip as it comes.")]
 
 
 @commands.command("record")
@@ -37,7 +39,7 @@ def _record(
     replace: Annotated[
         bool, typer.Option("--replace", help="Delete an audit that the source still has.")
     ] = False,
-    wait: Annotated[bool, typer.Option(help="Stay, and fetch each clip as it comes.")] = True,
+    wait: Wait = True,
     video: Annotated[Path | None, option("FILE", "Cut the clips from this video.")] = None,
     model: Annotated[str | None, option("MODEL", "The model that counts the video.")] = None,
     ignore_clock: options.IgnoreClock = False,
@@ -71,8 +73,8 @@ def _record(
 @commands.command("fetch")
 def _fetch(
     directory: Directory,
-    key: Annotated[Path, option("FILE", "The secret key that signs the orders.")],
-    wait: Annotated[bool, typer.Option(help="Stay, and fetch each clip as it comes.")] = False,
+    key: Key,
+    wait: Wait = False,
     ignore_clock: options.IgnoreClock = False,
     broker: options.Broker = None,
     config: options.Config = None,
@@ -93,7 +95,7 @@ def _fetch(
 @commands.command("cancel")
 def _cancel(
     directory: Directory,
-    key: Annotated[Path, option("FILE", "The secret key that signs the orders.")],
+    key: Key,
     ignore_clock: options.IgnoreClock = False,
     broker: options.Broker = None,
     config: options.Config = None,

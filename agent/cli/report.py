@@ -48,13 +48,12 @@ def report(
     from agent.fleet.report.archive import open_archive
     from agent.fleet.report.periods import Periods
 
-    mistakes = {
-        "give --csv or --json, not both": as_csv and as_json,
-        "--by takes device or site": by not in ("device", "site"),
-        "--by site needs all of a site's boards; choose with --site": by == "site" and device,
-    }
-    if mistake := next((text for text, made in mistakes.items() if made), None):
-        raise SettingsError(mistake)
+    if as_csv and as_json:
+        raise SettingsError("give --csv or --json, not both")
+    if by not in ("device", "site"):
+        raise SettingsError("--by takes device or site")
+    if by == "site" and device:
+        raise SettingsError("--by site needs all of a site's boards; choose with --site")
     settings = load_settings(config, {"mqtt.url": broker, "timezone": timezone})
     opening, now = options.parse("--hours", Hours, hours), time.time()
     names, scope = named_devices(device or [], devices), options.scope(group, site)
@@ -67,9 +66,8 @@ def report(
         async with open_archive(settings.mqtt, names, db) as archive:
             if periods:
                 return await archive.report(periods, scope)
-            return await sites.site_report(
-                archive, await sites.chosen_sites(archive, scope), periods_in
-            )
+            chosen = await sites.chosen_sites(archive, scope)
+            return await sites.site_report(archive, chosen, periods_in)
 
     layout = formats.BY_SITE if by == "site" else formats.BY_DEVICE
     print_report(found := asyncio.run(read()), layout, as_csv, as_json)

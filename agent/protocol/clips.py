@@ -26,7 +26,7 @@ COUNTING_KEYS = {"lines", "ignore", "detect", "crop", "tiles", "classify", "max_
 
 
 def check_size(clips: int, length: float, over: float) -> None:
-    """Raises ValueError."""
+    """Raise ValueError if an audit of this size is beyond the limits."""
     if not 1 <= clips <= MAX_CLIPS:
         raise ValueError(f"an audit has 1 to {MAX_CLIPS} clips")
     if not MIN_LENGTH <= length <= MAX_LENGTH:
@@ -81,6 +81,6 @@ class Tally:
 
 
 def counting_settings(source: "Source") -> dict[str, Any]:
-    """What it takes to draw a source's lines on a clip, and to count that clip again."""
+    """Return what it takes to draw a source's lines on a clip, and to count that clip again."""
     keys = {*COUNTING_KEYS, "rotate", "flip"}
     return source.model_dump(mode="json", include=keys, exclude_defaults=True)

@@ -60,9 +60,9 @@ class Collector:
                 task.cancel()
 
     async def finish(self) -> None:
-        """Write what is left."""
-        for _ in ("unwritten", "newer"):
-            await self._write()
+        """Write what is left: first any batch that failed, and then what has come since."""
+        await self._write()
+        await self._write()
 
     def _hear(self, name: str, kind: str, payload: bytes) -> None:
         if self._watcher.listed and name not in self._watcher.devices:
@@ -96,9 +96,11 @@ class Collector:
         for name, task in list(self._asking.items()):
             if task.done():
                 self._asking.pop(name).result()
+        if not self._watcher.client:
+            return
         now = time.monotonic()
         due = [name for name, at in self._due.items() if at <= now and name not in self._asking]
-        for name in due[: AT_ONCE - len(self._asking)] if self._watcher.client else ():
+        for name in due[: AT_ONCE - len(self._asking)]:
             self._asked_at[name] = now
             self._due[name] = now + CHECK_SECONDS * random.uniform(0.5, 1)
             self._asking[name] = asyncio.create_task(self._catch_up(name))
@@ -110,11 +112,10 @@ class Collector:
                 if len(self._changes.fetched) >= MAX_WAITING:
                     self._ask_soon(name)
                     return
-                for summary in filter(
-                    None, (stored_summary(name, to_json(i)) for i in reply["items"])
-                ):
-                    self._changes.fetched.append(summary)
-                    self._asked_up_to[name] = self._changes.asked_up_to[name] = summary.id
+                for item in reply["items"]:
+                    if summary := stored_summary(name, to_json(item)):
+                        self._changes.fetched.append(summary)
+                        self._asked_up_to[name] = self._changes.asked_up_to[name] = summary.id
         except SilentError:
             if name in self._due:
                 self._due[name] = time.monotonic() + RETRY_SECONDS

@@ -45,7 +45,9 @@ class Recipient:
             self._has_news.clear()
             lines, count = self._lines, self.waiting
             self._lines = []
-            body = "\n".join(lines + [f"and {count - len(lines):,} more"] * (count > len(lines)))
+            body = "\n".join(lines)
+            if count > len(lines):
+                body += f"\nand {count - len(lines):,} more"
             title = "edge-agent" if count == 1 else f"edge-agent: {count:,} changes"
             if await asyncio.to_thread(self._service.notify, body, title, body_format="text"):
                 self.waiting -= count
@@ -86,10 +88,9 @@ class Notifier:
                 for recipient in self._recipients:
                     recipient.add(news)
             elif troubles.standing != self._told and not all(r.waiting for r in self._recipients):
+                told = dict(troubles.standing)
                 with contextlib.suppress(DatabaseError):  # The collector reports that.
-                    await asyncio.to_thread(
-                        self._database.set_notified, told := {**troubles.standing}
-                    )
+                    await asyncio.to_thread(self._database.set_notified, told)
                     self._told = told
             await asyncio.sleep(1)
 

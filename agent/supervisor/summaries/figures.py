@@ -61,7 +61,7 @@ class Figures:
             self.reach(key, value)
 
     def compact(self) -> "Figures":
-        """A copy to store, rounded and without zeros. A rule's own zero says that it was there."""
+        """Return a rounded copy to store. Of the zeros, only those that name a rule stay."""
         sums = {key: round(n, 3) for key, n in self.sums.items() if n or "/" not in key}
         peaks = {key: round(n, 3) for key, n in self.peaks.items() if n}
         unobserved = {cause: round(n, 3) for cause, n in self.unobserved.items()}

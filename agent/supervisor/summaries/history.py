@@ -47,7 +47,7 @@ ERROR = """((abs(:offset - clock_offset) > 30)
 # The stored summaries and the unstored ones in `more`, with true dates and in the order of making.
 EVERY = f"""WITH every AS (
     SELECT start + CASE WHEN {DATABLE} THEN {ERROR} ELSE 0 END AS dated, length, source,
-        CASE WHEN {DATABLE} THEN {ERROR} != 0 ELSE unsure END AS doubt, id, place
+        CASE WHEN {DATABLE} THEN {ERROR} != 0 ELSE unsure END AS is_unsure, id, place
     FROM (SELECT *, (1 << 60) + rowid AS place FROM more UNION ALL
         SELECT *, rowid FROM summaries WHERE id NOT IN (SELECT id FROM more)))"""
 _FIGURES = TypeAdapter(Figures)
@@ -113,7 +113,7 @@ class History:
                 (SELECT rowid FROM summaries WHERE ran >= ? ORDER BY rowid LIMIT 1)""",
                 [ran - keep],
             ).rowcount
-            if expired:  # so whatever was lost before these would have expired too
+            if expired:  # Whatever was lost before these would have expired too.
                 database.execute("DELETE FROM loss")
             first = database.execute("SELECT ran FROM summaries ORDER BY rowid").fetchone()
             is_cut = is_full and first and _loss(database) == "card_full"
@@ -127,7 +127,7 @@ class History:
             _note_loss(database, "replaced")
 
     def read(self, since: int, until: int, more: Sequence[Interval], dating: Dating) -> Reading:
-        """The entries that start in that time, with `more`, in order; and facts about the whole.
+        """Yield the entries that start in that time, `more` included, and what is missing.
 
         `dating` corrects or confirms what an unset clock has dated since the board started.
         """
@@ -154,7 +154,7 @@ class History:
             extent = {"undated": undated}
             if cause := _loss(database):
                 extent["lost"] = {"cause": cause, "until": begins or given["until"]}
-            query = f"{EVERY} SELECT dated, length, source, doubt, id FROM every WHERE {choice}"
+            query = f"{EVERY} SELECT dated, length, source, is_unsure, id FROM every WHERE {choice}"
             yield _entries(database, database.execute(query, given)), extent
 
     def _make_room(self, database: sqlite3.Connection) -> bool:

@@ -21,7 +21,7 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.publishing.outbox import QueuedMessage
 from agent.supervisor.publishing.outbox_sender import OutboxSender, SavedState
 from agent.supervisor.summaries.history import DamagedHistoryError, Dating, History, HistoryError
-from agent.supervisor.summaries.query import read_query, within_limit
+from agent.supervisor.summaries.query import heading, read_query, within_limit
 from agent.supervisor.summaries.recorder import Interval, Now, Recorder
 from agent.system import clock
 
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 class _Saved(BaseModel):
-    """Saved in the outbox, whose format covers it."""
+    """This is saved in the outbox, whose format covers it."""
 
     open: Interval
     unfiled: list[Interval]
@@ -133,13 +133,11 @@ class SummaryPublisher:
         stored = _Saved.read(self._sender.stored("summaries"))
         unsent = [stored.open, *stored.waiting] if stored else []
         hold = interval not in unsent and any(each.id == interval.id for each in unsent)
-        start, end = (messages.timestamp(at, "seconds") for at in (interval.start, interval.end))
         for source, figures in interval.sources.items():
-            heading = {"id": f"{interval.id}-{source}", "source": source}
-            fields = heading | {"start": start, "end": end}
+            fields = heading(f"{interval.id}-{source}", source, interval.start, interval.end)
             fields |= figures.fields(interval.end - interval.start)
             envelope = self._connection.stamp(self._connection.topics("summaries", source))
-            envelope.pop("clock_synced", None)  # what matters is the clock that dated it
+            envelope.pop("clock_synced", None)  # What matters is the clock that dated it.
             if interval.offset is not None:
                 envelope["clock_synced"] = False
             payload = messages.encode(envelope, within_limit(fields))
@@ -156,7 +154,7 @@ class SummaryPublisher:
                 self._status.is_replacement = False
             room = await self._on_disk(lambda: self._history.add(batch, days * DAY, dating))
         except DamagedHistoryError:
-            pass  # the next write starts a new file
+            pass  # The next write starts a new file.
         except HistoryError as error:
             self._status.report("history", "state_unwritable", str(error))
         else:
@@ -166,7 +164,7 @@ class SummaryPublisher:
             self._status.warn("history", "history_shortened", texts)
 
     def _saved(self, source: str | None) -> bytes:
-        """One source's part of the open interval, or else the whole."""
+        """Return one source's part of the open interval, or else all that is to be saved."""
         if source is None:
             self._saved_at = time.monotonic()
             waiting = self._recorder.waiting

@@ -40,10 +40,10 @@ class EachQuery(BaseModel):
 
     def answer(self, entries: Iterable[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
         for start, length, source, unsure, figures, key in entries:
-            times = (messages.timestamp(at, "seconds") for at in (start, start + length))
-            item = {"id": key, "source": source, **dict(zip(("start", "end"), times, strict=True))}
-            doubt = {"clock_synced": False} if unsure else {}
-            yield key, within_limit(item | doubt | figures.fields(length))
+            item = heading(key, source, start, start + length)
+            if unsure:
+                item["clock_synced"] = False
+            yield key, within_limit(item | figures.fields(length))
 
 
 class Query(BaseModel):
@@ -74,7 +74,7 @@ class Query(BaseModel):
         return bounds[min(int(self.after[:5] or 0), len(bounds) - 1)], bounds[-1]
 
     def answer(self, entries: Iterable[Entry]) -> Iterator[tuple[str, dict[str, Any]]]:
-        """An item for each period and source that has entries, with its cursor."""
+        """Yield an item for each period and source that has entries, with its cursor."""
         bounds = self.bounds()
         for number, group in itertools.groupby(entries, lambda e: bisect.bisect(bounds, e.start)):
             start, end = bounds[number - 1 : number + 1]
@@ -91,6 +91,12 @@ class Query(BaseModel):
             for source, (figures, item) in sorted(sums.items()):
                 if (cursor := f"{number - 1:05}/{source}") > self.after:
                     yield cursor, within_limit(item | figures.fields(end - start))
+
+
+def heading(key: str, source: str, start: int, end: int) -> dict[str, Any]:
+    """Return the fields that say which summary this is."""
+    first, last = messages.timestamp(start, "seconds"), messages.timestamp(end, "seconds")
+    return {"id": key, "source": source, "start": first, "end": last}
 
 
 def within_limit(summary: dict[str, Any]) -> dict[str, Any]:

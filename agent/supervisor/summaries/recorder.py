@@ -12,7 +12,7 @@ from agent.protocol import ipc
 from agent.supervisor.summaries.figures import Figures
 
 JUMP_SECONDS = 2  # between the wall clock and the monotonic one
-SMALL_STEP_BACK = 60  # up to this, the interval runs longer, so that none comes twice
+SMALL_STEP_BACK = 60  # Up to this, the interval runs longer, so that none comes twice.
 ANY_PAUSE = 2  # seconds between frames that always count as observed
 LONGEST_WAIT = 7200  # seconds. A stream that stops decoding never settles a suspicion.
 NO_RESULTS = "no_results"  # the cause, when the camera has no fault
@@ -42,7 +42,7 @@ class Interval:
 class _Rule(NamedTuple):
     hours: Hours | None
     classifiers: frozenset[str]
-    needs_clock: bool  # it has hours, or an ignored area of its source has
+    needs_clock: bool  # It has hours, or an ignored area of its source has.
 
 
 class _Waiting(NamedTuple):
@@ -57,7 +57,7 @@ class _Waiting(NamedTuple):
 class _View:
     """What is known of a source at present."""
 
-    accounted: float  # the time up to this is in `unbooked` or in the figures
+    accounted: float  # The time up to this is in `unbooked` or in the figures.
     rules: dict[str, _Rule] = field(default_factory=dict)
     entrances: Mapping[str, str] = field(default_factory=dict)
     routes: Mapping[str, Route] = field(default_factory=dict)
@@ -214,7 +214,7 @@ class Recorder:
         for name, route in view.routes.items():
             ends = f"lines.{route.from_}", f"lines.{route.to}"
             figures.add(f"routes.{name}", seconds * all(counting[end] for end in ends))
-            figures.reach(f"from/{name}/{route.from_}", 1)  # which says where the route starts
+            figures.reach(f"from/{name}/{route.from_}", 1)  # This records its first line.
             if figures.hours_ignored.intersection(ends):
                 figures.hours_ignored.add(f"routes.{name}")
         for zone, labels in view.zones.items():

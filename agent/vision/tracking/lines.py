@@ -9,7 +9,7 @@ from agent.vision.tracking.anchors import anchor, applies, margin
 from agent.vision.tracking.tracker import Track
 
 HOLD_SECONDS = 0.99  # on the other side, so that a stumble or a bad box is no crossing
-FAR = 5  # margins past the line, from where it need only hold for
+FAR = 5  # From this many margins past the line, it need hold only for FAR_SECONDS.
 FAR_SECONDS = 0.19
 UNSEEN_STRIDES = 0.5  # that an object goes, on average, between its last frame and vanishing
 
@@ -113,7 +113,7 @@ class LineCounter:
         passage.seen_at, passage.step = passage.seen_at + seconds, seconds
 
     def _move(self, passage: Passage, place: complex) -> float:
-        """Returns how many margins it is from the line."""
+        """Move it there, and return how many margins it is from the line."""
         before, passage.place = passage.place, place
         if (place.imag > 0) != (before.imag > 0):
             share = before.imag / (before.imag - place.imag)

@@ -37,7 +37,7 @@ class Observation:
 
 
 def score_floor(source: Source, conf: float, tracking: bool) -> float:
-    """The lowest score that is of use."""
+    """Return the lowest score that is of use."""
     return min(conf, WEAK_SCORE if tracking else conf, *source.detect.class_conf.values())
 
 
@@ -96,7 +96,7 @@ class SceneAnalyser:
                 fresh[key] = counter
             else:
                 closed = earlier._matching(counter, counter.finish("settings"))
-                self._cut_short += earlier._shown(closed)
+                self._cut_short += earlier._completed(closed)
         self._counters = list(fresh.values())
         lines, before = self._source.lines, earlier._source.lines
         self._routes.take_over(earlier._routes, [n for n in lines if lines[n] == before.get(n)])
@@ -127,7 +127,7 @@ class SceneAnalyser:
             present = Counter(self._labels[i] for i in detections.class_ids[strong].tolist())
             detections = detections.select(strong)
             detections = describe(detections, ()) if describe else detections
-            return Observation(detections, self._owed(), dict(present), {})
+            return Observation(detections, self._take_cut_short(), dict(present), {})
 
         found = Measurements(
             boxes, detections.scores, self._tracked_as[detections.class_ids], strong
@@ -142,7 +142,9 @@ class SceneAnalyser:
             self._attributes.update(pair for pair in described if pair[0])
         sightings, lost = self._labeller.update(tracks, now)
         events = self._events(sightings, lost)
-        events = self._owed() + self._shown(events + self._routes.update(events, lost))
+        events = self._take_cut_short() + self._completed(
+            events + self._routes.update(events, lost)
+        )
         for track_id in lost:
             self._attributes.pop(track_id, None)
         self.activity = self._activity(self._tracker, tracks, now)
@@ -165,11 +167,13 @@ class SceneAnalyser:
         events = self._events(sightings, [])
         for counter in self._counters:
             events += self._matching(counter, counter.finish(reason))
-        events = self._owed() + self._shown(events + self._routes.update(events, lost))
+        events = self._take_cut_short() + self._completed(
+            events + self._routes.update(events, lost)
+        )
         self._attributes.clear()
         return events
 
-    def _owed(self) -> list[Event]:
+    def _take_cut_short(self) -> list[Event]:
         events, self._cut_short = self._cut_short, []
         return events
 
@@ -192,7 +196,7 @@ class SceneAnalyser:
         return Activity(busy, bool(ids), moving, standing, next_alert, self._ignored_polygons())
 
     def _ignored_polygons(self) -> list[list[Point]]:
-        """Those that hide, at this hour, every label that is of use."""
+        """Return the areas that hide, at this hour, every label that is of use."""
         return [
             area.polygon
             for area in self._source.ignore.values()
@@ -215,7 +219,7 @@ class SceneAnalyser:
             events += self._matching(counter, raised)
         return events
 
-    def _shown(self, events: list[Event]) -> list[Event]:
+    def _completed(self, events: list[Event]) -> list[Event]:
         """Complete the events of this frame."""
         self._labeller.keep(events)
         for event in events:

@@ -34,8 +34,8 @@ STAYED = 0.5  # so does the share of a lone box that lies inside the track's las
 PARTLY_HIDDEN = 0.6  # of its steady width or height, when an object is taken to be partly hidden
 MAX_RECOVERY_COST = 9.5  # of a match for a track that was missed, at one detection a second
 GUESS = 100.0  # is added to a higher cost, so that all other matches go first
-MAX_DOUBT = 0.7  # see `_doubts`; above this a box is not tracked,
-MAX_FIRST_DOUBT = 0.4  # and above this it starts no track
+MAX_REDUNDANCY = 0.7  # A box whose `_redundancy` is higher is not tracked.
+MAX_FIRST_REDUNDANCY = 0.4  # A box whose redundancy is higher starts no track.
 GROWTH = 0.2  # sides a second that one edge of the steady box may move without the other
 PERSPECTIVE = 0.25  # of the object's speed is added to that, since its nearer edge goes faster
 BORDER = 0.02  # of the frame; a box that comes nearer is cut off by it
@@ -128,7 +128,7 @@ class Tracker:
         return list(map(Track, state["id"].tolist(), labels, *(c.tolist() for c in columns)))
 
     def moving(self, ids: Container[int]) -> Array:
-        """The boxes of these tracks, but for those that stand still, in sight or parked."""
+        """Return the boxes of these tracks, but for those that stand still, in sight or parked."""
         wanted = np.array([each in ids for each in self._state["id"].tolist()], bool)
         return np.asarray(self._state["box"][wanted & ~self._at_rest()])
 
@@ -143,8 +143,8 @@ class Tracker:
         hidden = self._parked() & (state["unseen"] > 0)
         state["velocity"][hidden], state["covariance"][hidden] = 0, (JITTER**2, 0, 0)
         _predict(state, min(step, MAX_PREDICTED))
-        doubts, between = _doubts(found)
-        costs = _costs(state, found, doubts, hidden, step)
+        redundancy, pairwise = _redundancy(found)
+        costs = _costs(state, found, redundancy, hidden, step)
         rows, columns = _match(costs)
         matched = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time, step)
         state["unseen"] += min(step, MAX_STEP)
@@ -156,9 +156,9 @@ class Tracker:
         ids = np.zeros(len(found.boxes), np.int64)
         ids[columns] = state["id"][rows]
 
-        new = np.flatnonzero(found.strong & (ids == 0) & (doubts < MAX_DOUBT))
+        new = np.flatnonzero(found.strong & (ids == 0) & (redundancy < MAX_REDUNDANCY))
         ahead = (ids > 0)[:, None] | (np.arange(len(ids))[:, None] < new)
-        new = new[(between[:, new] * ahead).sum(axis=0) < MAX_FIRST_DOUBT]
+        new = new[(pairwise[:, new] * ahead).sum(axis=0) < MAX_FIRST_REDUNDANCY]
         if (lost := _is_lost(state, self._parked())).any():
             state = state[~lost]
         if len(new := new[: MAX_TRACKS - len(state)]):
@@ -253,7 +253,9 @@ def _is_lost(state: Array, parked: Array) -> Array:
     return np.asarray(state["unseen"] > np.where(left, 0, limit))
 
 
-def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step: float) -> Array:
+def _costs(
+    state: Array, found: Measurements, redundancy: Array, hidden: Array, step: float
+) -> Array:
     """How unlikely each detection is for each track: a negative log-likelihood, or infinity."""
     centres, sizes = _centres_and_sizes(found.boxes)
     # What comes in over the frame's edge, or out from behind a post, may grow at any rate. The next
@@ -283,13 +285,13 @@ def _costs(state: Array, found: Measurements, doubts: Array, hidden: Array, step
     missed, overlaps = state["unseen"][:, None] > 0, overlap > SAME_PLACE
     # However fast an object was going, it may have stopped, or be all but hidden.
     _, nesting = _overlaps(state["box"], found.boxes)
-    stayed = (nesting > STAYED) & (doubts == 0)
+    stayed = (nesting > STAYED) & (redundancy == 0)
     # Ids slide when a missed track takes a stranger. The more boxes pass, the more fit by chance.
     boxes_a_second = max(found.strong.sum(), 1) / step
     poor = costs > MAX_RECOVERY_COST - 2 * np.log(boxes_a_second)
     guess = missed & poor & ~(overlaps | stayed)
     fits = (trusted & (near | stayed) | overlaps) & (state["confirmed"][:, None] | ~guess)
-    return np.where(fits & (doubts < MAX_DOUBT), costs + GUESS * guess, np.inf)
+    return np.where(fits & (redundancy < MAX_REDUNDANCY), costs + GUESS * guess, np.inf)
 
 
 def _match(costs: Array) -> tuple[Array, Array]:
@@ -305,20 +307,20 @@ def _match(costs: Array) -> tuple[Array, Array]:
     return np.array(list(pairs), int), np.array(list(pairs.values()), int)
 
 
-def _doubts(found: Measurements) -> tuple[Array, Array]:
-    """How much the better boxes speak against each box, and how much any one does against another.
+def _redundancy(found: Measurements) -> tuple[Array, Array]:
+    """Return how far the better boxes explain each box, and how far any one explains another.
 
     A box that others cover may be part of an object, or lie between two. It may also be someone
-    in a crowd, so the share covered is weighed by the model's own doubt.
+    in a crowd, so the share covered is weighed by how unsure the model is of it.
     """
     overlap, nesting = _overlaps(found.boxes, found.boxes)
-    between = nesting * (found.class_ids[:, None] == found.class_ids) * (1 - found.scores)
-    between[overlap > 0.8] = 1  # whatever the labels: a car that is also a truck
-    return np.triu(between, 1).sum(axis=0), between
+    pairwise = nesting * (found.class_ids[:, None] == found.class_ids) * (1 - found.scores)
+    pairwise[overlap > 0.8] = 1  # whatever the labels: a car that is also a truck
+    return np.triu(pairwise, 1).sum(axis=0), pairwise
 
 
 def _overlaps(a: Array, b: Array) -> tuple[Array, Array]:
-    """The area that each pair shares: of their union, and of the smaller one."""
+    """Return the area that each pair shares, as a share of their union and of the smaller."""
     width = np.minimum(a[:, 2, None], b[:, 2]) - np.maximum(a[:, 0, None], b[:, 0])
     height = np.minimum(a[:, 3, None], b[:, 3]) - np.maximum(a[:, 1, None], b[:, 1])
     shared = np.maximum(width, 0) * np.maximum(height, 0)
@@ -328,7 +330,7 @@ def _overlaps(a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def _is_cut_off(boxes: Array) -> Array:
-    """Whether the frame cuts each box's width, and its height."""
+    """Return whether the frame cuts each box's width, and its height."""
     return np.asarray((boxes[:, :2] < BORDER) | (boxes[:, 2:] > 1 - BORDER))
 
 

@@ -229,7 +229,7 @@ class Audits(SignedKind):
 
 
 class _NewPlans(Change):
-    is_needless = True  # the record is all that changes
+    is_needless = True  # The record is all that changes.
 
     def __init__(self, kind: Audits, removed: set[str], **added: Plan) -> None:
         self._kind, self._removed, self._added = kind, removed, added
