@@ -9,6 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from agent import __version__
+from agent.fleet.audit.folder import Folder
+from agent.fleet.audit.truth import write_truth
+from tests.support import wheels
 from tests.support.daemon import COMMAND
 from tests.support.needs import need_program
 from tests.support.waiting import free_port, wait_for
@@ -77,14 +81,22 @@ def follow(shell, commands, expected):
     assert "Traceback" not in shell.output()
 
 
+def count_the_clips(folder):
+    """Stand in for the reader at the counting page, who agrees with the device."""
+    write_truth(folder.truth, {clip.id: clip.counted() for clip in folder.read().clips})
+
+
 @pytest.mark.operator
 @pytest.mark.timeout(600)
 def test_every_step_after_the_installation(shell, tmp_path):
     text = TUTORIAL.read_text("utf-8").replace("18830", str(free_port()))
     steps = STEP.findall(text[text.index("## 1.") :])
     assert len(steps) == text.count("```sh") - 1 > 10
+    wheels.good(tmp_path, __version__)  # The installation builds this.
 
     for commands, expected in steps:
+        if commands.startswith("edge-agent audit report"):
+            count_the_clips(Folder(tmp_path / "audit"))
         follow(shell, commands, expected.splitlines())
     assert shell.run("wait\n")
-    assert (tmp_path / "tutorial" / "drawn" / "street.mp4").exists()
+    assert (tmp_path / "drawn" / "street.mp4").exists()

@@ -41,7 +41,7 @@ def board(card, kit, tmp_path):
     for name in ("yolo-fastest.cfg", "coco.names"):
         shutil.copy(source / name, model)
     with camera(card, tmp_path) as board:
-        board.do(documented("Start it on the camera"))
+        board.do(documented("Start it on the camera", "boards/hisilicon.md"))
         board.do(f"{SERVICE} stop")
         plug_in_double(board)
         yield board
@@ -95,7 +95,7 @@ def test_the_init_script_keeps_the_daemon_running(board, kit, broker):
     heard.wait("edge/pole/status", lambda status: status.get("group") == "poles", PATIENCE)
 
     heard.forget()
-    board.do(documented("Remove it from the camera"))
+    board.do(documented("Remove it from the camera", "boards/hisilicon.md"))
     assert "ts" in heard.wait("edge/pole/status", lambda s: s["state"] == "offline")  # not the will
     assert board.processes("edge-agent") == []
     mounts = [line.split()[1] for line in board.do("cat /proc/mounts").splitlines()]

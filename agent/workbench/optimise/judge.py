@@ -19,7 +19,7 @@ from agent.workbench.accuracy.report import measure, stand_in
 from decoders import BOX_TASKS
 from decoders.results import Thresholds
 
-# A model loses about this much mAP for each part of disagreement. docs/optimise.md has the figures.
+# A model loses about this much mAP for each part of disagreement. docs/optimise.md says why.
 LOSS_PER_DISAGREEMENT = 0.25
 FEWEST_OBJECTS = 10
 LOWEST_SCORE, IOU = 0.001, 0.7  # as for `val`
