@@ -175,6 +175,20 @@ def test_totals_change_no_row_and_summaries_stay_whole(fleet):
     assert [list(fleet.report(**options)) for options in asked] == before
 
 
+def test_routes_and_the_causes_of_gaps_outlast_the_totals(fleet):
+    for time, speeds in [("26T01:00", [20, 30, 40]), ("26T12:00", [70])]:  # These straddle 04:00.
+        figures = Figures(3000, {"routes.left": 3000}, {"from/left/front": 1})
+        figures.miss("source_blocked", 600)
+        figures.count({"type": "route_unpaired", "name": "front", "label": "car"})
+        for speed in speeds:
+            figures.count({"type": "route", "name": "left", "label": "car", "speed": speed})
+        stored = summary("a", at(time))._replace(figures=json.dumps(figures.fields(HOUR)))
+        fleet.database.write(Changes(fetched=[stored]))
+    (row,) = (row for row in fleet.report("2025-10-26", by="device") if row.kind == "route")
+    assert row[-5:] == (4, 40, 70, 2, 0.333)
+    assert row.note == "not observed: source_blocked 1200 s"
+
+
 def test_the_desk_adds_up_as_a_device_does():
     chance, whole, published = random.Random(1), Figures(), []
     for _ in range(20):
