@@ -186,8 +186,12 @@ def test_a_real_daemon_is_asked_for_results_only_while_a_page_shows_them(page, s
     expect(page.locator("#counts .chips")).to_have_text(["1 red", "1 red"])
     expect(page.locator("#events")).to_contain_text("red #1 entered hall")
     expect(page.locator(".plot .legend").nth(1)).to_contain_text("infer")
-    latency = page.locator(".plot").nth(1).inner_text()
-    assert f"total {latency.split()[2]}" in latency
+
+    def heading_gives_the_total():
+        latency = page.locator(".plot").nth(1).inner_text()
+        return f"total {latency.split()[2]}" in latency
+
+    wait_for(heading_gives_the_total)
 
     page.click("#back")
 

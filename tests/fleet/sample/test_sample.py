@@ -83,7 +83,10 @@ def test_whole_frames_leave_only_while_they_are_allowed(filming):
     filming.settings["sources"]["door"]["snapshots_full"] = False
     filming.configure()
     filming.process.send_signal(signal.SIGHUP)
-    wait_for(lambda: not fetch(picture=sample["picture"])["ok"])
+    # A reload renews the connection, and a request that is sent meanwhile is lost.
+    wait_for(lambda: filming.log.count('"connected"') == 2)
+    filming.next_result()
+    assert not fetch(picture=sample["picture"])["ok"]
     assert wait_for(lambda: fetch().get("sample"))["whole_size"] is False
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from agent.config.load import LocalSettings
 from agent.signing import orders, settings_orders
 from agent.signing.settings_orders import SettingsOrder
 from agent.supervisor.orders.kinds.settings import FILE, SettingsRecord, stored_overlay
@@ -42,7 +43,8 @@ def in_force(daemon, key):
 def test_the_stored_format_opens(tmp_path):
     shutil.copy(TESTS / "fixtures" / "settings-1.json", tmp_path / FILE)
     held = records.read(tmp_path / FILE, SettingsRecord)
-    assert stored_overlay(tmp_path) == {"detect": {"conf": "0.4"}}
+    local = LocalSettings({"state_dir": tmp_path})
+    assert stored_overlay(local, local.resolve()) == {"detect": {"conf": "0.4"}}
     assert held.job.serial == settings_orders.claimed(held.in_force.encode()).serial
 
 

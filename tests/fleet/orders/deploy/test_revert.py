@@ -33,7 +33,7 @@ def choose(fleet, version=None):
         report = {"serial": int(serial), "state": state, "bundle": digest(held), "active": model}
         devices[name] = OrderTopics(desired=standing.get(name, b""))
         devices[name].take("model", "state", json.dumps(report).encode())
-    return {name: b.version for name, b in revert.choose(devices, version).items()}
+    return {name: b.version for name, b in revert.choose(devices, version, orders.Order).items()}
 
 
 OLD, NEW = "old install old 10 active", "new install new 20 active"
