@@ -25,7 +25,7 @@ from tests.support.daemon import COMMAND
 from tests.support.releases import RELEASES, Release
 from tests.support.waiting import wait_for
 
-STARTS = {"ours": 64, "release": 14, "ultralytics": 4}
+STARTS = {"ours": 48, "release": 17, "ultralytics": 4}
 STEP = 1.15  # from one number of cameras to the next
 ENOUGH = 0.95  # of the crossings
 LINES = {"exit": {"points": [[0.7, 0], [0.7, 1]], "classes": ["person"]}}
