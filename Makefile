@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 PYTEST = $(BIN)/python -m pytest
 KIT = ../shared/kit
 
-.PHONY: demo test lint test-kit test-faults test-operator test-install test-upgrade test-releases test-year test-systemd test-arm test-runtimes test-peers soak bench
+.PHONY: demo test lint test-kit test-slow test-faults test-operator test-install test-upgrade test-releases test-year test-systemd test-arm test-runtimes test-peers soak bench
 
 # SOURCE and MODEL go by the environment, so that no shell reads them.
 demo: $(VENV)/.demo
@@ -28,7 +28,7 @@ test-kit: $(VENV)/.test
 	twins=$$(mktemp -d) && trap 'rm -rf "$$twins"' EXIT && export PATH="$(abspath $(BIN)):$$PATH" \
 		&& python $(KIT)/twins.py "$$twins" && python $(KIT)/check.py --twins "$$twins"
 
-test-faults test-operator test-install test-upgrade test-releases test-year test-systemd test-arm test-runtimes test-peers: test-%: $(VENV)/.test
+test-slow test-faults test-operator test-install test-upgrade test-releases test-year test-systemd test-arm test-runtimes test-peers: test-%: $(VENV)/.test
 	$(PYTEST) -m $*
 
 soak: $(VENV)/.test

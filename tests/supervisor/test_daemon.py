@@ -60,6 +60,7 @@ def test_a_killed_worker_is_replaced_and_a_killed_daemon_leaves_none(daemon):
     wait_for(lambda: is_gone(worker))
 
 
+@pytest.mark.slow
 def test_a_bad_model_is_named_until_it_is_put_right(daemon):
     daemon.model.write_text("version https://git-lfs.github.com/spec/v1\n")
     daemon.start()

@@ -24,6 +24,7 @@ def samples_at(url):
     return {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
 
 
+@pytest.mark.slow
 def test_discovery_follows_the_labels_and_presence_lingers(daemon, broker, tmp_path):
     home = broker.listen("homeassistant/#")
     daemon.configure(sources={"cam": walking(tmp_path)}, home_assistant={"off_delay": 2})

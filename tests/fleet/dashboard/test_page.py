@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 import cv2
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from agent.protocol.routes import route_counts
@@ -63,6 +64,7 @@ def test_the_page_follows_the_fleet_through_junk_and_restarts(page, serve, board
     expect(page.locator("a.row .name")).to_have_text(["b", "a", "c"])
 
 
+@pytest.mark.slow
 def test_a_thousand_rows_can_be_searched_and_an_update_touches_one(page, serve, boards):
     boards.add(*(f"gate-{number}" for number in range(990)))
     boards.add(*(f"yard-{number}" for number in range(10)), group="yards", state="offline")
@@ -171,6 +173,7 @@ def test_every_task_is_drawn_where_it_is(page, serve, boards):
     assert page.evaluate(PIXEL, [0.25, 0.25]) == BLANK
 
 
+@pytest.mark.slow
 def test_a_real_daemon_is_asked_for_results_only_while_a_page_shows_them(page, serve, daemon):
     hall = {"polygon": [[0, 0], [1, 0], [1, 1], [0, 1]]}
     source = daemon.source(publish="never", max_fps=3, zones={"hall": hall})

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.support.models import colour_detector
 from tests.support.waiting import wait_for
 
@@ -13,6 +15,7 @@ def version_becomes(daemon, version):
     wait_for(lambda: json.loads(record.read_text())["local"]["state"] == "active")
 
 
+@pytest.mark.slow
 def test_overwriting_moving_and_relinking(daemon):
     link = daemon.folder / "current model"
     link.symlink_to(daemon.model.parent)

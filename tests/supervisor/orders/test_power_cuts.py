@@ -55,6 +55,7 @@ class Update:
         self.finish()
 
 
+@pytest.mark.slow
 def test_what_is_moved_into_place_was_synced_and_so_is_the_move(operator):
     steps = (update := Update(operator)).steps()
     moves = [(at, *step[1:]) for at, step in enumerate(steps) if step[0] == "rename"]

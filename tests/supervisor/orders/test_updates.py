@@ -9,6 +9,8 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+import pytest
+
 from agent.signing import orders
 from agent.signing.minisign import SecretKey
 from agent.supervisor.orders.kinds.model_releases import ModelRecord
@@ -27,6 +29,7 @@ def serving(daemon):
     return daemon.next_result()["model"]["version"]
 
 
+@pytest.mark.slow
 def test_deploy_turns_boxes_into_masks_and_lasts_without_a_broker(
     operator, broker, kit, edge_agent
 ):
@@ -169,6 +172,7 @@ def test_a_serial_from_the_future_that_an_old_release_took_locks_nothing(operato
     assert operator.refusal(replay)["refused"]["serial"] == next_year
 
 
+@pytest.mark.slow
 def test_a_model_sent_to_a_frozen_worker_is_not_blamed_for_the_hang(operator):
     daemon, bundle = operator.daemon, operator.pack("new")
     daemon.configure(worker={"hang_timeout": 3, "load_timeout": 10})  # it may freeze under either

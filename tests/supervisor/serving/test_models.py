@@ -38,6 +38,7 @@ def seen(daemon, source):
     return result["model"]["name"], result["detections"][0]["label"]
 
 
+@pytest.mark.slow
 def test_each_source_has_its_model_and_each_model_its_releases(two, broker, edge_agent, tmp_path):
     operator = operator_for(two, "fruit")
     status = two.start().status()

@@ -31,6 +31,7 @@ def retained(broker, topic):
     return [json.loads(heard.payload) for heard in listener.heard if heard.topic == topic]
 
 
+@pytest.mark.slow
 def test_only_what_changed_starts_afresh(daemon, broker):
     zones = {"same": EVERYWHERE, "moved": EVERYWHERE}
     sources = {name: daemon.source(zones=zones) for name in ("kept", "reopened", "gone")}

@@ -101,6 +101,7 @@ def test_a_model_is_uncompared_only_where_frames_would_help(shop):
 
 
 @pytest.mark.parametrize("keys", [{}, {"tiles": "auto"}, {"crop": [5 / 7, 5 / 7, 1, 1]}])
+@pytest.mark.slow
 def test_a_blind_model_is_found_out_when_something_comes_into_view(shop, keys):
     shop.compare(shop.model(**BLIND))
     shop.configure(**LIVE, **keys, lines=line("red"))

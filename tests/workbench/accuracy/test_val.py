@@ -65,6 +65,7 @@ def scores(*arguments):
     return json.loads(run(*arguments, "--json").stdout)
 
 
+@pytest.mark.slow
 def test_the_kits_detector_scores_what_pycocotools_gives_it(kit, edge_agent):
     done = edge_agent("val", kit / "models/yolov8n", kit / "coco/data.yaml", "--json")
     report = json.loads(done.stdout)

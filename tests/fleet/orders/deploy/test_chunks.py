@@ -43,6 +43,7 @@ async def test_a_sweep_keeps_what_is_needed(boards, broker, topic, named):
     assert sorted(topic.split("/")[-2][0] for topic in left) == list("12345")
 
 
+@pytest.mark.slow
 def test_a_lost_bundle_is_put_back_though_all_run_it(site):
     site.simulate({"a": {}})
     assert site.deploy("new")[0] == 0

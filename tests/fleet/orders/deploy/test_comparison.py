@@ -50,6 +50,7 @@ def test_a_blind_model_reaches_no_second_stage(site, shops, boards, others):
     assert site.finish(deploy) == (1, {"a": "rolled_back", "b": "skipped", "c": "skipped"})
 
 
+@pytest.mark.slow
 def test_a_second_run_waits_too_and_the_last_stage_does_not(site, shops, edge_agent):
     assert site.deploy("new", "--device", "a") == (0, {"a": "active"})
     assert site.reasons == {"a": COMPARING}

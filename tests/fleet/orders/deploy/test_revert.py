@@ -76,6 +76,7 @@ def test_from_names_the_release():
         choose(fleet, "odl")
 
 
+@pytest.mark.slow
 def test_a_group_goes_back_from_its_pilot_and_a_replaced_board_is_shown(site, edge_agent):
     pilot = site.simulate({"a": {}})
     site.simulate({"b": {}})
@@ -117,6 +118,7 @@ def test_a_group_goes_back_from_its_pilot_and_a_replaced_board_is_shown(site, ed
     assert "which runs colours 10" in differs["message"]
 
 
+@pytest.mark.slow
 def test_a_failed_rollout_takes_back_only_what_it_ordered(site, edge_agent):
     site.simulate({"a": {}, "b": {}, "c": {"crashes_on": ["new"]}}, probation=0.3)
     assert site.deploy("new", "--device", "a")[0] == 0

@@ -19,6 +19,7 @@ from tests.support.models import colour_detector
 from tests.support.waiting import wait_for
 
 
+@pytest.mark.slow
 def test_three_real_daemons_take_a_good_release_and_give_back_a_bad_one(
     site, make_daemon, edge_agent
 ):
@@ -52,6 +53,7 @@ def test_three_real_daemons_take_a_good_release_and_give_back_a_bad_one(
     assert all(row["memory_bytes"] > 10e6 and row["fps"] is not None for row in rows)
 
 
+@pytest.mark.slow
 def test_failures_count_against_the_limit(site):
     devices = {name: {"crashes_on": ["worst"]} for name in "abcdef"}
     devices["a"]["crashes_on"] += ["flaky", "worse"]
@@ -73,6 +75,7 @@ def test_failures_count_against_the_limit(site):
     site.wait_until_serving({"a": "0"} | dict.fromkeys("bcdef", "flaky"))
 
 
+@pytest.mark.slow
 def test_an_offline_device_blocks_nothing_and_takes_the_release_on_its_return(site):
     site.simulate({"a": {}}).kill()
     site.simulate({"b": {}, "c": {}})
@@ -83,6 +86,7 @@ def test_an_offline_device_blocks_nothing_and_takes_the_release_on_its_return(si
     site.simulate({"a": {}}, serving="new")
 
 
+@pytest.mark.slow
 def test_an_interrupted_rollout_carries_on_with_the_same_orders(site):
     devices = site.simulate({name: {} for name in "abcd"}, probation=2)
     first = site.start("new", "--stages", "1,2,100%")
@@ -98,6 +102,7 @@ def test_an_interrupted_rollout_carries_on_with_the_same_orders(site):
     site.wait_until_serving(dict.fromkeys("abcd", "new"))
 
 
+@pytest.mark.slow
 def test_a_broker_that_restarts_and_forgets_only_delays_a_rollout(site):
     site.simulate({name: {} for name in "abc"}, probation=1)
     rollout = site.start("new", "--stages", "1,100%")

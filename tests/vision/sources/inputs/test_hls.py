@@ -44,6 +44,7 @@ def test_a_recording_gives_every_frame_of_its_largest_variant(watch, clip, tmp_p
     assert watched.history() == ["up", "ended"]
 
 
+@pytest.mark.slow
 def test_a_live_stream_is_played_out_evenly_and_tried_again_once_it_ends(
     watch, web, clip, tmp_path, monkeypatch
 ):

@@ -25,6 +25,7 @@ def camera(tmp_path):
         yield camera
 
 
+@pytest.mark.slow
 def test_a_camera_with_a_password_is_killed_and_comes_back_larger(watch, tmp_path, capfd):
     with RtspCamera(tmp_path, LOGIN, "digest").start() as camera:
         watched = watch(camera.url).keep_taking()
