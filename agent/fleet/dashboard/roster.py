@@ -44,9 +44,7 @@ class Roster:
             await task
 
     def _restore(self, name: str, entry: seen.SeenDevice) -> None:
-        device = Device(name, heard_at=entry.heard_at, retained_at=entry.retained_at)
-        if device.take("status", to_json(entry.status)):
-            device.lost = True  # until the broker gives a status for it
+        if device := entry.as_lost(name):
             self._watcher.devices[name] = device
             record = self._liveness.record(name)
             record.status = parse.read(Status, to_json(entry.last_status or entry.status))

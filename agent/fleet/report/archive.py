@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
-from agent.fleet import parse
+from agent.fleet import parse, seen
 from agent.fleet.devices import WHOLE_FLEET, Device, Scope
 from agent.fleet.report.database import Database, Service
 from agent.fleet.report.history import DeviceHistory
@@ -144,6 +144,11 @@ async def open_archive(
             if not database:
                 raise
             log.warning("no connection to the broker; reading the database alone", cause=str(error))
+        if watcher and not database:
+            try:
+                seen.recall_site_boards(seen.file_for(mqtt), watcher.devices, names)
+            except AgentError as error:
+                log.warning("boards that the broker has forgotten may be missing", cause=str(error))
         yield Archive(watcher, database, names)
 
 
