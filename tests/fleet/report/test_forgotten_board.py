@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 SITE = {"name": "Shop", "timezone": "UTC", "empty_at": "00:00"}
 
 
+@pytest.mark.slow
 def test_it_is_reported_as_not_observed_until_it_is_forgotten(broker, edge_agent, tmp_path):
     def run(*words):
         return edge_agent(*words, "--broker", broker.url, env={"STATE_DIRECTORY": str(tmp_path)})
