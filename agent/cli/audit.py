@@ -170,4 +170,5 @@ def _say(text: str) -> None:
 
 def _say_next_step(folder: "Folder") -> None:
     count = len(folder.read().clips)
-    print(f"{count} clips; count them with: edge-agent audit count {folder.path}")
+    clips = "1 clip; count it" if count == 1 else f"{count} clips; count them"
+    print(f"{clips} with: edge-agent audit count {folder.path}")

@@ -24,7 +24,7 @@ SAME_MOVE = 0.005  # of the frame. A smaller change is not worth a new status.
 MESSAGES = {
     "source_blocked": "the view is covered, dazzled or too dark, or the camera has no signal",
     "source_blurred": "the picture has lost its detail; clean or focus the lens",
-    "source_moved": "the camera has moved; put it back, redraw its rules, or run `camera accept`",
+    "source_moved": "the camera has moved; put it back, or run `camera accept`",
 }
 
 
