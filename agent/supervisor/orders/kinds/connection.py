@@ -194,6 +194,10 @@ class _NewConnection(Change):
             raise OrderFailedError(f"{name} refuses events ({error}); check its ACL") from None
         if refusal := connection.refusal():
             raise OrderFailedError(refusal)
+        # The same user keeps its rights, and a broker that restarts for a new password may forget
+        # the order. Going back to the old password would then lock the device out.
+        if not self._is_a_move and self._new.user() == self._old.user():
+            return
         own_order = connection.topics(self._kind.topic, "desired")
         if client.limits.retain and own_order not in connection.subscriptions.heard:
             raise OrderFailedError(f"{name} gives it no orders; check the address and the ACL")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from agent.system import records
 from tests.support.broker import Broker
 from tests.support.certificates import Authority
 from tests.support.models import colour_detector
+from tests.support.needs import need_program
 from tests.support.waiting import free_port, wait_for
 from tests.support.walks import walking
 
@@ -117,6 +119,26 @@ def test_a_broker_that_denies_a_topic_is_left_and_gets_no_event(
     assert not there.messages("edge/a/events/door")
     daemon.heard.forget()
     daemon.wait("events/door")
+
+
+@pytest.mark.faults
+def test_a_new_password_is_kept_although_the_broker_lost_the_order_in_its_restart(shops, daemon):
+    passwords = shops.broker.folder / "passwords"
+
+    def require(password):
+        subprocess.run(
+            [need_program("mosquitto_passwd"), "-c", "-b", passwords, "a", password], check=True
+        )
+        shops.broker.restart(f"password_file {passwords}")
+
+    require("old")
+    daemon.configure(mqtt={"url": shops.broker.url, "username": "a", "password": "old"})
+    daemon.heard = shops.broker.listen("edge/a/#")
+    daemon.start().status()
+    assert shops.config("set", "mqtt.password=new") == (1, {"a": "rolled_back"})
+    require("new")
+    heard = shops.broker.listen("edge/a/#")
+    heard.wait("edge/a/connection/state", lambda state: state["state"] == "active")
 
 
 @pytest.mark.faults
