@@ -388,7 +388,8 @@ def test_firefox_draws_a_line_and_reads_an_hour(shop, tmp_path):
     with firefox(tmp_path) as page:
         for size, device in SIZES.items():
             page.visit(shop.url.replace("/#", f"/?{size}#"), device["viewport"])
-            page.click('a.row[href="#/device/d1"]')
+            page.wait_for_text("#link", "Live")
+            page.evaluate("location.hash = '#/device/d1'")  # Rows move, so a click could miss.
             page.click("#edit")
             page.click("#add-lines")
             page.drag("#handles.placing", (0.3, 0.9), (0.3, 0.5), (0.3, 0.1))

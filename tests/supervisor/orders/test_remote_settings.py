@@ -101,7 +101,7 @@ def test_they_outlast_reloads_a_wrong_order_and_a_damaged_record(daemon):
     assert "set aside" in daemon.start().problem("state_damaged")
     assert reached(daemon, order)["state"] == "active"  # the broker had kept it
 
-    forbidden = reached(daemon, send(operator, {"updates": {"locked": []}}))
+    forbidden = reached(daemon, send(operator, {"updates": {"trusted_keys": []}}))
     assert forbidden["state"] == "rejected" and in_force(daemon, "detect.conf") == 0.4
 
 
