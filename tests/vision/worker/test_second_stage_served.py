@@ -57,6 +57,7 @@ def test_attributes_reach_results_events_and_telemetry_and_outlast_a_reload(site
 
 @pytest.mark.faults
 def test_a_classifier_is_swapped_or_refused_while_the_detector_publishes(site, broker, edge_agent):
+    site.configure(sources={"cam": site.source(**site.keys, motion=False)})  # The scene is still.
     operator = Operator(site, probation=1)
     site.start().status()
     wait_for_helmets(site)
