@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from agent.config.sources import Rule
+from agent.vision.tracking.tracker import Track
 
 MARGIN = 0.2  # of an object's size: how far past an edge it must go to have left it behind
 INSET = 1e-3  # keeps a box that the frame cuts off inside a zone drawn to the frame's edge
@@ -17,8 +18,9 @@ def anchor(rule: Rule, box: Sequence[float]) -> complex:
     return complex(x, y)
 
 
-def applies(rule: Rule, label: str) -> bool:
-    return rule.classes is None or label in rule.classes
+def may_count(rule: Rule, track: Track) -> bool:
+    """What seems to be a part of a person counts only if the rule asks for it by name."""
+    return track.label in rule.classes if rule.classes else not track.is_part
 
 
 def margin(box: Sequence[float]) -> float:

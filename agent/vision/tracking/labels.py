@@ -42,9 +42,9 @@ class Labeller:
                 sightings[now].append(track)
         for track_id, history in list(self._waiting.items()):
             if track_id in lost or now - history[0][0] >= VOTE_SECONDS:
-                label = (self._tracks.get(track_id) or before[track_id]).label
+                last = self._tracks.get(track_id) or before[track_id]
                 for time, track in self._waiting.pop(track_id):
-                    sightings[time].append(track._replace(label=label))
+                    sightings[time].append(track._replace(label=last.label, is_part=last.is_part))
         for track_id in lost:
             self._reported.pop(track_id, None)
         return sorted(sightings.items()), lost

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from agent.config.sources import Line
 from agent.protocol.messages import Event, ExitReason, TimedCross
-from agent.vision.tracking.anchors import anchor, applies, margin
+from agent.vision.tracking.anchors import anchor, margin, may_count
 from agent.vision.tracking.tracker import Track
 
 HOLD_SECONDS = 0.99  # on the other side, so that a stumble or a bad box is no crossing
@@ -125,7 +125,7 @@ class LineCounter:
 
     def _crossing(self, passage: Passage) -> TimedCross | None:
         track, time, passage.passed_at = passage.track, passage.passed_at, None
-        if not (passage.through and track.confirmed and applies(self.rule, track.label)):
+        if not (passage.through and track.confirmed and may_count(self.rule, track)):
             return None
         return TimedCross(
             type="line_cross",

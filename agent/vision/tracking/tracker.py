@@ -44,13 +44,18 @@ STILL_SPEED = 0.3
 MOVE = 0.3  # sizes that both sides of a box must go; something that passes in front shifts only one
 PARKED_SECONDS = 2.0  # of standing still
 MAX_UNSEEN_PARKED = 60.0  # and at most four times as long as it has stood
-NEVER_PARKED = "person"  # someone who is hidden walks on, whereas a thing stays
+PERSON = "person"  # A person is never parked: someone who is hidden walks on.
+
+# Models often see a thing in someone's legs or clothes, but are seldom sure of it.
+WITHIN = 0.8  # of a box, when it is taken to lie within a person's
+DOUBT = 0.7  # is taken off the score of such a box, as evidence that it is an object of its own
 
 STATE = np.dtype(
     [
         ("id", "i8"),
         ("class_id", "i8"),
         ("lead", "f8"),  # the sum of the scores for that label, less those for others
+        ("evidence", "f8"),  # the sum of the evidence that it is no part of a person
         ("box", "f8", 4),  # as last seen
         ("steady", "f8", 4),
         ("score", "f8"),
@@ -82,6 +87,7 @@ class Track(NamedTuple):
     steady: list[float]  # the box that rules test
     stride: complex  # how far it goes from one frame to the next, as x + yj
     guesses: int  # how often it was found again by a match that may well be someone else
+    is_part: bool  # It is probably only a part of a person.
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
@@ -102,7 +108,7 @@ class Tracker:
     def __init__(self, ids: Iterator[int]) -> None:
         self._ids = ids
         self._labels: list[str] = []
-        self._parks = np.zeros(0, bool)  # by class
+        self._is_thing = np.zeros(0, bool)  # by class
         self._state = np.zeros(0, STATE)
         self._time = self._step = 0.0
 
@@ -113,7 +119,7 @@ class Tracker:
         state = self._state[self._state["class_id"] >= 0]
         self._state = state[state["strong_score"] >= thresholds[state["class_id"]]]
         self._labels = labels
-        self._parks = np.array([label.lower() != NEVER_PARKED for label in labels], bool)
+        self._is_thing = np.array([label.lower() != PERSON for label in labels], bool)
 
     def clear(self) -> None:
         self._state = self._state[:0]
@@ -124,7 +130,7 @@ class Tracker:
         columns: tuple[Array, ...] = (state["box"], state["unseen"] == 0, state["confirmed"])
         columns += (state["score"], state["moves"] > 0, state["steady"])
         columns += (state["velocity"] @ (1, 1j) * min(self._step, MAX_STRIDE_SECONDS),)
-        columns += (state["guesses"],)
+        columns += (state["guesses"], (state["evidence"] < 0) & self._is_thing[state["class_id"]])
         return list(map(Track, state["id"].tolist(), labels, *(c.tolist() for c in columns)))
 
     def moving(self, ids: Container[int]) -> Array:
@@ -134,7 +140,7 @@ class Tracker:
 
     def standing_people(self) -> Array:
         state = self._state
-        return np.asarray(state["box"][self._at_rest() & ~self._parks[state["class_id"]]])
+        return np.asarray(state["box"][self._at_rest() & ~self._is_thing[state["class_id"]]])
 
     def update(self, found: Measurements, time: float) -> Array:
         """Return each detection's track id, or 0."""
@@ -149,6 +155,8 @@ class Tracker:
         matched = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time, step)
         state["unseen"] += min(step, MAX_STEP)
         state[rows] = matched
+        evidence = found.scores - DOUBT * _is_within(found.boxes, ~self._is_thing[found.class_ids])
+        state["evidence"][rows] += evidence[columns]
         if len(guessed := rows[costs[rows, columns] > GUESS / 2]):
             _restart_motion(state, guessed)
             state["guesses"][guessed] += 1
@@ -164,6 +172,7 @@ class Tracker:
         if len(new := new[: MAX_TRACKS - len(state)]):
             ids[new] = [next(self._ids) for _ in new]
             born = _started(Measurements(*(c[new] for c in found)), ids[new], time)
+            born["evidence"] = evidence[new]
             state = np.concatenate([state, born], dtype=STATE)
         self._state = state
         return ids
@@ -177,7 +186,7 @@ class Tracker:
     def _parked(self) -> Array:
         state = self._state
         stands = state["confirmed"] & (state["still"] >= PARKED_SECONDS)
-        return np.asarray(stands & self._parks[state["class_id"]])
+        return np.asarray(stands & self._is_thing[state["class_id"]])
 
 
 def _started(found: Measurements, ids: Array, time: float) -> Array:
@@ -317,6 +326,16 @@ def _redundancy(found: Measurements) -> tuple[Array, Array]:
     pairwise = nesting * (found.class_ids[:, None] == found.class_ids) * (1 - found.scores)
     pairwise[overlap > 0.8] = 1  # whatever the labels: a car that is also a truck
     return np.triu(pairwise, 1).sum(axis=0), pairwise
+
+
+def _is_within(boxes: Array, is_person: Array) -> Array:
+    """Return which of the boxes are things that lie within a larger person."""
+    if is_person.all() or not is_person.any():
+        return np.zeros(len(boxes), bool)
+    _, nesting = _overlaps(boxes, boxes[is_person])
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    within = (nesting > WITHIN) & (areas[:, None] < areas[is_person])
+    return np.asarray(within.any(axis=1) & ~is_person)
 
 
 def _overlaps(a: Array, b: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from agent.protocol.messages import (
     ZoneEnter,
     ZoneExit,
 )
-from agent.vision.tracking.anchors import anchor, applies, margin
+from agent.vision.tracking.anchors import anchor, margin, may_count
 from agent.vision.tracking.tracker import Track
 
 ENTER_SECONDS = 0.09  # how long each change must last, so that one bad box raises no event
@@ -35,7 +35,7 @@ class Region:
         return cv2.pointPolygonTest(self._corners, (point.real, point.imag), True)
 
     def holds(self, label: str, box: Sequence[float]) -> bool:
-        return applies(self.rule, label) and self.depth(box) >= 0
+        return label in (self.rule.classes or [label]) and self.depth(box) >= 0
 
 
 @dataclass
@@ -102,8 +102,8 @@ class ZoneCounter:
         return [event for track_id in list(self._visits) if (event := self.lose(track_id, reason))]
 
     def _arrive(self, track: Track, now: float) -> Iterator[Event]:
-        wanted = track.moved or not self.rule.moving_only
-        if not (wanted and self._region.holds(track.label, track.steady)):
+        wanted = may_count(self.rule, track) and (track.moved or not self.rule.moving_only)
+        if not (wanted and self._region.depth(track.steady) >= 0):
             self._arriving.pop(track.id, None)
         elif now - self._arriving.setdefault(track.id, now) >= ENTER_SECONDS and track.confirmed:
             visit = self._visits[track.id] = Visit(track.label, self._arriving.pop(track.id), now)

@@ -19,6 +19,7 @@ from tests.support.waiting import wait_for
 HALL = {"polygon": [[0.45, 0.5], [0.75, 0.5], [0.75, 1], [0.45, 1]], "classes": ["person"]}
 EXIT = {"points": [[0.7, 0], [0.7, 1]], "classes": ["person"]}
 RULES = {"zones": {"hall": HALL}, "lines": {"exit": EXIT}}
+FOR_ALL = {"zones": {"hall": HALL | {"classes": None}}, "lines": {"exit": EXIT | {"classes": None}}}
 
 
 def analyser_for(labels=("person", "dog"), **settings):
@@ -99,11 +100,16 @@ def test_a_busy_street_is_counted_within_2_percent():
 
 @pytest.mark.peers
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("more", [{}, {"max_fps": 5}, {"motion": True}], ids=str)
-def test_the_kits_six_visits(make_daemon, kit, more):
-    door = {"url": str(kit / "video/visitors.mp4"), "pace": False, **RULES, **more}
-    daemon = make_daemon(model=str(kit / "models/yolov8n"), sources={"door": door}).start()
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [("yolov8n", {}), ("yolov8n", {"motion": True}), ("yolox-nano", {"max_fps": 3})],
+    ids=str,
+)
+def test_the_kits_six_visits(make_daemon, kit, model, more):
+    door = {"url": str(kit / "video/visitors.mp4"), "pace": False, **FOR_ALL, **more}
+    daemon = make_daemon(model=str(kit / "models" / model), sources={"door": door}).start()
     daemon.now("status", lambda s: s["sources"]["door"]["state"] == "ended", timeout=1100)
     wait_for(lambda: len(daemon.messages("events/door")) >= 18)
     raised = Counter((e["type"], e.get("direction")) for e in daemon.messages("events/door"))
     assert raised == {event[:2]: 6 for event in PASSAGE}
+    assert {event["label"] for event in daemon.messages("events/door")} == {"person"}
