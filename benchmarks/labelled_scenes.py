@@ -69,40 +69,48 @@ class Recording:
 
     def journeys(self, rate):
         """For each pair of upright lines: how far apart they are, and true and counted routes."""
-        paths = self._paths(rate)
+        frames = list(self._tracked(rate))
         upright = [("straight", number) for number in range(len(XS))]
         for pair in itertools.combinations(upright, 2):
             names = dict(zip(pair, "ab", strict=True))
             routes = {a + b: Route(**{"from": a, "to": b}) for a, b in ("ab", "ba")}
-            true, counted = Counter(), Counter()
+            true = Counter()
             for crossings in self._crossings.values():
                 own = [(time, names[line]) for time, line in sorted(crossings) if line in names]
                 steps = [(a + b, end - start) for (start, a), (end, b) in itertools.pairwise(own)]
                 true.update(
                     [n for n, took in steps if n in routes and took <= routes[n].within][:1]
                 )
-            for path in paths:
-                lines = [LineCounter(names[line], self._lines[line]) for line in pair]
-                crossings = [crossing for line in lines for crossing in _follow(line, path)]
-                counted.update(
-                    event["name"] for event in RouteCounter(routes).update(crossings, [])
-                )
+            lines = [LineCounter(names[line], self._lines[line]) for line in pair]
+            counted = Counter(event["name"] for event in _routes_taken(frames, lines, routes))
             yield round(XS[pair[1][1]] - XS[pair[0][1]], 2), true, counted
 
-    def _paths(self, rate):
-        tracker, limit, paths = (
-            Tracker(itertools.count(1)),
-            RateLimit(rate, None),
-            defaultdict(list),
-        )
+    def _tracked(self, rate):
+        """Yield each frame's time and living tracks."""
+        tracker, limit = Tracker(itertools.count(1)), RateLimit(rate, None)
         tracker.use(["person"], np.array([CONF]))
         for frame, found in enumerate(self._frames):
             if limit.admits(now := frame / self._fps):
                 tracker.update(found, now)
-                for track in tracker.tracks():
-                    if track.seen:
-                        paths[track.id].append((now, track))
+                yield now, tracker.tracks()
+
+    def _paths(self, rate):
+        paths = defaultdict(list)
+        for now, tracks in self._tracked(rate):
+            for track in tracks:
+                if not track.unseen:
+                    paths[track.id].append((now, track))
         return paths.values()
+
+
+def _routes_taken(frames, lines, routes):
+    counter, before = RouteCounter(routes), set()
+    for now, tracks in [*frames, (0, [])]:
+        alive, seen = {each.id for each in tracks}, [each for each in tracks if not each.unseen]
+        lost, before = before - alive, alive
+        crossings = [event for line in lines for event in line.update(seen, now)]
+        crossings += [event for line in lines for each in lost if (event := line.lose(each))]
+        yield from (e for e in counter.update(crossings, tracks, lost) if e["type"] == "route")
 
 
 def recordings():

@@ -125,11 +125,12 @@ def generated(seed=1, seconds=1200):
         total = sum(map(len, true.values()))
         wrong = sum(abs(len(speeds[name]) - len(true[name])) for name in true)
         unpaired = sum(event["type"] == "route_unpaired" for event in events)
-        off = [abs(np.mean(speeds[name]) / np.mean(true[name]) - 1) for name in true]
+        off = {name: abs(np.mean(speeds[name]) / np.mean(true[name]) - 1) for name in true}
+        straight = max(off[_route(arm, 1)] for arm in ARMS)
         print(
             f"{view.__name__}, by {anchor}: {total} journeys, error {wrong / total:.1%}, "
-            f"{unpaired} unpaired; a route's mean speed is off by {np.mean(off):.1%}, "
-            f"and at most by {max(off):.1%}"
+            f"{unpaired} unpaired; a route's mean speed is off by {np.mean([*off.values()]):.1%}, "
+            f"at most by {max(off.values()):.1%}, and at most by {straight:.1%} if it is straight"
         )
 
 

@@ -36,9 +36,11 @@ class Labeller:
         for track in self._tracks.values():
             if track.id not in before:
                 self._waiting[track.id] = []
-            if track.seen and track.id in self._waiting:
+            if track.unseen:
+                continue
+            if track.id in self._waiting:
                 self._waiting[track.id].append((now, track))
-            elif track.seen:
+            else:
                 sightings[now].append(track)
         for track_id, history in list(self._waiting.items()):
             if track_id in lost or now - history[0][0] >= VOTE_SECONDS:

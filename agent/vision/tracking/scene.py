@@ -142,9 +142,8 @@ class SceneAnalyser:
             self._attributes.update(pair for pair in described if pair[0])
         sightings, lost = self._labeller.update(tracks, now)
         events = self._events(sightings, lost)
-        events = self._take_cut_short() + self._completed(
-            events + self._routes.update(events, lost)
-        )
+        events += self._routes.update(events, tracks, lost)
+        events = self._take_cut_short() + self._completed(events)
         for track_id in lost:
             self._attributes.pop(track_id, None)
         self.activity = self._activity(self._tracker, tracks, now)
@@ -167,9 +166,8 @@ class SceneAnalyser:
         events = self._events(sightings, [])
         for counter in self._counters:
             events += self._matching(counter, counter.finish(reason))
-        events = self._take_cut_short() + self._completed(
-            events + self._routes.update(events, lost)
-        )
+        events += self._routes.update(events, [], lost)
+        events = self._take_cut_short() + self._completed(events)
         self._attributes.clear()
         return events
 

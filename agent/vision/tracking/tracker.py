@@ -80,7 +80,7 @@ class Track(NamedTuple):
     id: int
     label: str
     box: list[float]  # as last seen
-    seen: bool  # in this frame
+    unseen: float  # seconds, and 0 if it is in this frame
     confirmed: bool
     score: float
     moved: bool  # ever
@@ -127,7 +127,7 @@ class Tracker:
     def tracks(self) -> list[Track]:
         state = self._state
         labels = [self._labels[class_id] for class_id in state["class_id"].tolist()]
-        columns: tuple[Array, ...] = (state["box"], state["unseen"] == 0, state["confirmed"])
+        columns: tuple[Array, ...] = (state["box"], state["unseen"], state["confirmed"])
         columns += (state["score"], state["moves"] > 0, state["steady"])
         columns += (state["velocity"] @ (1, 1j) * min(self._step, MAX_STRIDE_SECONDS),)
         columns += (state["guesses"], (state["evidence"] < 0) & self._is_thing[state["class_id"]])

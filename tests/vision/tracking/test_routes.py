@@ -22,7 +22,8 @@ def routes(*names, **more):
 def watch(analyser, xs, rate=5, start=0):
     events = []
     for frame, x in enumerate(xs, start):
-        found = Detections(np.array([[x - 0.05, 0.5, x + 0.05, 0.7]]), np.ones(1), np.zeros(1, int))
+        boxes = np.reshape([] if x is None else [x - 0.05, 0.5, x + 0.05, 0.7], (-1, 4))
+        found = Detections(boxes, np.ones(len(boxes)), np.zeros(len(boxes), int))
         events += analyser.observe(found, frame / rate, (1, 1)).events
     return events
 
@@ -79,6 +80,23 @@ def test_an_object_that_grows_as_it_nears_is_timed_by_its_own_foot():
 )
 def test_an_object_counts_once(given, stops, expected):
     assert names(journey(given, way(*stops))) == expected
+
+
+@pytest.mark.parametrize(
+    ("label", "unseen", "end", "expected"),
+    [
+        ("car", 4, 0.1, ["route ab", "route ba"]),
+        ("car", 4, 0.95, ["route ab"]),
+        ("car", 1, 0.1, ["route ab"]),
+        ("person", 4, 0.1, ["route ab"]),
+    ],
+)
+def test_a_vehicle_that_vanishes_and_comes_back_is_another(label, unseen, end, expected):
+    analyser = analyser_for([label], lines=LINES, routes=routes("ab", "ba", "bc", "ca"))
+    xs = [*way(0.1, 0.65), *[0.65] * 5, *[None] * unseen, *way(0.65, end)]
+    events = watch(analyser, xs) + analyser.finish("source_down")
+    assert {event["track_id"] for event in events} == {1}
+    assert names(of_routes(events)) == expected
 
 
 def test_lines_so_close_that_they_report_together_keep_their_order():
