@@ -30,7 +30,7 @@ class SourceError(AgentError):
 
 
 def system_error(error: BaseException) -> OSError | None:
-    """The error of the operating system or of TLS that lies behind a library's own, if any."""
+    """Return the operating system's or TLS's error that caused a library's own, if any."""
     cause = error.__cause__ or error.__context__
     if isinstance(error, OSError) and error.errno:
         return error

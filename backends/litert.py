@@ -35,7 +35,8 @@ def start(interpreter: Any, file: Path, options: Options) -> simple_session.Sess
     (port,) = interpreter.get_input_details()
     dims = port["shape_signature"].tolist()
     spec = picture_spec(name, dims, port["dtype"].__name__, {**metadata, **options.metadata})
-    if spec.dtype != "uint8":  # whose scale only undoes the normalisation of plain pixels
+    # The scale of a uint8 input only undoes the normalisation of plain pixels.
+    if spec.dtype != "uint8":
         spec = _quantised(spec, port)
     if min(dims) < 1:
         interpreter.resize_tensor_input(port["index"], [1, *spec.shape])

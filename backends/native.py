@@ -38,5 +38,5 @@ def file_of(function: Any) -> str:
 
 
 def memory(address: int, size: int) -> memoryview:
-    """Bytes that a library owns. Using them after they are freed is a segfault."""
+    """Return a view of bytes that a library owns. Using it after they are freed is a segfault."""
     return memoryview((ctypes.c_ubyte * size).from_address(address)).cast("B")

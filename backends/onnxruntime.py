@@ -157,7 +157,7 @@ def _is_static(session: Any) -> bool:
 def _dynamic_session(
     session: Any, input: Spec, slots: int, metadata: dict[str, str]
 ) -> simple_session.Session:
-    """The runtime sizes the outputs at each run, as an NMS in the graph needs."""
+    """Make a session whose outputs are sized at each run, as an NMS in the graph needs."""
     dtypes = {node.name: SIZE_TYPES.get(node.type) for node in session.get_inputs()}
     sizes = size_inputs.values(dtypes, input)
     names = [node.name for node in session.get_outputs() if node.type.startswith("tensor")]

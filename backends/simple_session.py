@@ -17,7 +17,7 @@ def threads(options: Options) -> int:
 
 
 class Session:
-    """One slot for each call. The calls own the runtime's objects, which go when they go."""
+    """It has one slot for each call. The runtime's objects are freed along with the calls."""
 
     def __init__(
         self,
@@ -60,5 +60,5 @@ class Slot:
 
 
 def _beyond_rows(arrays: Sequence[Array]) -> list[tuple[int, ...]]:
-    """The shapes, less what an NMS may change: the length of a list, or of a table."""
+    """Return the shapes without their number of rows, which an NMS may change."""
     return [array.shape if array.ndim > 2 else () for array in arrays]

@@ -12,7 +12,7 @@ from backends import simple_session
 from backends.contract import BackendError, Finding, Options
 from backends.shapes import only_input, picture_spec
 
-# A Path keeps one of the two slashes. There is no room for a password, which messages would show.
+# A Path keeps only one of a URL's two slashes. No password is allowed, as messages show the URL.
 URL = re.compile(r"(https?|grpc)://?([\w.:\[\]-]+)/([\w.-]+)/?", re.ASCII)
 INPUT_TYPES = {"TYPE_FP32": "float32", "TYPE_FP16": "float16", "TYPE_UINT8": "uint8"}
 SLOTS = 2  # one frame travels while the server works on another

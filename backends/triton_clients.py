@@ -45,7 +45,7 @@ class GrpcClient:
 
 
 class HttpClient:
-    """NVIDIA's own is built on gevent, whose sockets work only in the thread that made them."""
+    """An HTTP client. NVIDIA's uses gevent, whose sockets work only in their own thread."""
 
     def __init__(self, scheme: str, address: str, model: str, timeout: float) -> None:
         import httpx

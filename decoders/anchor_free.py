@@ -145,7 +145,7 @@ def match(evidence: Evidence) -> Decoder | None:
 
 
 def _finished_extras(evidence: Evidence) -> Tensor | None:
-    """A last output with a column for each cell of the maps before it."""
+    """Return the last output, if it has a column for each cell of the maps before it."""
     *others, last = evidence.outputs
     if len(others) < 2 or any(len(spec.shape) != 3 for spec in others):
         return None
@@ -159,7 +159,7 @@ def _finished_extras(evidence: Evidence) -> Tensor | None:
 
 
 def _without_score_sum(group: list[Tensor]) -> list[Tensor]:
-    """Rockchip's segmenters have it as a fourth map."""
+    """Leave out the sum of the scores, which Rockchip's segmenters give as a fourth map."""
     sums = [tensor for tensor in group if tensor.channels == 1 and len(group) == 4]
     return [tensor for tensor in group if tensor not in sums[-1:]]
 
@@ -204,7 +204,7 @@ def _assign(
         lambda level: level.extras and level.extras.channels == extras,
         lambda level: level.scores.channels == evidence.label_count,
         lambda level: _loudness(evidence, level.scores) < _least_rival(evidence, level) / 2,
-        # Rockchip's sum of the scores is as quiet as they are, and is never the wider map.
+        # Rockchip's sum of the scores is as low as they are, and is never the wider map.
         lambda level: _loudness(evidence, level.scores) < _loudness(evidence, level.boxes) / 2,
         lambda level: level.extras and level.extras.channels == 1,
     ):
@@ -221,7 +221,7 @@ def _is_loud(evidence: Evidence, scores: Tensor) -> bool:
 
 
 def _loudness(evidence: Evidence, tensor: Tensor) -> float:
-    """A map's mean if it were scores. True ones are near zero on the trial's empty picture."""
+    """Return a map's mean, read as scores. Real scores are near zero on the trial's picture."""
     values = evidence.sample(tensor)
     return float((values if evidence.is_bounded(tensor) else sigmoid(values)).mean())
 

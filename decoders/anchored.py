@@ -137,7 +137,7 @@ def _take_coefficients(
     taken = {}
     for stride, group in groups.items():
         fitting = [tensor for tensor in group if tensor.channels == count * prototypes.channels]
-        if fitting:  # both do with 27 classes, and then they come second
+        if fitting:  # With 27 classes both maps fit, and the coefficients are the second.
             group.remove(fitting[-1])
             taken[stride] = fitting[-1].by_anchor(count)
     return taken

@@ -36,13 +36,13 @@ class Boxes:
 
 
 def are_corners(sample: Array, share: float = 0.98) -> bool:
-    """Whether the second pair lies beyond the first, as a size does only near the top left."""
+    """Tell whether boxes are corners. A size exceeds its position only near the top left."""
     sample = sample[sample.any(1)]
     return bool(len(sample) and (sample[:, 2:] >= sample[:, :2]).all(1).mean() >= share)
 
 
 def has_y_first(corners: Array) -> bool:
-    """Anchors come row by row, so it is their x that keeps jumping back."""
+    """Tell whether y comes first. Anchors come row by row, so it is x that keeps jumping back."""
     centres = corners[:, :2] + corners[:, 2:]
     first, second = (np.diff(centres, axis=0) < -np.ptp(centres, axis=0) / 2).sum(0)
     return bool(second > 4 * (first + 1))
@@ -69,7 +69,7 @@ def corner_order(evidence: Evidence, corners: Array) -> str | None:
 
 
 def are_off_centre(evidence: Evidence, sample: Array) -> bool:
-    """Whether anchors' boxes cover the input evenly only if their first pair is a corner."""
+    """Tell whether the first pair is a corner, as the boxes then cover the input evenly."""
     middle = 0.5 if sample.max() <= MAX_NORMALISED else np.array(evidence.size[::-1]) / 2
     offset, sides = sample[:, :2].mean(0) - middle, sample[:, 2:].mean(0)
     return bool((np.abs(offset + sides / 2) < np.abs(offset) / 3).all())
@@ -82,7 +82,7 @@ def overhang(fractions: Array, form: str) -> float:
 
 
 def are_boxes(evidence: Evidence, sample: Array, form: str) -> bool:
-    """Whether most have a size, and lie about the input. Blank rows show nothing either way."""
+    """Tell whether most rows have a size and lie near the input. Blank rows are ignored."""
     sample = sample[sample.any(1)]
     if not len(sample) or evidence.is_from_ultralytics:
         return True

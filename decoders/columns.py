@@ -36,7 +36,7 @@ class Columns(NamedTuple):
         return self._replace(boxes=boxes, scores=scores, class_ids=class_ids, extras=extras)
 
     def used(self, evidence: Evidence) -> Array:
-        """Which of the trial's rows are more than padding."""
+        """Mark the trial's rows that are not padding."""
         used: Array = evidence.sample(self.boxes).any(1) & (evidence.sample(self.scores)[:, 0] >= 0)
         if self.batch:  # OpenVINO ends its rows with a batch of -1
             used &= np.logical_and.accumulate(evidence.sample(self.batch)[:, 0] != -1)
@@ -148,7 +148,7 @@ def _count(evidence: Evidence, tables: list[Tensor], rows: int) -> Tensor | None
 
 
 def _class_signs(evidence: Evidence, column: Tensor) -> tuple[bool, ...]:
-    """What marks the column of classes, surest first. Where nothing does, it is the later one."""
+    """Return the signs that a column holds classes, surest first, as a key for sorting."""
     return (
         holds_ids(column.spec),
         is_whole(evidence, column),

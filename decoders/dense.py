@@ -104,7 +104,7 @@ def _match_table(evidence: Evidence, table: Table, prototypes: Tensor | None) ->
 
 
 def _match_pair(evidence: Evidence) -> Decoder | None:
-    """Boxes and scores apart, as from YOLOv4, YOLO-NAS, DAMO-YOLO and PP-YOLOE."""
+    """Match separate boxes and scores, as from YOLOv4, YOLO-NAS, DAMO-YOLO and PP-YOLOE."""
     if not (pair := find_pair(evidence)) or are_queries(evidence, pair[0]):
         return None
     boxes, scores = pair
@@ -123,7 +123,7 @@ def _match_pair(evidence: Evidence) -> Decoder | None:
 
 
 def _without_background(evidence: Evidence, scores: Tensor) -> Tensor:
-    """An SSD's classes share a softmax with the background, which is the first or the last."""
+    """Leave out an SSD's background, which is the first or last class of its softmax."""
     if scores.logits or not _has_background(evidence, scores):
         return scores
     levels = typical(evidence.sample(scores))
@@ -149,7 +149,7 @@ def find_pair(evidence: Evidence) -> tuple[Tensor, Tensor] | None:
 
 
 def are_queries(evidence: Evidence, boxes: Tensor) -> bool:
-    """Whether they are a transformer's: a round number of normalised centres and sizes."""
+    """Tell whether the boxes are a transformer's: a round number, with normalised centres."""
     if "head" in evidence.metadata:
         return bool(evidence.metadata["head"] != "dense")
     sample, count = evidence.sample(boxes), boxes.grid[0]
@@ -189,7 +189,7 @@ def _is_always_one(evidence: Evidence, table: Tensor, column: int) -> bool:
 
 
 def _objectness_place(evidence: Evidence, scores: Tensor) -> str:
-    """Objectness is either always 1 or, on an empty picture, far below every class's score."""
+    """Say whether objectness is first or last. It is always 1, or else the lowest column."""
     levels = typical(evidence.sample(scores))
     is_quietest = levels[-1] == levels.min() and levels[0] > 10 * levels[-1]
     if np.dtype(scores.spec.dtype).kind != "f" and not scores.logits:
@@ -268,7 +268,7 @@ def _count_extras(evidence: Evidence, values: Tensor) -> int | None:
     usual = typical(sample)
     if (usual < -1).all() or _has_background(evidence, values):  # scores throughout
         return 0
-    # Keypoints and angles are no quieter on the background than on an object.
+    # Unlike scores, keypoints and angles are not near zero on the background.
     loud = (np.abs(usual) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)
     if evidence.label_count == values.channels or loud.all() or not loud.any():
         return 0

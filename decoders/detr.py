@@ -89,7 +89,7 @@ def match(evidence: Evidence) -> Decoder | None:
 
 
 def _holds_rows(evidence: Evidence, table: Tensor) -> bool:
-    """Whether it is for `rows`. An older RT-DETR has a score for each class, and no class."""
+    """Tell whether `rows` reads this table. An older RT-DETR has no column for the class."""
     if table.channels > 6 and evidence.metadata.get("head") == "rtdetr":
         return False
     if has_one_class(evidence, table):

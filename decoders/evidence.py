@@ -55,9 +55,9 @@ class Decoder:
     classes: int | None  # None where the outputs do not show how many there are
     decode: Decode
     preparation: Mapping[str, Any] = field(default_factory=dict)  # its family's defaults
-    least_classes: int = 0  # that the trial run showed
+    least_classes: int = 0  # The trial run showed that it has at least this many.
     knows_scaling: bool = False  # all models of its family scale their input alike
-    is_tensorflows: bool = False  # whose detectors number their classes in a way of their own
+    is_tensorflows: bool = False  # TensorFlow's detectors number their classes differently.
     names: Sequence[str] = ()  # where its family has only these classes
     may_count_from_1: bool = False  # nothing shows that its first class has the number 0
     assumptions: Sequence[Assumption] = ()
@@ -68,7 +68,7 @@ class Decoder:
 class Evidence:
     input: Spec
     outputs: Sequence[Spec]
-    trial: Outputs  # what the model gave for a picture of nothing in particular
+    trial: Outputs  # the outputs for a picture that holds no objects
     metadata: Mapping[str, Any]
     facts: dict[str, Fact] = field(default_factory=dict)  # all that `settle` has settled
     assumptions: list[Assumption] = field(default_factory=list)
@@ -89,7 +89,7 @@ class Evidence:
 
     @property
     def is_vouched_for(self) -> bool:
-        """Whether someone has said what it is, which outweighs an odd trial."""
+        """Whether the metadata states the head or the task, which outweighs an odd trial."""
         return not self.hypothetical and bool(self.metadata.keys() & {"head", "task"})
 
     def with_trial(self, trial: Outputs) -> "Evidence":
@@ -103,7 +103,10 @@ class Evidence:
             self.assumptions.append(assumption)
 
     def settle(self, key: str, inferred: Any = None, *, default: Any = None, ask: str = "") -> Any:
-        """The metadata's value, else the inferred one, else the default. With none, refuse."""
+        """Record and return a key's value: the metadata's, the inferred one or the default.
+
+        Raises MissingKeyError, with `ask` as its advice, if there is none.
+        """
         for fact in (
             Fact(self.metadata.get(key), "read"),
             Fact(inferred, "inferred"),
@@ -138,7 +141,7 @@ class Evidence:
         return not self.is_vouched_for and bool(typical(self.sample(scores).max(1)) > 0.4)
 
     def anchors_shown(self, tensor: Tensor) -> int | None:
-        """How often a map's channels repeat a centre within the cell and a quiet objectness."""
+        """Return the anchors to a cell, if the channels repeat a centre and a low objectness."""
         levels = typical(self.sample(tensor))
         levels = levels if self.is_bounded(tensor) else sigmoid(levels)
         for count in range(MAX_ANCHORS, 1, -1):
@@ -183,7 +186,7 @@ class Evidence:
         return next((s for s in STRIDES if self.grid_at(s) == tuple(grid)), None)
 
     def grids_of(self, anchors: int, fewest: int = 2) -> tuple[tuple[int, ...], int] | None:
-        """The strides, and the anchors to a cell, of grids that have so many anchors in all."""
+        """Find grids with this many anchors in all. Return their strides and anchors to a cell."""
         named = "head" in self.metadata
         for per_cell, count in itertools.product((1, 3), range(fewest, 6)):
             for strides in itertools.combinations(STRIDES[1:], count):
@@ -228,7 +231,7 @@ class Evidence:
         return groups, None
 
     def with_plain_table(self) -> list[Spec]:
-        """The outputs, less the third axis that chips which know only maps give to a table."""
+        """Return the outputs, without the axis of size 1 that some chips add to a table."""
         specs = list(self.outputs)
         others = [index for index, spec in self.of_rank(3) if not self._layouts(spec)]
         if len(others) == 1 and (spec := specs[others[0]]).shape.count(1) == 1:
@@ -254,7 +257,7 @@ def _is_unused(logits: Array, column: int) -> bool:
 
 
 def _as_tried(spec: Spec, array: Array) -> Spec:
-    """An NMS may have left the trial another number of rows than it left the backend's example."""
+    """Mark an output's length as varying, if an NMS left the trial another number of rows."""
     if VARYING in spec.shape or array.size == math.prod(spec.shape):
         return spec
     # A table of one row has lost that axis, as if it were the batch.

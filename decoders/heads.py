@@ -42,7 +42,7 @@ def recognise(
     metadata: Mapping[str, Any],
     placement: Placement | None = None,
 ) -> Recognised:
-    """The one decoder that fits, and what was read, inferred or assumed on the way to it."""
+    """Return the one decoder that fits, and the facts that were read, inferred or assumed."""
     evidence = Evidence(input, outputs, (), metadata, placement=placement).with_trial(trial)
     with np.errstate(all="ignore"):
         check_score_steps(evidence)
@@ -92,7 +92,7 @@ def _match(evidence: Evidence) -> Recognised | None:
 
 
 def _match_one_row(evidence: Evidence) -> Recognised | None:
-    """An NMS that has left one row at every run so far has the shape of a classifier."""
+    """Match an NMS's single row, which has the same shape as a classifier's output."""
     spec, *others = evidence.outputs
     if others or spec.shape not in ((6,), (7,), (1, 6), (1, 7)) or "float" not in spec.dtype:
         return None

@@ -46,7 +46,7 @@ class Semantic:
         return Regions(class_map, class_ids, areas[class_ids] / class_map.size)
 
     def _best_classes(self, outputs: Outputs, placement: Placement) -> Array:
-        """Only classes that lead in some cell are enlarged, and one at a time."""
+        """Return each pixel's best class. Only classes that lead in some cell are enlarged."""
         raw = self.values.view(outputs)
         leaders = raw.argmax(-1).astype(np.uint16)
         if self.stride == 1:
@@ -125,7 +125,7 @@ def match(evidence: Evidence) -> Decoder | None:
 
 
 def _may_be_classes(evidence: Evidence, values: Tensor, stride: int) -> bool:
-    """Detectors with one grid, keypoints' heat maps and text readers have maps too."""
+    """Tell a segmenter's maps from those of a detector, of keypoints or of a text reader."""
     if evidence.is_softmax(values):
         return True
     sample, labelled = evidence.sample(values), evidence.label_count == values.channels

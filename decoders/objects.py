@@ -60,7 +60,7 @@ class Objects:
     def recognise(
         cls, evidence: Evidence, prototypes: Tensor | None, extras: int | None
     ) -> "Objects":
-        """`extras` is what the outputs show, if they do; the metadata may say otherwise."""
+        """Work out the task. `extras` is the count that the outputs show, if they show one."""
         task = evidence.settle("task", _likely_task(evidence, prototypes, extras))
         if (task == "segment") != bool(prototypes):
             have = "has" if prototypes else "has no"
@@ -85,7 +85,7 @@ class Objects:
         *,
         suppress: bool = True,
     ) -> Detections:
-        """`boxes` and `extras` have a row for each pick, in input pixels.
+        """Turn picks into detections. `boxes` and `extras` have a row for each, in input pixels.
 
         Boxes are x1, y1, x2, y2, but for obb cx, cy, w, h.
         """
@@ -140,7 +140,7 @@ class Objects:
 
 
 def merge_classes(found: Detections, groups: Array, iou: float) -> Detections:
-    """NMS once more, among classes that share a label. `groups` has a number for each class."""
+    """Run NMS again among classes that share a label. `groups` has a number for each class."""
     class_ids = found.class_ids
     merged = np.where(class_ids < len(groups), groups.take(class_ids, mode="clip"), class_ids)
     if len(found) < 2 or (merged == class_ids).all():

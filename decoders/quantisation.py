@@ -11,7 +11,7 @@ HARMLESS_STEP = 0.5  # Scores of 0.25, the usual threshold, are still rounded up
 
 
 def check_score_steps(evidence: Evidence) -> None:
-    """A score under half a step is rounded to 0, so with steps of 2 pixels every score is."""
+    """Refuse steps so coarse that every score rounds to 0, and note those that lose low scores."""
     for index, spec in evidence.of_rank(2):
         if min(spec.shape) < 5 or holds_ids(spec):
             continue

@@ -84,7 +84,7 @@ def match(evidence: Evidence) -> Decoder | None:
 
 
 def _is_stated(evidence: Evidence, reading: Columns) -> bool:
-    """A runtime that does NMS itself states its head, and its rows are in the usual order."""
+    """Tell whether the exporter or the runtime vouches for the order of the columns."""
     is_usual = reading.order == USUAL and VARYING not in reading.boxes.grid
     return evidence.is_from_ultralytics or ("head" in evidence.metadata and is_usual)
 
@@ -110,7 +110,7 @@ def _readings(evidence: Evidence) -> list[Columns]:
         options = list(columns.of_table(evidence, table))
 
     def signs(reading: Columns) -> tuple[bool, bool]:
-        """Few fractions pass for corners, and few columns but the scores are in order."""
+        """Rank a reading higher if its boxes are corners, and if its scores are sorted."""
         boxes, scores = (evidence.sample(tensor)[reading.used(evidence)] for tensor in reading[:2])
         usual = reading.order == USUAL and not reading.extras.channels
         return usual or are_corners(boxes, 0.8), usual or bool((np.diff(scores[:, 0]) <= 0).all())

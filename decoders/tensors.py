@@ -55,7 +55,7 @@ class Tensor:
         return Tensor.of(self.index, self.spec, 1, (count, each, *self.grid))
 
     def of_any_length(self) -> "Tensor":
-        """A table, however many rows it has at each run."""
+        """Return this table with a number of rows that may differ at each run."""
         return replace(self, split=(VARYING, self.split[1])) if self.order == (0, 1) else self
 
     def view(self, outputs: Outputs) -> Array:
@@ -108,7 +108,7 @@ def _nonzero(flags: Array) -> Cells:
 
 
 def _any_channel(flags: Array) -> Cells:
-    """Reducing each cell's short run of channels is ten times slower than this one flat pass."""
+    """Find the cells with any flag set. One flat pass is ten times as fast as `any(-1)`."""
     cells = np.zeros(flags.shape[:-1], bool)
     cells.ravel()[flags.ravel().nonzero()[0] // flags.shape[-1]] = True
     return _nonzero(cells)
@@ -131,13 +131,13 @@ def softmax(logits: Array) -> Array:
 
 
 def typical(sample: Array) -> Array:
-    """The median of each column. NumPy's own first loads its masked arrays."""
+    """Return each column's median. NumPy's own function would first load its masked arrays."""
     middle: Array = np.partition(sample, len(sample) // 2, 0)[len(sample) // 2]
     return middle
 
 
 def finite(values: Array) -> Array:
-    """Zero in place of each NaN and infinity."""
+    """Replace each NaN and infinity with zero."""
     return np.where(np.isfinite(values), values, values.dtype.type(0))
 
 

@@ -5,7 +5,7 @@ import sys
 
 
 def main() -> None:
-    """Only the daemon may be an upgraded release. Other commands are often run by root."""
+    """Run a command. Only `run` may use an upgraded release, as root often runs the others."""
     if sys.argv[1:2] == ["run"]:
         from agent.upgrades import launcher
 
@@ -15,7 +15,7 @@ def main() -> None:
 
 
 def command() -> None:
-    """Run this very release. The launchers of all earlier ones call it by this name."""
+    """Run this release itself. Every launcher calls this function, so its name must stay."""
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # finding them reads every package
     if sys.argv[1:2] == ["run"] and "--rehearse" not in sys.argv:
         from agent.supervisor.worker import launch

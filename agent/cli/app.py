@@ -41,7 +41,7 @@ SPELLINGS = {"optimize": "optimise"}
 
 
 def main() -> None:
-    logs.load()  # now, as it hides rich for a moment, which another thread might want
+    logs.load()  # The log loads before any thread starts, since it briefly hides the package rich.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     if sys.argv[1:2] == ["model"]:

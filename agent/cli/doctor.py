@@ -69,5 +69,5 @@ def _print_section(title: str, findings: Sequence[Finding]) -> None:
 
 
 def _print(line: str) -> None:
-    """Drivers, brokers and model files have a say in the text, and none in the terminal."""
+    """Print a line without control characters, as its text may come from a driver or a file."""
     print("".join(char if char.isprintable() else " " for char in line), flush=True)

@@ -54,7 +54,7 @@ IgnoreClock = Annotated[
 def chosen(
     device: list[str] | None, devices: Path | None, group: str | None, site: str | None
 ) -> "tuple[list[str] | None, Scope]":
-    """The names are None if only a group or a site is given."""
+    """Return the named devices and the scope. The names are None if only a scope is given."""
     from agent.fleet.devices import named_devices
 
     if not (device or devices or group or site):
@@ -92,7 +92,7 @@ def span_seconds(text: str) -> float | None:
 
 
 def span_or_time(text: str) -> datetime | timedelta | None:
-    """A time is local unless it says otherwise."""
+    """Parse a span or a time, or return None. A time is local unless it says otherwise."""
     if seconds := span_seconds(text):
         return timedelta(seconds=seconds)
     with contextlib.suppress(ValueError, OverflowError):

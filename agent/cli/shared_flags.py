@@ -6,7 +6,7 @@ from typing import Any
 
 
 def with_flags_of(send: Callable[..., None]) -> Callable[[Callable[..., Any]], Callable[..., None]]:
-    """The decorated function's result becomes the first argument of `send`."""
+    """Give a command the flags of `send`, which is called with its result and those flags."""
 
     def combine(read_arguments: Callable[..., Any]) -> Callable[..., None]:
         own = inspect.signature(read_arguments).parameters

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from agent.config.sources import Source
     from agent.workbench.accuracy.report import Measured, Report
 
-# By whether there are labels, and whether it passed. With none, either model may be the right one.
+# The keys say whether there are labels, and whether it passed. With no labels, either model may be
+# right.
 VERDICTS = {
     (True, True): "PASSED against",
     (True, False): "FAILED against",

@@ -67,7 +67,10 @@ class Mqtt(Section):
         return self
 
     def check_files(self) -> None:
-        """Raises SettingsError for one that cannot be used. Validation reads none of them."""
+        """Raise SettingsError if a password or certificate file cannot be used.
+
+        Validating the settings reads none of these files.
+        """
         try:
             self.address()
             self.tls_context()
@@ -82,13 +85,12 @@ class Mqtt(Section):
         return Url.parse_broker(self.url).username or self.username
 
     def login(self) -> dict[str, str | None]:
-        """The keys that say where to connect, as whom, and whom to trust."""
+        """Return the settings that say where to connect, as whom, and whom to trust."""
         values = {key: getattr(self, key) for key in LOGIN_KEYS}
         values["password"] = self.password and self.password.get_secret_value()
         return {key: None if value is None else str(value) for key, value in values.items()}
 
     def with_login(self, login: Mapping[str, str | None]) -> "Mqtt":
-        """Raises SettingsError."""
         fields = dict(self) | dict(login)
         if not str(fields["url"]).lower().startswith(ENCRYPTED):
             fields |= dict.fromkeys(("ca_file", "cert_file", "key_file"))
@@ -101,7 +103,10 @@ class Mqtt(Section):
     def changed(
         self, url: str | None, username: str | None, password: str | None, ca: str | None
     ) -> "Mqtt":
-        """What is None stays, except that a password never follows to another address."""
+        """Return these settings with the given values, where None keeps the present one.
+
+        The present password is never kept for another address.
+        """
         try:
             old = self.address()
             new = Mqtt(url=url).address() if url else old
@@ -147,7 +152,7 @@ class Mqtt(Section):
 
 
 def trusting(ca_file: Path | None = None, text: str | None = None) -> ssl.SSLContext:
-    """Checks servers against this authority, or else the system's."""
+    """Return a TLS context that trusts this authority, or else the system's authorities."""
     context = ssl.create_default_context(cafile=ca_file, cadata=text and _as_ascii(text))
     # Python 3.13 turned this on, and it refuses most home-made certificate authorities.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -19,6 +19,6 @@ def state_dir() -> Path:
 
 
 def state_dir_link(file: Path) -> Path:
-    """The place of the link to the state directory that this settings file has chosen."""
+    """Return the path of the link that leads to this settings file's state directory."""
     digest = hashlib.sha256(os.fsencode(os.path.normpath(file.absolute()))).hexdigest()[:16]
     return state_dir() / f"state-of-{digest}"

@@ -77,7 +77,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
 
 
 def _nearest(name: str, choices: list[str]) -> str | None:
-    """One that is a slip of the hand away, or a shorter or longer form of the name."""
+    """Return a choice that is a typing mistake away, or a shorter or longer form of the name."""
     by_lower = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(name, by_lower, n=1, cutoff=0.75)
     near += [each for each in by_lower if sorted(each) == sorted(name)]

@@ -18,7 +18,7 @@ MAX_REMEMBERED = 16
 
 
 class Hardware(BaseModel, defer_build=True):
-    """What tells boards apart, from the surest sign to the weakest."""
+    """The identifiers that tell boards apart, from the most reliable to the least."""
 
     serial: list[str]
     built_in: list[str]  # the addresses of network chips
@@ -38,7 +38,7 @@ class Hardware(BaseModel, defer_build=True):
         )
 
     def is_same_board(self, other: "Hardware") -> bool:
-        """A sign that one of them lacks says nothing, as a driver may be late or a part gone."""
+        """Compare only the identifiers that both have, as a driver may be late or a part gone."""
         fixed = [(self.serial, other.serial), (self.built_in, other.built_in)]
         parts = [(self.built_in + self.removable, other.built_in + other.removable)]
         for signs in (fixed, parts):
@@ -57,19 +57,19 @@ class Identity(BaseModel, defer_build=True):
     format: Literal[1] = 1
     device_id: str
     mark: str  # six characters that differ between boards
-    hardware: Hardware  # as seen at every start so far
+    hardware: Hardware  # It has the identifiers of every start so far.
 
 
-@functools.cache  # so that it holds through reloads even where it cannot be written
+@functools.cache  # The id must stay the same through reloads, even if it cannot be written.
 def find(state_dir: Path) -> Identity:
-    """This board's. It writes nothing."""
+    """Return this board's identity, without writing anything."""
     with contextlib.suppress(OSError):
         return _on_this_board(_stored(state_dir))
     return _on_this_board(None)
 
 
 def keep(state_dir: Path) -> None:
-    """Raises OSError, also rather than replace a record that cannot be read just now."""
+    """Store this board's identity. Raises OSError, also if the stored one is unreadable."""
     records.mend(state_dir / FILE, _on_this_board(_stored(state_dir) or find(state_dir)))
 
 

@@ -22,7 +22,7 @@ class Record(BaseModel):
 class KnownCertificates:
     def __init__(self, state_dir: Path) -> None:
         self._file = state_dir / "certificates.json"
-        self._seen: dict[str, str] = {}  # since the start, in case the disk takes nothing
+        self._seen: dict[str, str] = {}  # These stay in memory, in case the disk fails.
 
     def read(self) -> dict[str, str]:
         try:
@@ -32,7 +32,7 @@ class KnownCertificates:
             return dict(self._seen)
 
     def pin(self, source: Source) -> Source:
-        """Hold a command that opens the camera to the certificate that the daemon knows."""
+        """Return the source with the fingerprint that the daemon has stored for its camera."""
         if source.trusts_first_sight and not source.fingerprint:
             with suppress(ValueError):  # Opening the source will say what is wrong with its URL.
                 known = self.read().get(str(Url.parse(source.url)))
@@ -40,7 +40,7 @@ class KnownCertificates:
         return source
 
     def remember(self, address: str, fingerprint: str) -> None:
-        """It is told at every connection, so a write that failed is tried again."""
+        """Store a fingerprint. Each connection calls this, so a failed write is tried again."""
         self._seen[address] = fingerprint
         try:
             latest = list((self._stored() | self._seen).items())[-MAX_CAMERAS:]

@@ -29,10 +29,11 @@ class Copy(BaseModel, defer_build=True):
 
 
 def keep(file: Path, accepted: LocalSettings, state_dir: Path) -> None:
-    """It writes only what has changed. Raises OSError."""
+    """Store the accepted settings, if they have changed. Raises OSError."""
     records.mend(state_dir / FILE, Copy(file=_name(file), content=dict(accepted.file)))
     link = defaults.state_dir_link(file)
-    with contextlib.suppress(OSError):  # as on a read-only root, where the file's text must do
+    # If the root is read-only, `recall` finds the folder in the file's text instead.
+    with contextlib.suppress(OSError):
         if link.is_symlink() and link.readlink() != state_dir:
             link.unlink()
         if not (link.is_symlink() or _given_state_dir(accepted) or state_dir == link.parent):

@@ -28,7 +28,7 @@ FRACTIONS = (
 
 @dataclass(frozen=True)
 class LocalSettings:
-    """All that the device itself was given, as it was when it was read."""
+    """The device's own file, variables and flags, as they were when they were read."""
 
     file: Mapping[str, Any]
     environment: Mapping[str, Any] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class LocalSettings:
 
     @classmethod
     def read(cls, file: Path | None, flags: Mapping[str, Any]) -> "LocalSettings":
-        """A flag that is None was not given."""
+        """Read the file and the variables. A flag whose value is None was not given."""
         given = {key: value for key, value in flags.items() if value is not None}
         return cls(_from_file(file) if file else {}, _from_environment(), given)
 
@@ -79,7 +79,7 @@ class LocalSettings:
         return settings, left_out
 
     def overrides(self, overlay: Overlay) -> list[KeyPath]:
-        """The overlay's keys that have no effect, since a flag or a variable sets them."""
+        """List the overlay's keys that have no effect, since a flag or a variable sets them."""
         variables = overlays.expanded(self.environment)
         return [
             path
@@ -97,7 +97,7 @@ class LocalSettings:
 
 
 def check_overlay(overlay: Overlay) -> None:
-    """Raises SettingsError for what is wrong whatever the device's own file holds."""
+    """Raise SettingsError for a mistake that no device's own file could mend."""
     overlays.check_allowed(overlay)
     try:
         Settings.model_validate(overlay)
@@ -111,7 +111,8 @@ def _file_may_mend(mistake: ErrorDetails) -> bool:
     if not mistake["loc"] or mistake["input"] is None:
         return True
     if mistake["type"] == "value_error" and mistake["loc"][:-1] == ("sources",):
-        return "unknown key" not in mistake["msg"]  # else it is about how its keys fit together
+        # Any other mistake here is one between a source's keys, which the file adds to.
+        return "unknown key" not in mistake["msg"]
     return mistake["type"] == "missing" and isinstance(mistake["loc"][-1], str)
 
 
@@ -183,7 +184,7 @@ def _assign(section: Any, path: list[str], value: Any) -> Any:
 
 
 def _explain(mistakes: Sequence[ErrorDetails]) -> str:
-    """One line for each mistake. Values are never quoted, as one may be a password."""
+    """Give one line for each mistake. Values are never quoted, as one may be a password."""
     lines: dict[str, None] = {}
     for mistake in mistakes:
         path, problem = _in_plain_words(mistake)

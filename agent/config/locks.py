@@ -86,7 +86,10 @@ class Locks:
         return replace(self, held=held)
 
     def with_new_masks(self, old: Overlay, new: Overlay) -> "Locks":
-        """A mask outlives a rollback, unless it was drawn for a picture that goes with that."""
+        """Return the locks after a rollback from `new` to `old`.
+
+        A new mask stays, unless it was drawn on a picture that the rollback changes.
+        """
         for name in _sources(new):
             if _shows_the_same(self.applied_to(old), self.applied_to(new), name):
                 old = merged(old, nested(("sources", name, "privacy"), _masks(new, name)))
@@ -141,7 +144,7 @@ def _source_and_key(path: KeyPath) -> tuple[str, str]:
 
 
 def _group(overlay: Overlay, *path: str) -> Overlay:
-    """An overlay may hold None there, or anything else if it was never validated."""
+    """Return the group at this path, or an empty one if the overlay has anything else there."""
     group = look_up(overlay, path)
     return group if isinstance(group, Mapping) else {}
 
@@ -166,7 +169,10 @@ def _masks(overlay: Overlay, name: str) -> dict[str, Any]:
 
 
 def _shows_the_same(old: Overlay, new: Overlay, name: str) -> bool:
-    """Only the login may differ. If the old URL is still sealed, only its server is known."""
+    """Tell whether a source gives the same picture under both overlays.
+
+    Only its login may differ. If the old URL is still sealed, only the servers can be compared.
+    """
     first, second = _source(old, name), _source(new, name)
     urls = [str(source.get("url", "")) for source in (first, second)]
     with contextlib.suppress(ValueError):

@@ -46,7 +46,8 @@ def look_up(tree: Any, path: Sequence[str]) -> Any:
 
 def expanded(settings: Overlay) -> dict[str, Any]:
     """Write each `door: URL` out as `door: {url: URL}`, so that the two forms merge."""
-    if str(settings.get("summaries")).lower() in ON:  # or it would replace the file's `keep_days`
+    # A plain `true` would replace the file's `keep_days`.
+    if str(settings.get("summaries")).lower() in ON:
         settings = {**settings, "summaries": {}}
     if isinstance(name := settings.get("site"), str):
         settings = {**settings, "site": {"name": name}}
@@ -84,7 +85,7 @@ def without(overlay: Overlay, path: Sequence[str]) -> dict[str, Any]:
 
 
 def parts(overlay: Overlay) -> Iterator[dict[str, Any]]:
-    """Pieces that stand or fall alone: each source, and each other key."""
+    """Yield the parts that can be applied separately: each source, and each other key."""
     for key, value in overlay.items():
         if key == "sources" and isinstance(value, Mapping):
             for name, source in value.items():
@@ -103,7 +104,7 @@ def urls(overlay: Overlay) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def check_allowed(overlay: Overlay) -> None:
-    """Raises SettingsError for whatever no device takes from afar."""
+    """Raise SettingsError if the overlay sets anything that cannot be set from afar."""
     allowed, files = Settings.keys_with(Trait.REMOTE), Source.keys_with(Trait.LOCAL_FILE)
     for key in overlay:
         if key not in allowed and key in Settings.model_fields:
@@ -124,7 +125,7 @@ def check_allowed(overlay: Overlay) -> None:
 
 
 def check_locks(locked: Collection[str], *own: Overlay) -> None:
-    """Raises SettingsError for a name that is no key and is not in use, as it locks nothing."""
+    """Raise SettingsError for a lock that matches no key or name, and so locks nothing."""
     keys = Section.all_keys()
     if others := set(locked) - keys:
         names = {key for settings in own for path, _ in leaves(settings) for key in path}
@@ -133,7 +134,7 @@ def check_locks(locked: Collection[str], *own: Overlay) -> None:
 
 
 def check_unlocked(overlay: Overlay, own: Overlay, locked: Collection[str]) -> None:
-    """Raises SettingsError if it changes a key that the device's file locks."""
+    """Raise SettingsError if the overlay changes a key that the device's file locks."""
     for path, value in leaves(overlay):
         if name := lock_on(path, value, own, locked):
             raise SettingsError(f"{dotted(path)}: the device's `updates.locked` covers `{name}`")
@@ -178,7 +179,7 @@ def _without_secret(url: str) -> str:
 
 
 def _strictness(source: Mapping[str, Any]) -> int:
-    """0 takes any certificate, 1 the first that it sees, and 2 only one that is vouched for."""
+    """Rank a source's TLS check: 0 takes any certificate, 1 the first seen, 2 a signed one."""
     if (verifies := _tls_verify(source)) is not None:
         return 2 if verifies else 0
     is_rtsps = str(source.get("url")).strip().lower().startswith("rtsps:")

@@ -1,4 +1,4 @@
-"""What is wrong with a polygon that is being drawn. Stored settings are not held to this."""
+"""Checks on a polygon that is being drawn. Stored settings do not have to pass them."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -20,7 +20,7 @@ def polygon_fault(corners: Sequence[Point]) -> str | None:
 
 
 def _turn(side: Side, point: Point) -> float:
-    """Twice the area of their triangle, with a sign for the hand on which the point lies."""
+    """Return twice the area of their triangle. The sign says on which side the point lies."""
     (x1, y1), (x2, y2) = side
     return (x2 - x1) * (point[1] - y1) - (y2 - y1) * (point[0] - x1)
 

@@ -38,9 +38,12 @@ def hidden(value: Any, key: str = "") -> Any:
 
 
 def fingerprint(settings: Settings) -> str:
-    """Equal on devices that do the same work, whatever their cameras' addresses and logins."""
+    """Return a digest that is equal on devices that do the same work, whatever their logins.
+
+    The cameras' addresses do not count either.
+    """
     own = {"sources": {"__all__": set(Source.keys_with(Trait.PER_DEVICE))}}
     keys = set(Settings.keys_with(Trait.REMOTE)) - set(Settings.keys_with(Trait.PER_DEVICE))
-    # With no defaults, so that a key which a later release adds makes no difference.
+    # Defaults are left out, so that a key which a later release adds makes no difference.
     shared = settings.model_dump(include=keys, exclude=own, exclude_defaults=True)
     return hashlib.sha256(json.dumps(shared, sort_keys=True, default=str).encode()).hexdigest()[:8]

@@ -24,7 +24,7 @@ class Requirement:
     idles: Sequence[str] = field(default=(), compare=False)  # the keys that cannot count without it
 
     def unmet_by(self, task: str, labels: Sequence[str]) -> str | None:
-        """Why, in words that follow the model's name."""
+        """Say why a model fails this, in words that follow its name, or return None."""
         if self.label is not None and self.label not in labels:
             return f"lacks a label that the settings use: {unknown('label', self.label, labels)}"
         if self.tasks and task not in self.tasks:
@@ -69,7 +69,7 @@ def _of_its_model(name: str, source: Source) -> Iterator[Requirement]:
     unlimited = ["detect.classes", *(key for key, rule in counters.items() if not rule.classes)]
     for label in source.detect.classes or ():
         yield need("detect.classes", label, idles=unlimited)
-    # The other labels idle nothing, but one that a model lacks is likely to be mistyped.
+    # No rule depends on the other labels, but one that a model lacks is likely to be mistyped.
     yield from (need("", label) for label in sorted(source.labels()))
 
 

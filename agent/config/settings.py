@@ -49,7 +49,7 @@ class Memory(Section):
 
 
 class Worker(Section):
-    hang_timeout: Annotated[float, Field(ge=1, le=86_400)] = 5  # more for a slow model, by itself
+    hang_timeout: Annotated[float, Field(ge=1, le=86_400)] = 5  # A slow model is given longer.
     load_timeout: Seconds = 120
 
 
@@ -72,7 +72,7 @@ class Updates(Section):
 
     @property
     def takes_upgrades(self) -> bool:
-        """A recovery key may add the first upgrade key later."""
+        """Whether upgrades can ever be taken. A recovery key may add an upgrade key later."""
         return bool(self.upgrade_keys or (self.access and self.recovery_keys))
 
     def fixed(self) -> dict[str, str]:
@@ -116,7 +116,7 @@ class Summaries(Section):
 
 
 def site_name(text: str) -> str:
-    """Names that look the same must be the same, whichever keyboard they were typed on."""
+    """Normalise a name, so that names which look the same are equal on any keyboard."""
     if not (name := unicodedata.normalize("NFC", text).strip()):
         raise ValueError("a site's name cannot be empty")
     return name
@@ -236,7 +236,7 @@ class Settings(Section):
         return {DEFAULT_MODEL: self.model, **self.models}
 
     def models_in_use(self) -> list[str]:
-        """The names of those to keep loaded. With no source, that is the default one."""
+        """Name the models to keep loaded. With no source, that is the default one."""
         used = {name for source in self.sources.values() for name in source.models()}
         return [name for name in self.model_paths if name in used] or [DEFAULT_MODEL]
 

@@ -26,7 +26,7 @@ from agent.config.urls import AmbiguousUrlError, Url, is_sealed, is_url
 from agent.protocol.topics import DEFAULT_MODEL
 
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
-# Real protocols, which are no slips of the hand.
+# These are real protocols, so they are refused as unsupported and not as misspelt.
 OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
 MAX_TILES = 64
 MAX_ATTRIBUTES = 8
@@ -82,7 +82,7 @@ class Mask(Section):
 
 
 class Conditional(Rule):
-    """It sees only objects that have, for each attribute in `when`, one of its labels."""
+    """A rule that sees only objects that have one of its labels for each attribute in `when`."""
 
     when: dict[Name, Labels] = Field(default_factory=dict, max_length=MAX_ATTRIBUTES)
 
@@ -110,7 +110,7 @@ class Line(Conditional):
 
 
 class Route(Section):
-    """From one line to another. It counts whatever both lines count."""
+    """A route from one line to another. It counts whatever both lines count."""
 
     from_: Name = Field(alias="from")
     to: Name
@@ -156,7 +156,7 @@ class Source(Section):
     password: PerDevice[SecretStr | None] = None
     password_file: LocalFile = None
     ca_file: LocalFile = None  # an authority's certificate, or the camera's own
-    tls_verify: bool | None = None  # None: on, but `rtsps://` also trusts a first sight
+    tls_verify: bool | None = None  # None: on, but `rtsps://` trusts the first certificate.
     fingerprint: PerDevice[Annotated[str, BeforeValidator(_as_fingerprint)] | None] = None
     transport: Literal["tcp", "udp"] | None = None  # of RTSP. None: TCP, else UDP.
     timeout: Seconds = 5  # for a frame, before connecting again
@@ -189,7 +189,7 @@ class Source(Section):
     classify: Analysis[dict[Name, Classify]] = Field(
         default_factory=dict, max_length=MAX_ATTRIBUTES
     )
-    # `events` also allows requests.
+    # With `events`, snapshots can be requested too.
     snapshots: Analysis[Literal["never", "request", "events"]] = "never"
     snapshots_full: Analysis[bool] = False  # `sample` is given whole-size frames
     audit: Analysis[bool] = False  # whether a signed order may have short clips recorded
@@ -306,7 +306,8 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _keys_suit_its_kind(self) -> "Source":
-        secure = self.scheme in ("rtsps", "https", "http")  # which may redirect
+        # An http:// URL may redirect to https://.
+        secure = self.scheme in ("rtsps", "https", "http")
         if not secure and (self.ca_file or self.tls_verify):
             raise ValueError("`ca_file` and `tls_verify` need an rtsps:// or https:// URL")
         if self.transport and self.scheme not in ("rtsp", "rtsps"):
@@ -378,7 +379,7 @@ class Source(Section):
         return {name: line.entrance for name, line in self.lines.items() if line.entrance}
 
     def routes_from(self) -> dict[str, str]:
-        """The line at which each route starts."""
+        """Return the line at which each route starts, by the route's name."""
         return {name: route.from_ for name, route in self.routes.items()}
 
     def rules(self) -> list[Rule]:

@@ -56,7 +56,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str, name: str) -> Any:
-    """Every scalar but null stays text, for the reader's schema to convert.
+    """Parse YAML, leaving every scalar but null as text for the reader's schema to convert.
 
     YAML's own guesses would turn the id 007 into 7, and the label `no` into False.
     """

@@ -90,7 +90,7 @@ class Url:
         return f"{self.scheme}://{self._authority}{self.path}"
 
     def with_login(self) -> str:
-        """The whole URL, properly encoded. Hand it to a library; never show it."""
+        """Return the whole URL, properly encoded. Hand it to a library, and never show it."""
         if self.username is None:
             return self.without_login()
         login = f"{quote(self.username, safe='')}:{quote(self.password or '', safe='')}"
@@ -109,7 +109,7 @@ def reads_two_ways(text: str) -> bool:
 
 
 def may_hold_secret(text: str) -> bool:
-    """Whether it has a password or a query, or a path that speaks of a password."""
+    """Tell whether a URL has a password, a query, or a path that mentions a password."""
     url = Url.parse(text)
     return url.password is not None or bool(re.search(r"(?i)\?|pass|pwd|token|=", url.path))
 

@@ -35,7 +35,7 @@ class _FastLoader(_TextResolver, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
 
 
 def load(text: str) -> Any:
-    """Raises TooLargeError or YAMLError."""
+    """Parse the text. Raises TooLargeError or YAMLError."""
     try:
         _check(yaml.parse(text, _FastLoader))
     except (yaml.scanner.ScannerError, yaml.parser.ParserError, yaml.reader.ReaderError):

@@ -6,7 +6,7 @@ DETECTOR = Path(__file__).with_name("detector")
 
 
 def film_the_street(folder: Path) -> Path:
-    """A clip that loops without a seam."""
+    """Write a clip of the street that loops smoothly."""
     from agent.demo.scene import Scene
 
     scene, file = Scene(), folder / "street.mp4"

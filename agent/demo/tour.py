@@ -38,7 +38,7 @@ OWN_MODEL_SECONDS = 10
 
 class Tour:
     def __init__(self, folder: Path, show: Callable[[str], None], waits: bool = False) -> None:
-        """With `waits`, the tour falls quiet at its end, and its last line is the address."""
+        """With `waits`, the tour ends by printing the dashboard's address, and then stays quiet."""
         self.viewer = Viewer(show)
         self._folder, self._show, self._waits = folder, show, waits
         self._config = folder / "settings.yaml"
@@ -122,7 +122,7 @@ class Tour:
     async def _command(
         self, *words: str, log: str = "command.log"
     ) -> AsyncIterator[asyncio.subprocess.Process]:
-        """`edge-agent` with the demo's settings, and none of the user's own."""
+        """Run `edge-agent` with the demo's settings, and none of the user's own."""
         with (self._folder / log).open("w") as file:
             process = await asyncio.create_subprocess_exec(
                 *child_process.command("agent.cli", *words, "--config", str(self._config)),

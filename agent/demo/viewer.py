@@ -13,7 +13,7 @@ RESULT_SECONDS = 1  # between the results that are shown
 class Viewer:
     def __init__(self, show: Callable[[str], None]) -> None:
         self.results = self.findings = 0
-        self.started = asyncio.Event()  # whether or not it went well
+        self.started = asyncio.Event()  # It is set when the daemon has started, or failed to.
         self._show = show
         self._labels: Counter[str] = Counter()
         self._events: Counter[str] = Counter()

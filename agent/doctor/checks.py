@@ -100,7 +100,7 @@ def keys(updates: Updates) -> Iterator[Finding]:
 
 
 def from_afar(settings: Settings) -> Iterator[Finding]:
-    """None of these is a failure, since the owner may want it so."""
+    """Report what cannot be changed from afar. That is no failure, as the owner may want it."""
     from agent.supervisor.orders.kinds.settings import stored_locks
 
     fixed = settings.updates.fixed()
@@ -113,7 +113,7 @@ def from_afar(settings: Settings) -> Iterator[Finding]:
 
 
 def state_dir(folder: Path) -> Iterator[Finding]:
-    """Leaves nothing behind: a folder made by root would lock the service's user out."""
+    """Check the state directory without making it, as root's would lock the service out."""
     existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))  # noqa: PTH110
     try:
         with tempfile.TemporaryFile(dir=existing):
@@ -135,7 +135,7 @@ def is_pulled(model: str) -> bool:
 
 
 def loads(candidates: Sequence[Candidate], device: Settings, name: str) -> Iterator[Finding | bool]:
-    """One backend's files, as findings and then True if one of them loaded."""
+    """Yield findings about one backend's files, and then True if one of them loaded."""
     from agent.config.requirements import requirements
     from agent.vision.inference.requirements import check
 
@@ -172,7 +172,7 @@ def capacity(candidates: Sequence[Candidate], settings: Settings, name: str) -> 
 
 
 def load_first(candidates: Sequence[Candidate], settings: Settings) -> "Model":
-    """One backend may have several files, such as one for each chip. Any that loads will do."""
+    """Load the first of one backend's files that works. It may have one for each chip."""
     from agent.vision.inference.model import Model
 
     failures: list[ModelError | BackendError] = []

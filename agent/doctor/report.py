@@ -81,7 +81,7 @@ class Report:
         self._add("state_dir", self._check("access", checks.state_dir, settings.state_dir))
 
     def self_test(self, candidates: Sequence[Candidate], pictures: Sequence[Path]) -> None:
-        """Load on each backend that has a file, the reference for the others first."""
+        """Test each backend that has a file, starting with the reference for the others."""
         from agent.doctor import selftest
 
         groups = self._runnable(candidates)
@@ -154,7 +154,7 @@ class Report:
                 return
 
     def _capacity(self) -> list[Finding]:
-        """Measured on the first source that counts, of those whose camera and model work."""
+        """Estimate the capacity on the first source that counts and that works."""
         broken = {finding.subject for finding in self.sections["sources"] if not finding.ok}
         for name, source in self.settings.sources.items():
             if source.counters() and name not in broken and source.model in self._loaded:

@@ -43,7 +43,7 @@ def build(candidates: Sequence[Candidate], settings: Settings) -> Iterator[Findi
 def run(
     candidates: Sequence[Candidate], settings: Settings, files: Sequence[Path]
 ) -> Iterator[Finding | list[Answer]]:
-    """Findings, and what the model made of the pictures."""
+    """Yield the findings, and a list of the model's answers for the pictures."""
     pictures = [read_picture(file) for file in files] or [_street()]
     started = time.monotonic()
     with closing(checks.load_first(candidates, settings)) as model:
@@ -72,7 +72,7 @@ def agreement(answers: Sequence[Answer], references: Sequence[Answer]) -> Findin
 
 
 def _repeatability(lanes: Sequence[Lane], picture: Picture) -> Finding:
-    """Two pictures in turn, on all slots at once, show up stale caches and shared buffers."""
+    """Run two pictures in turn on all slots at once, to find stale caches and shared buffers."""
     pair = picture, _colour_bars()
     expected = [_outputs(lanes[0], shown) for shown in pair]
     # An empty list of detections, or a map of one class, may well be the answer to both.

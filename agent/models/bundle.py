@@ -57,7 +57,10 @@ def gather(model: Path, known_answers: Path | None = None) -> dict[str, Path]:
 
 
 def pack(files: Mapping[str, Path], archive: Path, name: str, version: str | None = None) -> None:
-    """The same contents give the same bytes. With no version, it is the start of their digest."""
+    """Write a bundle, whose bytes depend only on its contents.
+
+    With no version, the start of the contents' digest is used.
+    """
     version = version or contents_digest(files)[:VERSION_DIGITS]
     manifest = json.dumps({"schema": SCHEMA, "name": name, "version": version}).encode()
     limits = _Limits()

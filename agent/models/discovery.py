@@ -34,7 +34,7 @@ def find_candidates(
     name: str | None = None,
     digest: Callable[[Path], str] | None = None,
 ) -> list[Candidate]:
-    """Every way to run the model at `path`, best first. With no `digest`, it hashes each file."""
+    """List every way to run the model at `path`, best first. `digest` defaults to SHA-256."""
     if is_server(path):
         return [_on_server(path, backend, name)]
     files = list_files(path)
@@ -143,7 +143,7 @@ def _check_part(file: Path) -> None:
 
 
 def _claim(entry: Entry, name: str) -> int:
-    """The length of the entry's longest pattern that matches, or 0."""
+    """Return the length of the entry's longest pattern that matches this name, or 0."""
     return max((len(p) for p in entry.files if fnmatch.fnmatch(name.lower(), p)), default=0)
 
 

@@ -35,7 +35,7 @@ def address_of(url: str) -> Url:
 
 
 async def download(url: str, file: Path, size: int, on_progress: Callable[[int], None]) -> None:
-    """Make one attempt."""
+    """Make one attempt to complete the file."""
     import httpx
 
     address = address_of(url)
@@ -73,7 +73,7 @@ async def get(address: Url, start: int = 0) -> AsyncIterator["httpx.Response"]:
 
 
 def _starting_point(response: "httpx.Response", address: Url, have: int, size: int) -> int:
-    """A server that ignores ranges starts from 0."""
+    """Return the offset at which the body starts, which is 0 if the server ignores ranges."""
     status = response.status_code
     if status not in (200, 206):
         passing = status >= 500 or status in PASSING_STATUSES

@@ -78,7 +78,7 @@ def _choose(repository: str, files: list[str], wanted: str | None) -> str:
 
 
 def _belongs(file: str, model: str) -> bool:
-    """Weights that lie apart from the model, and metadata in its folder or one above."""
+    """Tell whether a file is the model's weights, or metadata in or above its folder."""
     path, main = PurePosixPath(file), PurePosixPath(model)
     weights = (f"{model}_data", f"{model}.data", str(main.with_suffix(".bin")))
     return file in weights or (path.parent in main.parents and matches(path.name, METADATA))

@@ -22,7 +22,7 @@ def can_pull(name: str) -> bool:
 
 
 def find(name: str, state_dir: Path) -> Path | None:
-    """The path of a `model` setting. None for a name that has yet to be pulled."""
+    """Return the path that a `model` setting means, or None if it has yet to be pulled."""
     return next(_folder_for(name, state_dir).glob("[!.]*"), None) if can_pull(name) else Path(name)
 
 

@@ -34,7 +34,7 @@ class Stored(BaseModel):
 
 
 class Store:
-    """Files are whole and synced before the record names them, and go only once it does not."""
+    """Holds models. A record never names one whose files are incomplete or being deleted."""
 
     def __init__(self, state_dir: Path) -> None:
         self._models = state_dir / "models"
@@ -51,7 +51,7 @@ class Store:
 
     def copy(self, files: Mapping[str, Path]) -> Digests:
         """Take in local files, by their names in the copy. Their combined digest is its key."""
-        if any(self._models.glob("*")):  # the card is spared a copy that it already holds
+        if any(self._models.glob("*")):  # A model that is already held is not copied again.
             key = contents_digest(files)
             if combined_digest(digests := self.digests(key)) == key:
                 return digests
@@ -102,7 +102,7 @@ class Store:
             shutil.rmtree(draft, ignore_errors=True)
 
     def _move_in(self, draft: Path, key: str) -> None:
-        disk.remove(self.folder(key))  # only ever a damaged or an unused one
+        disk.remove(self.folder(key))  # A folder of this name is either damaged or unused.
         disk.move_into_place(draft, self.folder(key))
 
 

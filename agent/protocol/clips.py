@@ -60,7 +60,7 @@ def choose_starts(
 
 
 class Tally:
-    """Dates each crossing as a person would: by when it passed the line, not when it counted."""
+    """Counts crossings at the time when the object passed the line, as a person would."""
 
     def __init__(self) -> None:
         self._crossings: list[tuple[float, str, str, str]] = []
@@ -68,7 +68,8 @@ class Tally:
     def add(self, events: Iterable[Event], now: float) -> None:
         for event in events:
             if event["type"] == "line_cross":
-                # One that took longer to count is dated later, so that some recording has it.
+                # A crossing that took over MARGIN to confirm is dated later, so that a recording
+                # has it.
                 at = max(cast(TimedCross, event)["passed_at"], now - MARGIN)
                 self._crossings.append((at, event["name"], event["direction"], event["label"]))
 

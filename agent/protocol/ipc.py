@@ -60,18 +60,18 @@ class SourceState:
 
     @property
     def fault(self) -> str | None:
-        """The problem, if it is one that keeps the source from counting rightly."""
+        """The source's problem, if that keeps it from counting correctly."""
         return None if self.problem == "source_damaged" else self.problem
 
     @property
     def may_have_moved(self) -> bool:
-        """If so, its privacy masks may no longer cover what they were drawn on."""
+        """Whether the camera may have moved, so that its privacy masks may be out of place."""
         return self.fault == "source_moved" or (self.onset is not None and not self.fault)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Numbered:
-    """An answer has the id of its request. A loaded model goes by the id of its `Load`."""
+    """A request or its answer, which share an id. A loaded model has the id of its `Load`."""
 
     id: int = 0
 
@@ -81,7 +81,7 @@ class Numbered:
 
 @dataclass(frozen=True)
 class Setup:
-    """The first message."""
+    """The first message to a new worker."""
 
     sources: Mapping[str, "Source"]
     resume: Mapping[str, tuple[int, float]]  # the index and time of the last frame handled
@@ -103,10 +103,12 @@ class Load(Numbered):
     settings: Mapping[str, Any] = field(default_factory=dict)
     cache_dir: Path | None = None
     known_answers: Path | None = None
-    required: Sequence[Sequence["Requirement"]] = ()  # it must meet all those of any one list
+    # The model must meet all the requirements of at least one of these lists.
+    required: Sequence[Sequence["Requirement"]] = ()
     compare: bool = False  # it must find again what the serving model was sure of
-    name: str = DEFAULT_MODEL  # only the model of this name makes way for it
-    isolation_seconds: float = 0  # for so long, it works only while other suspects do not
+    name: str = DEFAULT_MODEL  # It replaces the model of this name, and no other.
+    # For this long, it never runs at the same time as another model that is suspected of a crash.
+    isolation_seconds: float = 0
     may_assume: bool = False  # it may serve although a fact about it is unsettled
 
 
@@ -202,7 +204,7 @@ Request = (
 
 @dataclass(frozen=True)
 class Alive:
-    """The worker has hung, in `doing`, unless this is renewed within so many seconds."""
+    """A sign of life. Unless another follows within `seconds`, the worker has hung in `doing`."""
 
     seconds: float
     doing: str
@@ -211,11 +213,12 @@ class Alive:
 
 @dataclass(frozen=True)
 class Failed:
-    """The worker's last words."""
+    """The worker cannot go on, and must be replaced."""
 
     reason: str
     model: int | None = None  # the one that hung or failed
-    suspects: frozenset[str] = frozenset()  # by name, as one that hangs can hold up the others
+    # These are the names of all the models that were stuck, as one that hangs can block others.
+    suspects: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -241,19 +244,19 @@ class Unloaded:
 
 @dataclass(frozen=True)
 class Loaded(Numbered):
-    """Every later result of its sources is this model's."""
+    """The model now serves, so every later result of its sources comes from it."""
 
     model: ModelInfo
     labels: Sequence[str]
     buffer_bytes: int
-    note: str | None = None  # for the verdict: why it was not compared
-    guesses: Sequence[str] = ()  # what is assumed about a model that may assume
+    note: str | None = None  # It says why the model was not compared.
+    guesses: Sequence[str] = ()  # They say what is assumed, if `may_assume` allowed it.
     uncompared: bool = False  # it can be compared, but there were no frames to do so yet
 
 
 @dataclass(frozen=True)
 class Compared(Numbered):
-    blind: str | None = None  # what it missed, if that was too much
+    blind: str | None = None  # If the model missed too much, this says what.
     note: str | None = None  # why it could not be compared after all
 
 
@@ -266,7 +269,7 @@ class Refused(Numbered):
 
 @dataclass(frozen=True)
 class Configured(Numbered):
-    """Every earlier report is under the old settings, and every later one under the new."""
+    """The settings have changed. Earlier reports used the old ones, and later ones the new."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ TIMEOUT = 10  # seconds, for any answer from the broker
 SLOWEST_LINK = 1_000  # bytes a second
 MAX_FILTERS = 8  # in one subscription, which is AWS IoT's limit
 MAX_IN_FLIGHT = 100
-CONFIRM_BYTES = 4_000  # at QoS 0, between two pings
+CONFIRM_BYTES = 4_000  # published at QoS 0 between two pings
 HEADER_BYTES = 10  # of a PUBLISH, at most, beside its topic
 FIRST_FAILURE = 0x80  # among the reason codes
 HUNG_UP = "it closed the connection; check the port, and the client certificate"
@@ -56,7 +56,7 @@ class Limits(NamedTuple):
 class _Request(NamedTuple):
     """A packet that awaits the broker's answer."""
 
-    position: int  # how many bytes had been published, with its own
+    position: int  # the bytes published so far, including this packet
     on_answer: Callable[[list[int]], None]  # gets the reason codes
 
 
@@ -73,7 +73,7 @@ def reason(code: int) -> str:
 
 
 class Client:
-    """It never sends a packet twice. If an answer does not come, it closes the connection."""
+    """A connection that never sends a packet twice, and closes if an answer does not come."""
 
     def __init__(self, paho: PahoClient, limits: Limits, queue: int = 0) -> None:
         self.limits = limits
@@ -127,14 +127,14 @@ class Client:
         self._check()
 
     async def disconnect(self) -> None:
-        """Say goodbye, so that the broker sends no will."""
+        """Send DISCONNECT, so that the broker does not publish the will."""
         if not self.error:
             self._paho.disconnect()
             self._flush()
             await self.changed.until(lambda: self.error, TIMEOUT)
 
     def close(self, error: MqttError | None = None) -> None:
-        """Drop the connection with no goodbye, so that the broker sends the will."""
+        """Close the socket with no DISCONNECT, so that the broker publishes the will."""
         self.error = self.error or error or MqttError("the connection was closed")
         if self._socket:
             self._loop.remove_reader(self._socket)

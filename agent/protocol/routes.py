@@ -35,7 +35,7 @@ def as_figures(routes: Mapping[str, Counted]) -> dict[str, dict[str, RouteFigure
 
 
 def rounded_speed(speed: float) -> str:
-    """Percentiles do not add up, so summaries count how many objects had each of these speeds."""
+    """Round a speed for a summary's histogram, which unlike percentiles can be added up."""
     return f"{round(speed, 1 if speed < 10 else 0):g}"
 
 

@@ -19,13 +19,10 @@ class Topics:
 
 
 def model_levels(name: str) -> str:
-    """What comes before `/desired` and `/state` in a model's topics."""
+    """Return the levels that come before `/desired` and `/state` in a model's topics."""
     return "model" if name == DEFAULT_MODEL else f"models/{name}"
 
 
 def chunk_topic(prefix: str, sha256: str, number: int | Literal["+"], named: bool = False) -> str:
-    """Outside `<prefix>/#`, so that dashboards are not sent models.
-
-    Named models' bundles lie apart, or a `deploy` that knows nothing of them would clear them.
-    """
+    """Return a bundle chunk's topic. It is outside `<prefix>/#`, so dashboards do not get it."""
     return f"{prefix}-models/{'named/' * named}{sha256}/{number}"

@@ -1,4 +1,4 @@
-"""What a camera is known to look at: `views/<source>.json`, which only the worker understands."""
+"""The format of `views/<source>.json`, which holds what a camera is known to look at."""
 
 from typing import Literal, get_args
 

@@ -39,7 +39,7 @@ Runnable = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Daemon:
-    """Making one starts nothing, so new settings can be tried while the old ones still run."""
+    """The running device. Making one starts nothing, so new settings can be tried safely."""
 
     def __init__(
         self,
@@ -115,7 +115,10 @@ class Daemon:
         await first_of(*(job() for job in self._jobs))
 
     async def reload(self, local_settings: LocalSettings) -> list[str]:
-        """Apply them, or else name the changed keys that need a restart. Raises SettingsError."""
+        """Apply new settings, or else name the changed keys that need a restart.
+
+        Raises SettingsError if they are wrong.
+        """
         local_settings = await asyncio.to_thread(with_added_models, local_settings)
         # The keys are read first, since a refusal must leave everything as it was.
         verifier = OrderVerifier(await asyncio.to_thread(local_settings.resolve))
@@ -124,7 +127,7 @@ class Daemon:
         if changed := await self._live.reload(local_settings):
             return changed
         if verifier.own != self._verifier.own:
-            return ["updates"]  # the same files, with other keys in them
+            return ["updates"]  # The key files have the same names, but hold other keys.
         self.status.clear("settings")
         self._connection.new_boot()
         return []
@@ -170,7 +173,7 @@ class Daemon:
         return inbox
 
     async def _take_audits(self) -> None:
-        """Clips that are left from when `audit` was on must still be deleted."""
+        """Take audit orders once a source allows them, or at once if old clips await deletion."""
         self.commands.decline("clip", "audits are off; set `audit: true` on the source")
         if not any(self.state_dir.glob("audits*")):
             await self.status.changed.until(

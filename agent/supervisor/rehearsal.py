@@ -19,7 +19,10 @@ HISTORY_SECONDS = 86_400
 
 
 def complaints(daemon: Daemon, copy: Path) -> Iterator[str]:
-    """The daemon has been made from the real settings, and is never started."""
+    """Yield each reason why this release could not take over.
+
+    The daemon has been made from the real settings, and is never started.
+    """
     mistakes = [
         each["message"] for each in daemon.status.problems if each["code"] == "bad_settings"
     ]

@@ -51,7 +51,7 @@ class Service:
         return self._daemon
 
     async def run(self) -> Literal["stop", "restart"]:
-        """Until SIGTERM, SIGINT or an upgrade. SIGHUP reads the settings again."""
+        """Run until SIGTERM, SIGINT or an upgrade. SIGHUP reads the settings again."""
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGHUP, self._reload_asked.set)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -161,7 +161,7 @@ class Service:
 
 @contextlib.contextmanager
 def _holding(state_dir: Path) -> Iterator[None]:
-    """The folder itself is locked, which works on a read-only disk too."""
+    """Keep other daemons out. The folder itself is locked, which works on a read-only disk too."""
     with contextlib.ExitStack() as stack:
         try:
             disk.make_folder(state_dir)

@@ -22,7 +22,7 @@ def is_set() -> bool:
 
 
 def boot_id() -> str | None:
-    """What tells one start of the board from another, and so one monotonic clock from another."""
+    """Return the kernel's boot id. Monotonic times can be compared only within one boot."""
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     except OSError:

@@ -36,7 +36,7 @@ def make_folder(folder: Path) -> None:
 
 
 def move_into_place(draft: Path, target: Path) -> None:
-    """After a power cut, the file or folder is there whole or not at all."""
+    """Rename a file or folder so that, after a power cut, it is there whole or not at all."""
     for path in [*draft.rglob("*"), draft]:
         sync(path)
     draft.replace(target)

@@ -23,7 +23,7 @@ T = TypeVar("T")
 def isolated(
     subject: str, check: Callable[[], Iterable[T]], seconds: float, fix: str = REINSTALL
 ) -> list[T | Finding]:
-    """What `check` yields, then a failed finding if it raised, crashed or took too long.
+    """Return what `check` yields, and a failed finding if it raised, crashed or took too long.
 
     It forks, which spares a slow board an interpreter's start, so the caller must have no threads.
     `multiprocessing.Process` will not do: at our exit it would wait for a child stuck in a driver.
@@ -49,7 +49,7 @@ def isolated(
 
 
 def failed(subject: str, error: Exception) -> Finding:
-    """Our errors read "cause; fix"."""
+    """Turn an error into a finding. Our own errors have the form "cause; fix", so it is split."""
     if not isinstance(error, AgentError | BackendError):
         return Finding(subject, False, f"{type(error).__name__}: {error}")
     cause, _, fix = str(error).partition("; ")
@@ -98,7 +98,10 @@ def _cause_of_death(child: int) -> str:
 
 
 def _end(child: int) -> None:
-    """Wait a little, so that the next check finds the device free. One stuck in a driver stays."""
+    """Kill the child, and wait briefly so that the next check finds the device free.
+
+    A child that is stuck in a driver is left behind.
+    """
     os.kill(child, signal.SIGKILL)
     deadline = time.monotonic() + 2
     while os.waitpid(child, os.WNOHANG) == (0, 0) and time.monotonic() < deadline:

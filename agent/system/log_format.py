@@ -70,7 +70,7 @@ def make_logger(
     is_json: Callable[[], bool],
     on_line: Callable[[Mapping[str, Any]], None],
 ) -> Any:
-    """The functions are called for each line, so that a reload can change their answers."""
+    """Make the logger. It calls the functions for each line, so a reload takes effect at once."""
     output = Output()
     as_json = structlog.processors.JSONRenderer(ensure_ascii=False)
     as_text = structlog.dev.ConsoleRenderer(

@@ -8,7 +8,8 @@ from typing import NamedTuple
 MB = 1_000_000
 M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, M_ARENA_MAX = -3, -1, -8
 
-_libc = ctypes.CDLL(None)  # each one makes a class, which only a full collection frees
+# This is loaded once, as each CDLL makes a class that only a full collection frees.
+_libc = ctypes.CDLL(None)
 
 
 class Usage(NamedTuple):
@@ -17,7 +18,7 @@ class Usage(NamedTuple):
 
 
 def resident(pid: int) -> int:
-    """RSS, which is never less than PSS and is much quicker to read."""
+    """Return a process's RSS, which is never less than its PSS and is much quicker to read."""
     import psutil
 
     try:
@@ -27,7 +28,7 @@ def resident(pid: int) -> int:
 
 
 def usage(pid: int) -> Usage:
-    """Zero for a process that has gone."""
+    """Return a process's memory, or zeros if the process has gone."""
     try:
         text = Path(f"/proc/{pid}/smaps_rollup").read_text()
         rss, pss = (int(size) * 1024 for size in re.findall(r"^[RP]ss: +(\d+)", text, re.M))
@@ -37,7 +38,7 @@ def usage(pid: int) -> Usage:
 
 
 def tune_allocator() -> None:
-    """Left alone, glibc raises its thresholds after each large free, and the heap fragments."""
+    """Fix glibc's thresholds. It would raise them after each large free, and fragment the heap."""
     if mallopt := getattr(_libc, "mallopt", None):
         mallopt(M_MMAP_THRESHOLD, 1 << 20)
         mallopt(M_TRIM_THRESHOLD, 4 << 20)

@@ -44,13 +44,13 @@ def read(file: Path, shape: type[T]) -> T | None:
 
 
 def write(file: Path, record: BaseModel) -> None:
-    """It is for its owner alone, as a record may hold a password. Raises OSError."""
+    """Write a record for its owner alone to read, as it may hold a password. Raises OSError."""
     for each in _places(file):
         disk.write_whole(each, _encode(record), mode=0o600)
 
 
 def mend(file: Path, record: BaseModel) -> None:
-    """Write the record that was just read, if one of its two files is damaged or behind."""
+    """Write the record, unless both of its files already hold it."""
     with contextlib.suppress(OSError):
         if all(each.read_bytes() == _encode(record) for each in _places(file)):
             return

@@ -40,7 +40,7 @@ class Signal:
                 await self._event.wait()
 
     async def until(self, condition: Callable[[], object], seconds: float | None = None) -> bool:
-        """Whether the condition came to hold in time."""
+        """Wait for the condition, and return whether it came to hold in time."""
         with contextlib.suppress(asyncio.TimeoutError):
             async with compat.timeout(seconds):
                 while not condition():
@@ -49,7 +49,7 @@ class Signal:
 
 
 def backoff(first: float, most: float) -> Iterator[float]:
-    """Doubling waits, each jittered so that a fleet does not come back all at once."""
+    """Yield waits that double, with jitter so that a fleet does not come back all at once."""
     ceiling = first
     while True:
         yield random.uniform(ceiling / 4, ceiling)

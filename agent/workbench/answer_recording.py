@@ -63,7 +63,7 @@ def _pictures(source: Path) -> list[Path]:
 
 
 def _store(original: Path, stem: Path) -> Path:
-    """Encoded anew: small, upright, and without the place and time that a camera wrote in it."""
+    """Save a picture small and upright, without the place and time that a camera wrote in it."""
     pixels = read_picture(original).bgr()
     if (shrink := MAX_SIDE / max(pixels.shape)) < 1:
         size = [max(1, round(side * shrink)) for side in pixels.shape[1::-1]]

@@ -45,7 +45,7 @@ def choose_starts(source: Source, count: int, length: float) -> list[float]:
 def cut(
     models: Mapping[str, Model], source: Source, starts: Sequence[float], length: float
 ) -> Iterator[tuple[dict[str, Any], bytes]]:
-    """Yield each clip's notes and recording. The model sees only the clips and what leads up."""
+    """Yield each clip's notes and recording. The model sees only the clips and their warm-up."""
     model, ahead = dataclasses.asdict(models[source.model].info), list(starts)
 
     def finish(writer: ClipWriter, tally: Tally) -> tuple[dict[str, Any], bytes]:

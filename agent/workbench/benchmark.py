@@ -46,7 +46,7 @@ class Timing:
     cores: int
     pss_bytes: int
     buffer_bytes: int
-    fitting_imgsz: tuple[int, int] | None  # an input with less border, that sees as much
+    fitting_imgsz: tuple[int, int] | None  # a smaller input that would see as much
     tiles: TileCost | None
     crops_per_frame: float | None  # that a second stage classified
 

@@ -35,7 +35,7 @@ class Capacity:
 
     @classmethod
     def of(cls, fps: float, frame_cpu: float, decoding_cpu: float, cores: int) -> "Capacity":
-        """`frame_cpu` is the seconds that one look takes, and `decoding_cpu` a camera's cores."""
+        """`frame_cpu` is in CPU seconds a frame, and `decoding_cpu` in cores a camera."""
 
         def cameras(rate: float) -> int:
             return int(min(fps / rate, cores / (rate * frame_cpu + decoding_cpu)))
@@ -54,7 +54,7 @@ class Capacity:
 
 
 def estimate(model: Model, source: Source, seconds: float) -> Capacity:
-    """It reads the source for so many seconds, and then runs the model for as long."""
+    """Read the source for this many seconds, and then run the model for as long."""
     picture, decoding_cpu = _read(source, seconds)
     started, cpu = time.monotonic(), time.process_time()
 

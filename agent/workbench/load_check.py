@@ -17,8 +17,8 @@ CONF = 0.1  # for runtimes that do NMS themselves
 def loaded_here(candidates: Sequence[Candidate]) -> Generator[Model, None, None]:
     """Load each file that this machine can run, and close it before loading the next.
 
-    Raises for a file that fails on all of them, or that leaves a fact unsettled. An accelerator's
-    own file is passed over if it fails, since it may be meant for another chip than this machine's.
+    Raises ModelError for a file that fails on every backend, or that leaves a fact unsettled. An
+    accelerator's own file is skipped if it fails, since it may be meant for another chip.
     """
     by_file: dict[Path, list[Candidate]] = {}
     for candidate in candidates:

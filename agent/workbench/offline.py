@@ -68,7 +68,10 @@ def outcomes(
     classifiers: Mapping[str, Model] | None = None,
     after: float | None = None,  # seconds into a video, up to which it is skipped
 ) -> Generator[Outcome, None, None]:
-    """Every frame of a file, or the newest of a camera. Raises SourceError if it breaks off."""
+    """Yield the outcome of every frame of a file, or of a camera's newest frames.
+
+    Raises SourceError if the source fails.
+    """
     sink = _QueueSink()
     resume = {} if after is None else {name: (-1, after)}
     pipeline = Pipeline(
@@ -116,7 +119,10 @@ def choose_sources(settings: Settings, given: Sequence[str]) -> list[tuple[str, 
 
 
 def as_a_recording(source: Source) -> Source:
-    """Nobody knows at what time of day it was made, so its rules apply at all hours."""
+    """Return settings that read every frame once, with the rules active at all hours.
+
+    The time of day at which a recording was made is not known.
+    """
     rules = {
         kind: {name: r.model_copy(update={"active": None}) for name, r in given.items()}
         for kind, given in source
@@ -128,7 +134,7 @@ def as_a_recording(source: Source) -> Source:
 
 @contextlib.contextmanager
 def loaded_for(settings: Settings, sources: Sequence[Source]) -> Iterator[dict[str, Model]]:
-    """All the models that these sources name, by name."""
+    """Load all the models that these sources use, and yield them by name."""
     names = dict.fromkeys(name for source in sources for name in source.models())
     if DEFAULT_MODEL not in names:
         log.warning(f"{settings.model} is not run, since the settings name other models")

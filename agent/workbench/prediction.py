@@ -42,7 +42,7 @@ class Prediction:
     def run(
         self, sources: Sequence[tuple[str, Source]], on_progress: Callable[[int], object]
     ) -> None:
-        """A source that fails does not stop the others."""
+        """Print the results of each source in turn. One that fails does not stop the others."""
         for name, source in sources:
             saving = self._save_tensors if self._dump else None
             self._model, skipped = self._models[source.model], 0
@@ -76,7 +76,7 @@ class Prediction:
         self._print(frame.captured, heading, body)
 
     def _write_events(self, events: Sequence[messages.Event]) -> None:
-        """Results have none."""
+        """Do nothing, as only `EventPrediction` prints events."""
 
     def _print(self, at: float, *parts: Any) -> None:
         self._count += 1

@@ -25,8 +25,8 @@ from decoders.results import Classes, Depth, Detections, Result, Thresholds
 from decoders.tensors import Outputs
 
 AS_GOOD = 0.8  # of the best score; the pictures do not decide between such readings
-ALIKE = 0.95  # of what one reading finds, which another must find too to count as the same
-LEAST_SCORE = 0.3  # which one clear object gives
+ALIKE = 0.95  # Two readings count as the same if they share this much of what they find.
+LEAST_SCORE = 0.3  # One clear object gives this score.
 MOST_OBJECTS = 10  # of each picture, or a flood of false boxes would win by their number
 LEAST_AGREEMENT = 0.5  # between the pictures and their mirror images
 
@@ -157,7 +157,7 @@ def _total(pictures: Sequence[Objects]) -> float:
 
 
 def _shared(ones: Sequence[Objects], others: Sequence[Objects]) -> float:
-    """The scores of the objects that both have, each weighed by how well its two boxes overlap."""
+    """Add up the scores of the objects that both found, weighed by their boxes' overlap."""
     total = 0.0
     for one, other in zip(ones, others, strict=True):
         first, second = one.boxes[:, None], other.boxes[None]

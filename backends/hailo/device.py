@@ -25,8 +25,8 @@ class Claim:
         if shared:
             params.group_id = "SHARED"  # as Hailo's own applications name theirs
             params.multi_process_service = older  # a 10H needs no service on the host
-        self.sessions: list[Any] = []  # those that are open
-        self.loads = 0  # that the VDevice keeps, closed ones too
+        self.sessions: list[Any] = []  # the open sessions
+        self.loads = 0  # the models that the VDevice holds, including closed ones
         self._max_loads = MAX_LOADS_ON_4 if older else MAX_LOADS
         self._params = params
         self._vdevice = self.hailo.VDevice(params)
@@ -39,7 +39,7 @@ class Claim:
         return self._vdevice.create_infer_model(file)
 
     def configure(self, model: Any) -> Any:
-        self.loads += 1  # a failure may come after it has taken its place
+        self.loads += 1  # It counts first, as a load that fails may still take up a place.
         try:
             return model.configure()
         except Exception as error:

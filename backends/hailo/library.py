@@ -87,7 +87,7 @@ def examine_numpy() -> Finding:
 
 
 def _needs_numpy_1() -> bool:
-    """Hailo's own wheel of a release may need it where Raspberry Pi OS's build does not."""
+    """Tell whether HailoRT needs NumPy 1. Hailo's wheel may, where Raspberry Pi OS's does not."""
     from importlib import metadata
 
     if release(load().__version__) < FIRST_FOR_NUMPY_2:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 
 class SharedLock:
-    """Whoever wants it alone goes first, or overlapping frames would never let go of it."""
+    """A waiting exclusive holder goes first, or overlapping frames would never let it in."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()

@@ -71,7 +71,7 @@ class Session:
         return True
 
     def _load(self) -> BackendError | None:
-        """Returns a failure, since a traceback would keep HailoRT's objects alive."""
+        """Load the model. It returns a failure, as a traceback would keep HailoRT's objects."""
         try:
             outputs = self._configure()
             if not self.slots:
@@ -109,7 +109,7 @@ class Session:
         self.slots = [Slot(self.input, outputs) for _ in range(count)]
 
     def _unload(self, reason: str = "the model is closed") -> None:
-        # Out of this order, HailoRT crashes.
+        # HailoRT crashes if these are released in another order.
         if self._model is not None:
             self._model.__exit__(None, None, None)
         for slot in self.slots:

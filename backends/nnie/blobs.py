@@ -17,7 +17,7 @@ FIXED_POINT = 1 / 4096
 
 
 class Blob:
-    """`values` is what the host sees. After the NNIE has written, `copies` bring it up to date."""
+    """A tensor in MMZ. The host reads `values`, which `copies` refresh after the NNIE has run."""
 
     def __init__(
         self, node: Node, allocate: Callable[[int], abi.Memory], *, blocked: bool = False

@@ -105,7 +105,7 @@ def _installed() -> tuple[Path, tuple[int, ...] | None]:
 
 
 def _why_refused(model: model_file.Description) -> str | None:
-    """rknn_init gives -1 or -6 for nearly everything, so look at the board and the file."""
+    """Explain a refusal from the board and the file, as rknn_init's codes say little."""
     if not model.recognised:
         return "the file is damaged, or is not an RKNN model"
     if (soc := board.soc()) and not model.suits(soc):

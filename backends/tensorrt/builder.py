@@ -48,7 +48,7 @@ def open_built(file: Path, options: Options) -> Session:
     try:
         session = Session(read_plan(recipe.engine_file)[0], recipe.metadata, options)
     except UnreadablePlanError as error:
-        # `build` keeps only what loads, so this is damage, and building again cannot loop.
+        # `build` keeps only engines that load, so this one is damaged, and a rebuild cannot loop.
         recipe.engine_file.unlink(missing_ok=True)
         raise NotBuiltError(f"its TensorRT engine must be built again: {error}") from error
     with contextlib.suppress(OSError):
@@ -60,7 +60,8 @@ def build(file: Path, options: Options) -> None:
     recipe = Recipe(file, options)
     with recipe.library.failures("build an engine"):
         plan, timings = _compile(file, recipe, options.settings)
-    with contextlib.suppress(NoRoomError):  # the serving model takes memory now, and will not then
+    # The serving model holds memory now, which will be free when this one loads.
+    with contextlib.suppress(NoRoomError):
         Session(plan, recipe.metadata, options).close()
     try:
         _write(recipe.engine_file, plan)

@@ -42,7 +42,7 @@ class Level(NamedTuple):
 
 
 def is_network(file: Path) -> bool:
-    """Other tools keep `.cfg` files beside a model too."""
+    """Tell whether a `.cfg` is Darknet's, as other tools keep such files beside a model too."""
     try:
         return any(section.kind == "yolo" for section in _sections(file))
     except TextFileError:

@@ -33,7 +33,7 @@ _QUOTED = re.compile(r"""(["'])(.*)\1,?""")
 
 
 class Labels(tuple[str, ...]):
-    """Names by class. Some heads show only by a result that they have more: those get numbers."""
+    """Names by class. Some heads can give a class beyond the list, which is named by number."""
 
     def __getitem__(self, index: Any) -> Any:
         try:
@@ -44,7 +44,7 @@ class Labels(tuple[str, ...]):
 
 
 def read_labels(file: Path) -> list[str]:
-    """One label a line, each perhaps after its index. Blank lines and `# ` comments are skipped."""
+    """Read one label a line, perhaps after its index. Blank lines and `# ` comments are skipped."""
     text = read_text(file).replace("\ufeff", "").strip()
     lines = [line.strip() for line in _unpack(text) or text.split("\n")]
     lines = [line for line in lines if line and not line.startswith("# ")]
@@ -62,7 +62,7 @@ def by_index(names: dict[int, str]) -> list[str]:
 
 
 def tidy(names: Iterable[str]) -> list[str]:
-    """Labels fit for a message or a terminal: on one line, with no control characters."""
+    """Put each label on one line with no control characters, and check the limits."""
     labels = [re.sub(r"[\s\0-\x1f\x7f-\x9f\ud800-\udfff]+", " ", name).strip() for name in names]
     if not 0 < len(labels) <= MAX_LABELS:
         raise ValueError(f"there are {len(labels)} labels; list 1 to {MAX_LABELS}, one a line")
@@ -73,7 +73,7 @@ def tidy(names: Iterable[str]) -> list[str]:
 
 
 def _unpack(text: str) -> list[str]:
-    """The lines that TensorFlow's label map stands for, or JSON's or Python's list or table."""
+    """Turn a TensorFlow label map, or a JSON or Python list or table, into plain lines."""
     if items := re.findall(r"(?m)^item\s*\{([^{}]*)\}", text):
         entries = [dict(_FIELD.findall(item)) for item in items]
         return [f"{e.get('id')}: {e.get('display_name') or e.get('name')}" for e in entries]

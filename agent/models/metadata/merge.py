@@ -244,7 +244,7 @@ def _documents(folder: Path, stem: str, need_names: bool) -> Iterator[tuple[Path
 
 
 def _own(files: list[Path], stem: str) -> Path | None:
-    """The only file, or the one that is named like the model."""
+    """Return the only file or, of several, the one that is named like the model."""
     if len(files) <= 1:
         return files[0] if files else None
     if alike := [file for file in files if stem.lower().startswith(file.stem.lower())]:

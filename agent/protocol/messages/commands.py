@@ -71,9 +71,9 @@ class Shapes(TypedDict):
 
 
 class Sample(TypedDict):
-    """Enough of a frame to decide whether to fetch it."""
+    """A description of a frame, which is enough to decide whether to fetch it."""
 
-    picture: str  # to fetch it by
+    picture: str  # This id is sent back to fetch the picture.
     whole_size: bool
     thumbnail: str  # 36 rows of 64 grey bytes, in base64
     objects: int

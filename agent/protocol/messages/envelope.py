@@ -29,15 +29,16 @@ def timestamp(seconds: float, precision: str = "milliseconds") -> str:
 
 
 def encode(*parts: Any) -> bytes:
-    """One JSON object with the fields of all parts: mappings, or objects already encoded."""
+    """Join the parts, which are mappings or encoded objects, into one JSON object."""
     objects = [part if isinstance(part, bytes) else _dumps(part).encode() for part in parts]
     return b"{%s}" % b",".join(text[1:-1] for text in objects if len(text) > 2)
 
 
 def shorten(payload: bytes, limit: int, fields: Sequence[str]) -> bytes | None:
-    """Cut these fields, first to last, until it fits or they are empty. None if it has none.
+    """Cut these fields in order, until the message fits or they are empty.
 
-    A text goes whole, and a collection by halves.
+    A text is removed whole, and a collection is halved again and again. Returns None if there was
+    nothing to cut.
     """
     try:
         message, shorter = {**json.loads(payload), "truncated": True}, None

@@ -107,7 +107,7 @@ class RouteFigures(TypedDict):
 
 
 class RouteCounts(TypedDict, total=False):
-    """A source with routes has these."""
+    """The figures that a source has only if it has routes."""
 
     routes: dict[str, dict[str, RouteFigures]]  # by route, then by label
     routes_from: dict[str, str]  # the line at which each route starts
@@ -126,8 +126,9 @@ class Counts(RouteCounts):
 
 
 class ZoneFigures(TypedDict):
-    visits: int  # that began
-    timed_visits: int  # that ended, and were not cut short: the dwell figures are of these
+    visits: int  # how many began
+    # These are the visits that ended normally. The dwell figures come from them alone.
+    timed_visits: int
     mean_dwell: float | None  # seconds
     max_dwell: float | None
     mean_count: float | None  # of those inside, over the time observed
@@ -138,7 +139,8 @@ class Figures(RouteCounts):
     source: str
     observed: float  # seconds for which camera and model both worked
     unobserved: NotRequired[dict[str, float]]  # the other seconds that it ran for, by cause
-    observed_by: NotRequired[dict[str, float]]  # `zones.pit` or `lines.exit`, where that is less
+    # This has the seconds of each rule, such as `lines.exit`, that was observed for less time.
+    observed_by: NotRequired[dict[str, float]]
     hours_ignored: NotRequired[list[str]]  # rules that ran at all hours, as the clock was not set
     lines: Crossings
     # The crossings of entrances again, under the value that their line's `entrance` then had.

@@ -16,7 +16,7 @@ class Refusal(TypedDict):
 
 
 class OrderStatus(TypedDict):
-    """How the last order that was taken fares."""
+    """The state of the last order that the device accepted."""
 
     serial: int | None
     state: OrderState | None

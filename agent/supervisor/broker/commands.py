@@ -18,10 +18,10 @@ from agent.supervisor.broker.connection import BrokerConnection, Fields
 
 PER_SECOND, BURST = messages.COMMANDS_PER_SECOND, 20
 PAGE_BYTES = 60_000
-# Less on a slow link, where a whole page would hold up the events behind it.
+# A page is kept small enough for the broker, and not to hold up the events behind it.
 _page_bytes = ContextVar("page_bytes", default=PAGE_BYTES)
 
-# From a request to its reply's fields. The text of a ValueError or AgentError is the `error`.
+# A handler returns its reply's fields. The text of a ValueError or AgentError becomes `error`.
 Handler = Callable[[Fields], Awaitable[Fields]]
 
 
@@ -98,7 +98,7 @@ class _Items(list[Any]):
 
 
 def page(entries: Iterable[tuple[int | str, Any]]) -> dict[str, Any]:
-    """The first `items` that fit in a reply, from pairs of a cursor and an item.
+    """Return as many `items` as fit in a reply, given pairs of a cursor and an item.
 
     If some are left, `next` is the last one's cursor, which the asker sends back as `after`. So the
     device remembers nothing between pages, and sends no faster than they are read.
@@ -117,7 +117,7 @@ def page(entries: Iterable[tuple[int | str, Any]]) -> dict[str, Any]:
 
 
 def _cut(answer: Fields, limit: int) -> Fields:
-    """End a page sooner. To half the limit, since that may be only a size that was refused."""
+    """Shorten a page to half the limit, since the broker's true limit may be well below that."""
     if not isinstance(items := answer.get("items"), _Items) or len(items) < 2:
         return answer
     count = min(max(1, bisect.bisect(items.sizes, limit // 2)), len(items) - 1)

@@ -33,7 +33,7 @@ Fields = Mapping[str, Any]
 class BrokerConnection:
     def __init__(self, settings: Mqtt, device: str, event_rate: float = math.inf) -> None:
         self.topics = Topics(settings.prefix, device)
-        self.boots = deque([secrets.token_hex(6)], maxlen=16)  # this process's latest
+        self.boots = deque([secrets.token_hex(6)], maxlen=16)  # the latest boot ids of this process
         self.client: mqtt.Client | None = None
         self.address: str | None = None  # the board's own, on its latest connection
         self.failure: str | None = None  # why there is no connection
@@ -51,7 +51,8 @@ class BrokerConnection:
         self._sequence: Counter[str] = Counter()
         self._retained: dict[str, Fields | bytes] = {}
         self._must_reconnect = False
-        self._is_renewing = False  # We hung up cleanly, so no will stands behind our status.
+        # True while we reconnect after a clean disconnection, when the broker holds no will.
+        self._is_renewing = False
 
     @property
     def boot(self) -> str:
@@ -68,19 +69,19 @@ class BrokerConnection:
         self.renew_will()
 
     def renew_will(self) -> None:
-        """Say goodbye, which sends no will, and connect with the present will and settings."""
+        """Disconnect cleanly, and connect again with the present will and settings."""
         self._must_reconnect = True
         self.changed.fire()
 
     async def switch(self, settings: Mqtt) -> None:
-        """Use these from now on. It returns once no connection with other settings is open."""
+        """Change to these settings, and return once no connection with the old ones is open."""
         if settings != self.settings:
             self.settings, self.failure = settings, None
             self.renew_will()
             await self.changed.until(lambda: not self._must_reconnect)
 
     async def tell(self, other: Mqtt, topic: str) -> None:
-        """Give another broker what we retain on one topic. Raises BrokerError."""
+        """Publish one of our retained messages on another broker. Raises BrokerError."""
         async with mqtt.connect(other) as client:
             await client.put(topic, self._encode(topic, self._retained[topic]), retain=True)
 
@@ -115,7 +116,7 @@ class BrokerConnection:
     def reply(
         self, request: str, fields: Fields, cut: Callable[[int], Fields] | None = None
     ) -> None:
-        """`cut` gives a shorter answer, for a broker that takes only so many bytes."""
+        """Answer a request. If the broker limits its size, `cut` gives a shorter answer."""
         # All replies share one sequence, since each has a topic of its own.
         heading = {**self.stamp("reply"), "id": request}
 
@@ -136,7 +137,7 @@ class BrokerConnection:
             self._queue_retained(topic)
 
     def introduce(self) -> None:
-        """Tell a newcomer the states that it would get from a broker that retained them."""
+        """Publish the states again for a new subscriber, if the broker retains nothing."""
         if self.client and not self.client.limits.retain:
             for topic in filter(_is_urgent, self._retained):
                 self._queue_retained(topic)
@@ -229,7 +230,7 @@ class BrokerConnection:
             self.client = None
 
     async def _say_goodbye(self, client: mqtt.Client, offline: Fields) -> None:
-        """Leave the offline status behind. If that fails, the will says it."""
+        """Publish the offline status and disconnect. If that fails, the will says the same."""
         with contextlib.suppress(mqtt.MqttError, asyncio.TimeoutError):
             async with compat.timeout(GOODBYE_SECONDS):
                 topic = self.topics("status")

@@ -12,7 +12,7 @@ MEMORY_SECONDS = 60
 
 
 class DuplicateIdWatch:
-    """Reads our own status topic, where a twin or a late will overwrites what we said."""
+    """Reads our own status topic, where another board or a late will may overwrite our status."""
 
     def __init__(self, connection: BrokerConnection, status: Status) -> None:
         self._connection = connection
@@ -32,11 +32,12 @@ class DuplicateIdWatch:
             self._status.is_replacement = self._status.has_blank_state
         if state == "offline" and not retained:
             self._status.publish(again=True)
-        # Our last run's status is left on the broker, but only a twin writes one after ours.
+        # Our last run's status is left on the broker, but only another board writes one after ours.
         if boot in self._connection.boots or not self._connection.has_sent(topic):
             return
         now = time.monotonic()
-        if now - self._last_stranger < MEMORY_SECONDS:  # once may be a broker's old backup
+        # A single such status may come from a broker's old backup.
+        if now - self._last_stranger < MEMORY_SECONDS:
             device = self._connection.topics.device
             message = f"{host} also uses the id {device}; give each board its own device_id"
             self._status.report_for_a_while("twin", "duplicate_device_id", message, MEMORY_SECONDS)

@@ -23,7 +23,7 @@ WINDOW = 16_000  # bytes under way, which take under 3 seconds on a link of 6 KB
 EVENT_WINDOW = 24_000  # It is larger, so that results leave room for events.
 MAX_RESULT_BYTES, MAX_RESULT_SECONDS = 256_000, 2  # of those that wait
 MAX_REPLY_BYTES = 1_000_000
-BURST_SECONDS = 0.5  # After a pause, events for so long may go at once.
+BURST_SECONDS = 0.5  # After a pause, this many seconds' worth of events may go at once.
 ROUTINE_SHARE = 0.25  # of the bytes that events take, so that a backlog does not silence the rest
 TRIES = 3  # lost connections in a row, after which the message that was under way is blamed
 SMALL_BYTES = 4_000  # Every broker is taken to accept this size.
@@ -64,7 +64,7 @@ class _Queue:
     refusal: str | None = None
 
     def take_back(self) -> None:
-        """Those after a failed one go again too, so that the last copies are in order."""
+        """Queue all sent messages again, so that those after a failed one stay in order."""
         self.waiting.extendleft(reversed(self.sent))
         self.sent.clear()
 
@@ -88,19 +88,19 @@ class Sender:
         self._wake, self._holds_events = Signal(), False
 
     def hold_events(self, is_held: bool) -> None:
-        """A broker that is on trial may acknowledge them, and never pass them on."""
+        """Hold events back while a new broker is on probation, as it may never pass them on."""
         self._holds_events = is_held
         self._wake.fire()
 
     def forget_refusals(self) -> None:
-        """What one broker or login was refused says nothing about the next."""
+        """Forget what was refused, since a new broker or login may allow it."""
         self.oversize, self._refused_bytes = None, math.inf
         self._stated_bytes, self._careful_until = MAX_INCOMING_BYTES, -math.inf
         for queue in self._queues.values():
             queue.failures, queue.not_before, queue.refusal = 0, -math.inf, None
 
     def add(self, message: Message, priority: Priority) -> None:
-        """It waits through any outage, so the caller must bound how many there are."""
+        """Queue a message. It waits through any outage, so the caller must limit their number."""
         self._queues.setdefault(message.topic, _Queue(priority)).waiting.append(message)
         self._wake.fire()
 
@@ -162,7 +162,7 @@ class Sender:
             self._disconnected(client)
 
     def _send_next(self, client: mqtt.Client, now: float) -> bool:
-        """While the message whose turn it is waits for room, nothing less urgent takes any."""
+        """Send one message if possible. Nothing overtakes a more urgent one that waits for room."""
         is_retrying = any(queue.failures and queue.sent for queue in self._queues.values())
         if is_retrying or client.error or now < self._next_message_at:
             return False
@@ -216,7 +216,11 @@ class Sender:
         self._tidy(topic)
 
     def _send_result(self, client: mqtt.Client, now: float) -> None:
-        """One beyond the window may block the link, so the next waits unless it arrives soon."""
+        """Send the oldest result.
+
+        One that is larger than the window may block the link. Unless it arrives quickly, further
+        large results are dropped for a while.
+        """
 
         def arrived() -> None:
             if _now() - now < MAX_RESULT_SECONDS:
@@ -233,7 +237,7 @@ class Sender:
             client.confirm(arrived)
 
     def _drop_old_results(self) -> bool:
-        """Return whether any are left."""
+        """Drop the results that are too old or too many, and return whether any are left."""
         while self._results and (
             self._result_bytes > MAX_RESULT_BYTES
             or _now() - self._results[0][0] > MAX_RESULT_SECONDS
@@ -283,7 +287,10 @@ class Sender:
         self._tidy(message.topic)
 
     def _disconnected(self, client: mqtt.Client) -> None:
-        """Under MQTT 3.1.1 a broker refuses a size or a topic only by hanging up."""
+        """Queue unacknowledged messages again, and notice one that keeps ending connections.
+
+        Under MQTT 3.1.1, a broker refuses a size or a topic only by hanging up.
+        """
         if client.has_lost_message:
             self._careful_until = _now() + CAREFUL_SECONDS
         for topic, queue in list(self._queues.items()):
@@ -305,7 +312,7 @@ class Sender:
         )
         if queue.priority is Priority.EVENT or queue.waiting[0].retain:
             self._set_refusal(queue, cause)
-        else:  # Nobody waits so long for a reply.
+        else:  # The asker of a reply would have given up before the next try.
             log.warning("the broker refused a reply; check its ACL", cause=cause)
             queue.waiting.popleft().done(cause)
 

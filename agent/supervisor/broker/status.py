@@ -73,7 +73,7 @@ class Status:
         self.publish()
 
     def forget_sources(self, earlier: Iterable[str]) -> None:
-        """Clear what is left of those that the device no longer has."""
+        """Clear the problems and retained topics of sources that the device no longer has."""
         for name in set(earlier) - self.sources.keys():
             self._problems.pop(f"source {name}", None)
             self._gone.add(name)
@@ -83,7 +83,7 @@ class Status:
                     listener(name)
 
     def end_probation(self) -> None:
-        """Do what had to wait. The order has been kept, or the old state is back."""
+        """Make the removals that waited for an order to be kept or undone."""
         self.on_probation = False
         self.forget_sources(())
         for listener in self.on_probation_end:
@@ -91,12 +91,12 @@ class Status:
 
     @property
     def model(self) -> messages.Model | None:
-        """The default one."""
+        """The default model, if it serves."""
         return self.models.get(DEFAULT_MODEL)
 
     @property
     def models_serve(self) -> bool:
-        """Whether all those in use do."""
+        """Whether every model in use serves."""
         return all(self.models.values())
 
     def model_of(self, source: str) -> messages.Model | None:
@@ -230,7 +230,7 @@ class Status:
 
 
 def _place(settings: Settings) -> dict[str, Any]:
-    """The group and the site. The will has them too, so that no tool overlooks an offline board."""
+    """Return the group and the site. The will has them too, so tools can place an offline board."""
     if not settings.site:
         zone = {"timezone": settings.timezone} if settings.timezone else {}
         return {"group": settings.group, **zone}

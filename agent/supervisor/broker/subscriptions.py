@@ -22,14 +22,15 @@ class Subscriptions:
         self.heard: set[str] = set()  # the lasting topics that had a message on this connection
         self._unused_topic, self._changed = unused_topic, changed
         self._handlers: dict[str, Handler] = {}
-        self._temporary: list[str] = []  # with a topic once for each of its listeners
-        self._client: mqtt.Client | None = None  # once it has asked for the lasting topics
+        self._temporary: list[str] = []  # A topic appears once for each of its listeners.
+        # This is set once the lasting topics are subscribed to.
+        self._client: mqtt.Client | None = None
         self._granted: set[str] = set()
-        self._due: list[str] = []  # which the broker has yet to be asked for
+        self._due: list[str] = []  # The broker has yet to be asked for these topics.
         self._lock = asyncio.Lock()
 
     def listen(self, topic: str, handler: Handler) -> None:
-        """Subscribe for good. Call it before the connection runs."""
+        """Subscribe permanently. Call it before the connection runs."""
         self._handlers[topic] = handler
 
     @contextlib.asynccontextmanager

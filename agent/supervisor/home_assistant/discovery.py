@@ -17,12 +17,12 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.home_assistant import entities
 from agent.supervisor.serving.models import ServedModels
 
-FEW_LABELS = 12  # of a model with more, a label gets its sensor when it is first seen
+FEW_LABELS = 12  # If a model has more, a label gets its sensor when it is first seen.
 LOOK_SECONDS = 1
 
 
 class HomeAssistant:
-    """The broker's copy of the last announcement is our memory of which entities exist."""
+    """Keeps the entities up to date. The retained announcement tells it which ones exist."""
 
     def __init__(
         self,
@@ -98,12 +98,13 @@ class HomeAssistant:
         self._connection.retain(self._topic, self._discovery(wanted))
 
     def _fitting(self, limit: int) -> entities.Entities:
-        """The first entities that fit in one message. The rest are not even made."""
+        """Return as many entities as fit in one message, without building the rest."""
         wanted: entities.Entities = {}
         size, warnings = len(self._discovery({})), []
         for key, entity in self._entities():
             size += len(messages.encode({key: self._component(key, entity)})) - 1
-            if key in self._platforms:  # it takes the place of its removal
+            # Its entry replaces the shorter one that would have removed it.
+            if key in self._platforms:
                 size -= len(messages.encode({key: {"platform": self._platforms[key]}})) - 1
             if size > limit:
                 warnings = [

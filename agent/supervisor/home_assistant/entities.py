@@ -107,7 +107,7 @@ def of_source(topics: Topics, name: str, source: Source) -> Entities:
 
 
 def of_label(topics: Topics, name: str, source: Source, label: str) -> Entities:
-    quoted = json.dumps(label, ensure_ascii=False)  # which a template reads as plain text
+    quoted = json.dumps(label, ensure_ascii=False)  # A template reads this as plain text.
     value = f"'ON' if {quoted} in value_json.labels else 'OFF'"
     topic = topics("presence", name)
     entity = _entity(f"{name} {label}", topic, value, topics, _is_watching(name, source))
@@ -141,6 +141,6 @@ def _model(name: str) -> str:
 
 
 def _id(*parts: str) -> str:
-    """Readable, yet different for names that only differ in what an id cannot hold."""
+    """Make a readable id. A digest tells apart names that differ only in dropped characters."""
     mark = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:6]
     return re.sub(r"[^A-Za-z0-9]+", "_", "_".join(parts))[:40] + f"_{mark}"

@@ -65,7 +65,7 @@ class MonitoringCommands:
         return {"seconds": seconds, "watching": watching}
 
     def _rules(self, name: str) -> Fields:
-        """What an editor needs. A rule that takes a used name would inherit from it."""
+        """Return what an editor needs. A new rule with a used name would inherit from the old."""
         rules = self._sources[name].model_dump(
             include=set(RULE_KINDS), exclude_defaults=True, by_alias=True
         )

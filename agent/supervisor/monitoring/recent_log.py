@@ -32,7 +32,7 @@ class _Line(NamedTuple):
 
 
 class RecentLog:
-    """It hears the log from when it is made until `close`."""
+    """Collects every log line from when it is made until `close`."""
 
     def __init__(self, state_dir: Path) -> None:
         self._file = state_dir / FILE
@@ -48,7 +48,7 @@ class RecentLog:
         logs.listeners.remove(self._hear)
 
     async def save(self) -> None:
-        """A card that fails or hangs must not hold up the stop."""
+        """Write the latest lines. A card that fails or hangs does not hold up the stop."""
         kept: deque[Any] = deque()
         size = 0
         for line in reversed(self._copy()):
@@ -107,7 +107,7 @@ class RecentLog:
 
 
 def _shown(value: Any) -> Any:
-    """A long text loses its middle, as a traceback ends with its cause."""
+    """Make a value safe to share. A long text loses its middle, as a traceback's end matters."""
     if value is None or isinstance(value, int) or (isinstance(value, float) and abs(value) < 1e300):
         return value
     text = hide_secrets(str(value)).encode(errors="replace").decode()

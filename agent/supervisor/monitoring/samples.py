@@ -13,7 +13,7 @@ from agent.supervisor.broker.commands import page
 from agent.supervisor.broker.connection import Fields
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
-MAX_HELD = 4  # pictures: the latest of so many askers
+MAX_HELD = 4  # One picture is held for each of this many askers.
 HOLD_SECONDS = 60  # from the last request for one
 TAKING_SECONDS = 5
 PIECE_BYTES = 1_500

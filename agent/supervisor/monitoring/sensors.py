@@ -24,7 +24,7 @@ def disk(folder: Path) -> messages.Disk | None:
 
 
 def power_flags() -> dict[str, bool]:
-    """A Raspberry Pi's under-voltage and throttling. This may run a program, so it blocks."""
+    """Read a Raspberry Pi's under-voltage and throttling. This may run a program, so it blocks."""
     flags = {}
     text = host.read("/sys/devices/platform/soc/soc:firmware/get_throttled") or _ask_firmware()
     try:

@@ -19,7 +19,7 @@ async def show_status(status: Status) -> None:
 
 
 async def feed_watchdog(watchdog: WorkerWatchdog) -> None:
-    """A missing camera, broker or model is no reason to be restarted; a stuck supervisor is."""
+    """Tell systemd that the supervisor is not stuck, even if a camera or the broker is away."""
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     while True:
         if time.monotonic() - watchdog.attended < NEGLECT_SECONDS:

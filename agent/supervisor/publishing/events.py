@@ -44,11 +44,11 @@ class Events:
         self._stale = set(settings.sources)
         self._changed = Signal()
         self._copy = TotalsCopy(settings.state_dir)
-        self._knows_totals = False  # until those of the last run are read
+        self._knows_totals = False  # It is False until the last run's totals are read.
         sender.keep("totals", self.totals.saved, self._take_over)
 
     def use(self, settings: Settings) -> None:
-        """Line totals stay, so a line that returns carries on from them."""
+        """Take new settings. A removed line keeps its totals, in case it returns."""
         self._sources, self._stale = settings.sources, set(settings.sources)
         self.seen = {name: self.seen.get(name) or _nothing(name) for name in settings.sources}
         self._changed.fire()
@@ -61,7 +61,7 @@ class Events:
         await self._sender.open()
 
     async def publish_counts(self) -> None:
-        """A total is saved before it is published, so that it does not fall after a power cut."""
+        """Publish each change, once it is saved, so that no total falls after a power cut."""
         while await self._changed.until(lambda: self._stale):
             due, self._stale = {source: self._counts(source) for source in self._stale}, set()
             await self._sender.wait_until_saved()

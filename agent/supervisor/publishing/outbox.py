@@ -60,7 +60,7 @@ class Outbox:
         self._pictures_after = 0  # No message up to this number has a picture.
 
     def states(self) -> dict[str, bytes]:
-        """They can be read even while the file is locked, or the disk is full or read-only."""
+        """Return the saved states, even if the file is locked or the disk is full or read-only."""
         with contextlib.suppress(OutboxError):
             return self._transact(_states)
         if os.access(self.file, os.F_OK):
@@ -99,7 +99,7 @@ class Outbox:
         return was_full
 
     def take(self, topic: str) -> dict[int, QueuedMessage]:
-        """The next few of a topic, by number. They stay in the file until they are removed."""
+        """Return a topic's next few messages, by number. They stay in the file until removed."""
 
         def work(database: sqlite3.Connection) -> tuple[dict[int, QueuedMessage], int]:
             query = """SELECT number, payload, checksum FROM events
@@ -121,7 +121,7 @@ class Outbox:
         return batch
 
     def set_aside(self, message: QueuedMessage) -> None:
-        """Keep a message that can never go where a person can read it, if the disk allows."""
+        """Write an undeliverable message where a person can read it, if the disk allows."""
         with contextlib.suppress(OSError):
             with self.refused_file.open("ab") as stream:
                 stream.write(b"%s %s\n" % (message.topic.encode(), message.payload))
@@ -149,7 +149,7 @@ class Outbox:
         return bool(shorter)
 
     def _drop_oldest(self, database: sqlite3.Connection, count: int) -> None:
-        """Summaries go only when no events are left but the newest."""
+        """Drop the oldest messages. Summaries go only when no events but the newest are left."""
         query = """DELETE FROM events WHERE number IN
             (SELECT number FROM events WHERE kind != ? AND number <= ? ORDER BY number LIMIT ?)"""
         for spared_kind, spared in ((tables.LAST_TO_DROP, NEWEST_SPARED), ("", 0)):
@@ -174,7 +174,7 @@ class Outbox:
             raise OutboxError(f"cannot use {self.file}: {error}") from error
 
     def _read_only(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """This takes no lock and makes no file, which is safe as only this daemon writes here."""
+        """Read with no lock and no new file, which is safe as only this daemon writes here."""
         try:
             has_log = self._log.exists() and self._log.stat().st_size
             how = "mode=ro&vfs=unix-none" if has_log else "immutable=1"
@@ -186,7 +186,7 @@ class Outbox:
             raise OutboxError(f"cannot use {self.file}: {error}") from error
 
     def _readable_states(self, database: sqlite3.Connection) -> dict[str, bytes]:
-        """The file cannot be migrated or rebuilt just now, so this takes what can be read."""
+        """Read what states it can from a file that cannot be migrated or rebuilt just now."""
         try:
             self._count_waiting(database)
         except DAMAGE as error:
@@ -195,7 +195,7 @@ class Outbox:
         return salvage.states(database)
 
     def _is_disk_fault(self, error: Exception) -> bool:
-        if "readonly" in str(error):  # which a byte of the header can claim too
+        if "readonly" in str(error):  # A damaged byte in the header gives the same error.
             paths = filter(Path.exists, [self.file.parent, self.file, self._log])
             return not all(os.access(path, os.W_OK) for path in paths)
         return isinstance(error, sqlite3.OperationalError) and any(
@@ -212,7 +212,7 @@ class Outbox:
         return result
 
     def _look(self) -> object:
-        """How the files stand, which shows if anything else has touched them."""
+        """Return the files' inodes, sizes and times, which show if another program touched them."""
         found = [path.stat() for path in (self.file, self._log) if path.exists()]
         return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in found]
 
@@ -251,7 +251,7 @@ class Outbox:
         self._last_number = max([self._last_number, *(last for *_, last in topics)])
 
     def _rebuild(self, damaged: sqlite3.Connection, cause: str) -> None:
-        """The open connection can still read a file that was deleted or replaced."""
+        """Copy what can be read into a new file. The open connection reads even a deleted one."""
         known = (self.backlog.events, self.backlog.dropped) if self._is_counted else None
         salvaged = self._draft(lambda new: salvage.copy(damaged, new, known))
         self.close()
@@ -263,7 +263,7 @@ class Outbox:
         self.repairs.append(Repair(cause, salvaged))
 
     def _draft(self, fill: Callable[[sqlite3.Connection], T]) -> T:
-        """A new file is made under another name, so that one which is not whole is damaged."""
+        """Make a new file under another name, so that the outbox never appears half made."""
         disk.make_folder(self.file.parent)
         (draft := self.file.with_suffix(".draft")).unlink(missing_ok=True)
         try:

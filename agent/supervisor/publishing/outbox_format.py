@@ -78,7 +78,7 @@ def save_state(database: sqlite3.Connection, name: str, content: bytes) -> None:
 
 
 def updated(states: Mapping[str, bytes], changes: Mapping[str, bytes]) -> dict[str, bytes]:
-    """A state such as `totals` replaces its earlier parts, such as `totals/door`."""
+    """Apply changes to the states. A whole, such as `totals`, replaces parts like `totals/door`."""
     return {name: states[name] for name in states if split(name)[0] not in changes} | {**changes}
 
 

@@ -22,7 +22,7 @@ class Salvage(NamedTuple):
 def copy(
     damaged: sqlite3.Connection, new: sqlite3.Connection, known: tuple[int, int] | None
 ) -> Salvage:
-    """`known` is how many messages were waiting and how many were dropped, if the caller knows."""
+    """Copy the messages and states. `known` has the counts of waiting and dropped messages."""
     _rows(damaged, "PRAGMA writable_schema = ON")  # SQLite then reads a file that is cut short.
     saved = tables.insert(new, _messages(damaged))
     for name, content in (kept := states(damaged)).items():
@@ -40,7 +40,7 @@ def copy(
 
 
 def states(database: sqlite3.Connection) -> dict[str, bytes]:
-    """Those that are sound. Format 1 kept the totals among its notes."""
+    """Return the undamaged states. Format 1 kept the totals in the table `notes`."""
     rows = [
         *_rows(database, "SELECT 'totals', ledger, NULL FROM notes"),
         *_rows(database, "SELECT name, content, checksum FROM states"),
@@ -65,7 +65,10 @@ def _messages(database: sqlite3.Connection) -> Iterator[tuple[int, QueuedMessage
 
 
 def _first_from(database: sqlite3.Connection, start: int) -> tuple[int, QueuedMessage] | None:
-    """Each row has its own query, as Python's cursor can lose the good row before a bad one."""
+    """Read the first row from this number on.
+
+    Each row has its own query, as Python's cursor can lose the good row before a bad one.
+    """
     query = "SELECT * FROM events WHERE number >= ? ORDER BY number LIMIT 1"
     if not (row := database.execute(query, [start]).fetchone()):
         return None
@@ -93,7 +96,11 @@ def _end_of_damage(database: sqlite3.Connection, bad: int) -> int:
 
 
 def _waiting_before_format_3(damaged: sqlite3.Connection, new: sqlite3.Connection) -> int:
-    """Messages then left in order, so all after the first that was saved were waiting."""
+    """Count the messages that waited in a file of format 1 or 2.
+
+    Those formats sent messages strictly in order, so all after the first that was saved were
+    waiting.
+    """
     if next(_rows(damaged, "PRAGMA user_version"), None) not in [(1,), (2,)]:
         return 0
     (first,) = new.execute("SELECT min(number) FROM events").fetchone()
@@ -103,7 +110,7 @@ def _waiting_before_format_3(damaged: sqlite3.Connection, new: sqlite3.Connectio
 
 
 def _rows(database: sqlite3.Connection, query: str) -> Iterator[Any]:
-    """As many as can be read."""
+    """Return a query's rows, up to the first that cannot be read."""
     rows = []
     with contextlib.suppress(*DAMAGE):
         for row in database.execute(query):

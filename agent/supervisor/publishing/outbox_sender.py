@@ -40,7 +40,7 @@ _without_picture = partial(messages.shorten, fields=["snapshot"])
 
 
 class SavedState(NamedTuple):
-    whole: bytes  # which is empty if there is none
+    whole: bytes  # It is empty if nothing was saved.
     parts: dict[str, bytes]  # by source, and newer than the whole
 
 
@@ -54,14 +54,15 @@ class OutboxSender:
     ) -> None:
         self.unsaved = unsaved or Unsaved()
         self._savers: dict[str, Callable[[str | None], bytes]] = {}
-        self._take_over: dict[str, Callable[[SavedState], None]] = {}  # until the states are read
+        # Each is removed once it has been given its saved state.
+        self._take_over: dict[str, Callable[[SavedState], None]] = {}
         self._connection, self._status = connection, status
         self._outbox = Outbox(
             settings.state_dir / "outbox.db", int(settings.outbox.max_mb * memory.MB)
         )
         self._disk = ThreadPoolExecutor(1, "outbox")
         self._stored: dict[str, bytes] = {}  # the states as the file has them
-        self._sent_unsaved: set[int] = set()  # their keys
+        self._sent_unsaved: set[int] = set()  # the keys of messages that were sent from memory
         self._queued: Counter[str] = Counter()  # bytes that the connection has, by topic
         self._finished: list[int] = []  # numbers of rows, which are yet to be removed
         self._saved_key = 0  # Messages up to this one are saved.
@@ -85,12 +86,12 @@ class OutboxSender:
         self._savers[name], self._take_over[name] = saved, take_over
 
     def save_states(self) -> None:
-        """Save them whole, and soon."""
+        """Ask for all the states to be saved whole at the next write."""
         self._whole_is_due = True
         self._changed.fire()
 
     def stored(self, name: str) -> SavedState:
-        """What a new process would take over."""
+        """Return a state as the file has it, which is what a new process would start with."""
         return _state(self._stored, name)
 
     async def open(self) -> None:
@@ -98,7 +99,7 @@ class OutboxSender:
             await self._hand_over_states()
 
     def post(self, queued: QueuedMessage, hold: bool = False) -> None:
-        """While the disk takes nothing, a message is sent from memory, unless it is held."""
+        """Queue a message. While the disk fails it is sent from memory, unless `hold` is set."""
         self.unsaved.add(queued, hold)
         limit = MAX_BURST_BYTES if self._disk_works else MAX_UNSAVED_BYTES
         if self.unsaved.bytes > limit:
@@ -134,7 +135,7 @@ class OutboxSender:
             self._disk.shutdown(wait=False)
 
     async def _save(self) -> None:
-        """When idle it writes nothing, but still notices a file that has gone."""
+        """Keep writing what changes. When idle, it still notices a file that has gone."""
         while True:
             was_due = await self._changed.until(self._write_is_due, IDLE_SECONDS)
             try:
@@ -208,7 +209,7 @@ class OutboxSender:
         return {name: saved for name, saved in self._savers.items() if name not in self._take_over}
 
     def _unsaved_states(self) -> dict[str, bytes]:
-        """Those that the sender before a reload could not save."""
+        """Return the states that the sender before a reload could not save."""
         return self.unsaved.states.get(self._outbox.file, {})
 
     async def _deliver(self) -> None:
@@ -316,7 +317,7 @@ def _state(states: Mapping[str, bytes], name: str) -> SavedState:
 
 
 async def _uninterrupted(write: Coroutine[Any, Any, None]) -> None:
-    """The disk's thread goes on with a cancelled write, which must not be made a second time."""
+    """Finish a write even if cancelled. Its thread would go on, and it must not be repeated."""
     task = asyncio.create_task(write)
     try:
         await asyncio.shield(task)

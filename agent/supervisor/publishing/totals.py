@@ -21,14 +21,14 @@ class Visit(BaseModel):
 
 
 class EventTotals(BaseModel):
-    """Saved in the outbox, whose format covers it."""
+    """The totals and open visits. They are saved in the outbox, and share its format number."""
 
     totals: Totals = {}
     visits: dict[str, Visit] = {}
 
     @classmethod
     def read(cls, whole: bytes, parts: Mapping[str, bytes]) -> "EventTotals":
-        """Put together what `saved` gave."""
+        """Rebuild the totals from the whole and the parts that `saved` returned."""
         totals = cls._parse(whole)
         for source, content in parts.items():
             part = cls._parse(content)
@@ -44,7 +44,7 @@ class EventTotals(BaseModel):
         return cls()
 
     def saved(self, source: str | None) -> bytes:
-        """One source's part, or else the whole."""
+        """Encode one source's part of the totals, or all of them if `source` is None."""
         part = EventTotals.model_construct(
             totals={name: lines for name, lines in self.totals.items() if source in (name, None)},
             visits={
@@ -58,7 +58,7 @@ class EventTotals(BaseModel):
             self._add(*entry)
 
     def catch_up(self, totals: Totals) -> int:
-        """Totals only grow, so the higher of two is the newer. Returns how much they rose."""
+        """Raise each total to the given one, if that is higher, and return the sum of the rises."""
         rise = 0
         for source, name, kind, label, count in EventTotals(totals=totals).entries():
             if (more := count - self._counted(source, name, kind).get(label, 0)) > 0:

@@ -1,4 +1,4 @@
-"""The line totals' second place, `totals.json`, which outlives any damage to the outbox."""
+"""A copy of the line totals in `totals.json`, which survives any damage to the outbox."""
 
 import asyncio
 import threading

@@ -13,7 +13,7 @@ class Unsaved:
         self.held: set[int] = set()  # the keys of those that may be sent only once they are saved
         self.bytes = 0
         self.last_key = 0
-        self.dropped = 0  # which the file is yet to count
+        self.dropped = 0  # The file has yet to count these.
         self.states: dict[Path, dict[str, bytes]] = {}  # by the file that did not take them
 
     def add(self, message: QueuedMessage, hold: bool) -> None:

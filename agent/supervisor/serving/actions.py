@@ -10,7 +10,7 @@ from agent.protocol import ipc
 
 @dataclass(frozen=True)
 class Load:
-    """Answered by `ipc.Loaded` or `ipc.Refused`, unless the worker is lost."""
+    """Load a candidate. The answer is `ipc.Loaded` or `ipc.Refused`, unless the worker is lost."""
 
     id: int
     candidate: ipc.Candidate
@@ -23,7 +23,7 @@ class Load:
 
 @dataclass(frozen=True)
 class Compare:
-    """Answered by `ipc.Compared`, if the model of that id serves for long enough."""
+    """Compare a serving model with the previous one. The answer, if any, is `ipc.Compared`."""
 
     id: int
     previous: Load
@@ -41,7 +41,7 @@ class RestartWorker:
 
 @dataclass(frozen=True)
 class Build:
-    """Answered by `Built`."""
+    """Compile a candidate for its backend. The answer is `Built`."""
 
     candidate: ipc.Candidate
 

@@ -8,7 +8,7 @@ from agent.protocol import ipc
 from agent.supervisor.serving.release import Release
 from agent.supervisor.serving.trial import Trial
 
-# For a lost worker: this model alone, this or another that was at work too, or another.
+# A lost worker is blamed on this model alone, on it and others that were running, or not on it.
 Blame = Literal["sole", "shared", "none"]
 
 
@@ -19,7 +19,7 @@ class Tick:
 
 @dataclass(frozen=True)
 class Usage:
-    """What new settings ask of this model. They may suit a candidate that was refused."""
+    """The settings have changed, so a candidate that was refused may suit them now."""
 
     wanted: bool = True  # if not, it is loaded only for a trial
     shared: bool = False  # other models serve from the same worker
@@ -30,7 +30,7 @@ class Held:
     """The releases to serve, best first."""
 
     releases: Sequence[Release] = ()
-    missing: str | None = None  # why a model that would lead them is not there
+    missing: str | None = None  # It says why the preferred model is not among them.
     reference: Release | None = None  # the first has yet to be compared with this one
     may_assume: Sequence[str] = ()  # the keys of releases that serve even with unsettled facts
 

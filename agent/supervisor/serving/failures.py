@@ -34,9 +34,10 @@ class Failure:
 @dataclass
 class History:
     failure: Failure | None = None  # why it is set aside now
-    latest: dict[Kind, Failure] = field(default_factory=dict)  # also if it has loaded since
+    latest: dict[Kind, Failure] = field(default_factory=dict)  # These are kept even after it loads.
     strikes: Sequence[float] = ()
-    suspected_until: float = -math.inf  # it takes turns with other models, to show who crashes
+    # Until then, it takes turns with other suspects, to show which of them crashes.
+    suspected_until: float = -math.inf
     built: bool = False  # its engine was built since it last failed
     restarted_for: bool = False  # it has had a new worker to make room
 
@@ -49,7 +50,7 @@ class History:
         return self.failure
 
     def strike(self, now: float) -> bool:
-        """Count a lost worker. True if that makes too many."""
+        """Count a lost worker, and return whether that makes too many."""
         self.strikes = [at for at in self.strikes if now - at < STRIKE_SECONDS] + [now]
         return len(self.strikes) >= STRIKES
 
@@ -64,6 +65,6 @@ class Histories(dict[Candidate, History]):
 
 
 def explain(failures: Sequence[Failure]) -> str:
-    """The first real failure or, if there was none, what each file would need."""
+    """Return the first failure's reason or, if only hardware is absent, what each file needs."""
     real = [failure.reason for failure in failures if failure.kind != "absent"]
     return real[0] if real else "; ".join(failure.reason for failure in failures)

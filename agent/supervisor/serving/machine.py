@@ -18,7 +18,8 @@ from agent.supervisor.serving.trial import Trial
 from backends.table import BACKENDS
 
 MADE_ROOM = "both models did not fit, so the old one was unloaded first"
-MAX_COMPARISONS = 2  # that end with a lost worker, which the second model may be the cause of
+# A comparison is given up after this many lost workers, as the previous model may be the cause.
+MAX_COMPARISONS = 2
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Instance:
     id: int
     release: Release
     candidate: ipc.Candidate
-    has_begun: bool = False  # to load
+    has_begun: bool = False  # The worker has begun to load it.
     loaded: ipc.Loaded | None = None
     has_inferred: bool = False
     exercising: bool = False
@@ -36,11 +37,11 @@ class Instance:
 
 
 class ServingMachine:
-    """The candidates of the trial and then of each release. The first that may be tried serves."""
+    """Ranks the trial's candidates, then each release's, and serves the first that may be tried."""
 
     def __init__(self, ids: Iterator[int]) -> None:
         self.held = events.Held()
-        self.compared: ipc.Compared | None = None  # the first release with its reference
+        self.compared: ipc.Compared | None = None  # the result for the first release
         self.usage = events.Usage()
         self.trial: Trial | None = None
         self.serving: Instance | None = None
@@ -68,13 +69,13 @@ class ServingMachine:
 
     @property
     def is_settled(self) -> bool:
-        """Whether a release that is not on trial serves, or none can, or none is to."""
+        """Whether a release that is not on trial serves, or else none can or none is wanted."""
         return self.is_back or not (
             self.usage.wanted and any(map(self.is_usable, self.held.releases))
         )
 
     def cares_about(self, event: events.Event) -> bool:
-        """Nearly all events are frames, which change nothing."""
+        """Tell whether an event could change anything. Nearly all are frames, which do not."""
         if not isinstance(event, ipc.Processed | ipc.Looked):
             return True
         serving = self.serving
@@ -94,7 +95,7 @@ class ServingMachine:
                 self._begin_trial(trial, now)
             case events.WorkerStarted():
                 self._worker_up = True
-                if not self._ranked():  # so no load will come to end it
+                if not self._ranked():  # With no candidates, no load will ever clear this.
                     self.lost = None
             case events.WorkerLost():
                 self._on_lost(event, now)
@@ -110,7 +111,7 @@ class ServingMachine:
         return min([self._exercise_at(), *(at for _, at in self._better_choices())])
 
     def shortfall(self) -> Failure | None:
-        """Why nothing better serves."""
+        """Return why the best candidate does not serve, if there is a reason to report."""
         passed = [Failure("failed", self.held.missing)] if self.held.missing else []
         releases = self.held.releases
         if self.trial and self.serves(self.trial.release):
@@ -210,7 +211,7 @@ class ServingMachine:
         return self.trial if self.trial and candidate in self.trial.release.candidates else None
 
     def _better_choices(self) -> Iterator[tuple[Choice, float]]:
-        """The candidates above the one that serves, and from when each may be loaded."""
+        """Yield the candidates that rank above the serving one, and when each may be loaded."""
         if self.loading or not self._worker_up:
             return
         blind = not self.is_back and self.is_settled
@@ -231,7 +232,7 @@ class ServingMachine:
         return math.inf if trial.ends is None else trial.ends
 
     def _load(self, release: Release, candidate: ipc.Candidate, now: float) -> actions.Load:
-        """Known answers are checked at every load: each file and each engine can be wrong alone."""
+        """Start a load. Each checks the known answers, as any one file or engine can be wrong."""
         self.loading = Instance(next(self._ids), release, candidate)
         trial = self._trial_of(candidate)
         required: Sequence[Sequence[Requirement]] = ()
@@ -282,7 +283,7 @@ class ServingMachine:
             trial.fail(_in_users_terms(refused.reason, instance.release))
         elif refused.kind == "needs_restart" and not history.restarted_for:
             history.restarted_for, self._restart, self._worker_up = True, refused.reason, False
-            self._on_unloaded()  # and so nothing is blamed
+            self._on_unloaded()  # With nothing serving, the restart is blamed on no model.
         elif refused.kind == "not_built" and not history.built:
             self._fail(choice, "building", refused.reason, now)
         elif refused.kind == "absent" or refused.kind == "unsuited":
@@ -323,7 +324,11 @@ class ServingMachine:
                 self._fail(choice, "crashed", f"{backend} keeps failing: {reason}", now)
 
     def _may_be_set_aside(self, serving: Instance) -> bool:
-        """A CPU model that has handled a frame is best loaded again, unless another one gains."""
+        """Tell whether a candidate that keeps crashing may be replaced by a lower one.
+
+        A CPU model that has handled a frame is better loaded again, unless it shares the worker or
+        another release can serve.
+        """
         others = [each for each in self.held.releases if each.stored != serving.release.stored]
         is_on_cpu = not BACKENDS[serving.candidate.backend].accelerator
         if not (is_on_cpu and serving.has_inferred):
@@ -351,7 +356,7 @@ class ServingMachine:
         if kind == "crashed" or kind == "unsuited":
             trial.fail(reason, code=kind)
         elif kind == "failed" and candidate.backend == trial.backend_in_use:
-            trial.fail(reason)  # passing on the CPU would hide a broken file for the accelerator
+            trial.fail(reason)  # Passing on the CPU would hide a broken accelerator file.
         elif len(final) == len(failures):
             trial.fail(explain(final))
 

@@ -36,7 +36,7 @@ class ServedModels:
         return {name: driver.shown for name, driver in self.drivers.items()}
 
     def unmet(self, settings: Settings) -> dict[Requirement, str]:
-        """What these settings require of the serving models in vain, and why."""
+        """Return the requirements of these settings that the serving models fail, with reasons."""
         sources = settings.effective_sources()
         return {
             requirement: f"the model {shown.model['name']} {reason}"
@@ -59,7 +59,7 @@ class ServedModels:
         if isinstance(report, ipc.Health):
             self._status.set_backends(report.backends)
         elif not isinstance(report, ipc.Alive | ipc.Observed | ipc.AtWork):
-            self._tell(report)  # each knows its own by the id
+            self._tell(report)  # Each machine recognises its own reports by their id.
 
     def worker_lost(self, lost: WorkerLostError) -> None:
         shown = self.shown
@@ -77,7 +77,8 @@ class ServedModels:
 
     def _use(self, settings: Settings) -> None:
         used = settings.models_in_use()
-        for name in sorted(self.drivers, key=used.__contains__):  # those that go make room
+        # Unused models go first, to make room.
+        for name in sorted(self.drivers, key=used.__contains__):
             self.drivers[name].tell(events.Usage(name in used, shared=used != [name]))
         self._show()
 
@@ -108,7 +109,7 @@ class ServedModels:
 
 
 def about(model: str, message: str) -> str:
-    """A device with one model has no need to name it."""
+    """Put the model's name before a message, unless it is the default model."""
     return message if model == DEFAULT_MODEL else f"{model}: {message}"
 
 

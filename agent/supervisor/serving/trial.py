@@ -11,19 +11,20 @@ MIN_INFERENCES = 20
 
 @dataclass
 class Trial:
-    """The release goes first until it fails. It gets no second chances."""
+    """A release that ranks above all others until it fails. It is never tried again."""
 
     release: Release
     seconds: float = 0  # for which it must serve
     min_fps: float | None = None
-    required: Sequence[Sequence[Requirement]] = ()  # it must meet all those of any one list
+    # The model must meet all the requirements of at least one of these lists.
+    required: Sequence[Sequence[Requirement]] = ()
     compare: bool = False  # with the model that serves
     may_fall_back: bool = False  # to another backend than the one in use
 
     backend_in_use: str | None = None
     notes: dict[str, None] = field(default_factory=dict)  # for the operator, in order
     uncompared: bool = False  # there were no frames to compare it on yet
-    ends: float | None = None  # of its time, once it serves
+    ends: float | None = None  # when the trial's time is up, once it serves
     suspected_crashes: int = 0  # lost workers that it may have been the cause of
     is_proven: bool = False
     failure: str | None = None
@@ -33,7 +34,7 @@ class Trial:
     _last_finish: float = 0
 
     def begin_serving(self, now: float) -> None:
-        """Start the clock. Only the first crash resets it, or the trial might never end."""
+        """Start the trial's clock. Only the first crash resets it, or the trial might never end."""
         if self.ends is None or self.suspected_crashes == 1:
             self.ends = now + self.seconds
 

@@ -1,4 +1,4 @@
-"""Launching a worker's process. It imports little, so that the first can have a head start."""
+"""Launching a worker's process. This module imports little, so that it can run early."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ def head_start() -> None:
 
 
 def worker() -> Launched:
-    """A process that waits for its `Setup`, and our end of its channel."""
+    """Return a process that waits for its `Setup`, and our end of its channel."""
     if _waiting:
         return _waiting.pop()
     ours, theirs = socket.socketpair()
@@ -32,7 +32,7 @@ def worker() -> Launched:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 env={k: v for k, v in os.environ.items() if k != "NOTIFY_SOCKET"}
-                | {"PYTHONUNBUFFERED": "1"},  # or a crash would swallow its last words
+                | {"PYTHONUNBUFFERED": "1"},  # A crash would lose buffered output.
                 start_new_session=True,  # Ctrl-C is for the supervisor to act on
             )
         except OSError:

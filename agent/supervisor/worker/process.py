@@ -12,7 +12,7 @@ from agent.protocol import ipc
 from agent.supervisor.worker import launch
 from agent.supervisor.worker.output import WorkerOutput
 
-EXIT_SECONDS = 1.0  # to leave by itself, and again to die once killed
+EXIT_SECONDS = 1.0  # The worker has this long to exit, and as long again after it is killed.
 
 
 class WorkerLostError(Exception):
@@ -33,7 +33,7 @@ class Worker(Protocol):
     def send(self, request: ipc.Request) -> None: ...
 
     async def receive(self) -> ipc.Report:
-        """Raises WorkerLostError once there will be no more."""
+        """Return the next report. Raises WorkerLostError once the worker has gone."""
 
     async def stop(self, politely: bool) -> None: ...
 

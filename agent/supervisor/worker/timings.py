@@ -1,4 +1,4 @@
-"""How often, and for how long in all, the worker has done each of some things."""
+"""Counts and total durations of the worker's work, by stage or by model."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -42,7 +42,7 @@ class WorkerWatchdog:
         self.on_settings: list[Callable[[Settings], None]] = []  # told of each live change
         self.ids = itertools.count(1)  # for requests
         self.restarts = 0
-        self.attended = time.monotonic()  # when the worker was last looked after
+        self.attended = time.monotonic()  # when the worker was last checked
         budget_mb = settings.memory.budget_mb
         self.budget = budget_mb * memory.MB if budget_mb else _memory_limit() * 9 // 10
         self.settings = settings
@@ -56,7 +56,9 @@ class WorkerWatchdog:
         self._silent_seconds = 0
         self._at_work: frozenset[str] = frozenset()
         self._asked: dict[int, asyncio.Future[object]] = {}
-        self._loads: set[int] = set()  # two models may then be in memory; the worker minds that
+        # These loads are under way. Two models may then be in memory, so the worker checks the
+        # budget.
+        self._loads: set[int] = set()
         self._replace: asyncio.Future[str] | None = None
 
     async def run(self) -> None:
@@ -156,7 +158,7 @@ class WorkerWatchdog:
             self._loads.clear()
             while self._asked:
                 self._asked.popitem()[1].set_result(None)
-            if lost:  # at once, as a process that is stuck in a driver is slow to die
+            if lost:  # This comes first, as a process stuck in a driver is slow to die.
                 self._announce(lost)
             await worker.stop(politely=lost is None)
 
@@ -224,6 +226,6 @@ async def _raise_when(reason: Awaitable[str]) -> None:
 
 
 def _memory_limit() -> int:
-    """The board's memory or, if less, what our cgroup may use."""
+    """Return the board's memory or, if less, what our cgroup may use."""
     files = [f / name for f in host.cgroups() for name in ("memory.max", "memory.limit_in_bytes")]
     return int(min(psutil.virtual_memory().total, *filter(None, map(host.number, files)), 1 << 62))

@@ -62,7 +62,7 @@ def as_answer(result: Result, labels: Sequence[str], picture: Picture) -> Answer
 
 
 def cells(class_map: Array) -> list[int]:
-    """The class at the middle of each cell."""
+    """Return the class at the middle of each cell of the grid."""
     rows, columns = ((np.arange(GRID) * 2 + 1) * side // (2 * GRID) for side in class_map.shape)
     return list(class_map[np.ix_(rows, columns)].ravel().tolist())
 

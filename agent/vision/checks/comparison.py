@@ -9,7 +9,7 @@ from agent.vision.checks.answers import Answer, Prediction
 
 CLEAR = 0.5  # a score that quantisation does not bring under any usual threshold
 VISIBLE = 0.3  # runtimes with their own NMS may hide what scores less
-STRAY = 0.7  # a score that no quantisation makes of nothing
+STRAY = 0.7  # Quantisation alone never gives a false object this score.
 LEAST_OVERLAP = 0.4
 LEAST_AREA = 0.01  # of the picture: models miss many of the smaller objects that people label
 LEAST_REGION = 0.05
@@ -36,7 +36,11 @@ def compare(known: Answer, found: Answer) -> Iterator[str | None]:
 
 
 def expected(known: Answer) -> list[Prediction]:
-    """What a model found clearly, or its best if it was sure of nothing; or what was labelled."""
+    """Return the predictions that another model must find again.
+
+    Those are the clear ones, or else the best ones. Of a label file's objects, they are all but the
+    small ones.
+    """
     predictions = known.predictions
     if predictions and predictions[0].box is None:
         return predictions[:1]
@@ -53,7 +57,7 @@ def expected(known: Answer) -> list[Prediction]:
 
 
 def distance(one: Answer, other: Answer) -> float:
-    """A sum of squares in which an object, or a whole map, counts for at most about 1."""
+    """Return a sum of squared differences, in which an object or a map counts for about 1."""
     total = 0.0
     for first, second in ((one, other), (other, one)):
         for prediction in first.predictions:
@@ -126,7 +130,7 @@ def _compare_depths(known: Sequence[float], found: Sequence[float]) -> str | Non
 def counterpart(prediction: Prediction, answer: Answer) -> Prediction | None:
     alike = (other for other in answer.predictions if other.label == prediction.label)
     near = [other for other in alike if _overlap(prediction, other) >= LEAST_OVERLAP]
-    # The nearest, among those that are not faint duplicates of a better one.
+    # Take the nearest, leaving out faint duplicates of a better one.
     best = max(map(_score, near), default=0)
     strong = (other for other in near if _score(other) >= min(best, _score(prediction)) * 0.7)
     return max(strong, key=lambda other: _overlap(prediction, other), default=None)

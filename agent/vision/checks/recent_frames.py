@@ -31,7 +31,8 @@ JPEG_QUALITY = 90
 CHECK_EVERY = 0.5  # seconds
 KEEP_EVERY, REPLACE_EVERY = 2.0, 30.0  # seconds: while there is room, and once there is none
 LEAST_FOUND = 1 / 3
-FEW, CERTAIN = 4, 0.85  # so few things, none with this score, may all be false positives
+# This few objects, none of them with this score, may all be false positives.
+FEW, CERTAIN = 4, 0.85
 MAX_SHOWN = 3
 NO_FRAMES = "not compared: there is no recent frame on which the serving model was sure"
 OTHER_LABELS = "not compared: it does not look for what the serving model was sure of"
@@ -42,7 +43,7 @@ class KeptFrame:
     jpeg: Array
     sure: Answer
     others: Answer  # the rest of what was reported: fainter, or with labels of no use
-    model: Model  # the one that vouches for it, which may be closed by now
+    model: Model  # This model found the objects. It may be closed by now.
     window: Sequence[float]  # the part of the source's frame that it shows, in fractions
 
 
@@ -77,7 +78,7 @@ class RecentFrames:
         return frame.time >= self._samplers[frame.source].next_check
 
     def add(self, outcome: Outcome) -> bool:
-        """Returns whether it shows something that the next frame has to confirm."""
+        """Consider keeping a frame. Return whether the next one has to confirm what it shows."""
         return self._samplers[outcome.frame.source].add(outcome)
 
     def switch(self, model: Model, passed: bool) -> None:
@@ -96,13 +97,13 @@ class RecentFrames:
         return {label for label in labels if any(s.wants(label) for s in self._samplers.values())}
 
     def may_compare_later(self, note: str | None, model: Model, earlier: Model | None) -> bool:
-        """Whether the note of `compare` says only that the right frames have yet to come."""
+        """Tell whether the note from `compare` means only that suitable frames have yet to come."""
         return note in (NO_FRAMES, OTHER_LABELS) and bool(
             self.shared_labels(model, earlier or model)
         )
 
     def check_serving(self, blank: Result | None) -> None:
-        """`blank` is the serving model's result for a picture that holds nothing."""
+        """Note whether the serving model found objects in the empty picture that gave `blank`."""
         self._nonsense |= sees_things(blank)
 
     def compare(self, model: Model, guard: Guard) -> str | None:
@@ -139,7 +140,7 @@ class RecentFrames:
     def _look_for(
         self, known: Sequence[Prediction], name: str, model: Model, answer: Answer
     ) -> Iterator[_Check]:
-        """Found means that the source would report it. What the model cannot know is left out."""
+        """Check that the source would report each known object, if the model has its label."""
         for thing in known:
             tasks = BOX_TASKS if thing.box else ("classify",)
             if model.info.task in tasks and thing.label in model.labels:
@@ -176,7 +177,7 @@ class _Sampler:
         return self._wanted is None or label in self._wanted
 
     def sure(self, frame: KeptFrame) -> list[Prediction]:
-        """What still counts, as the settings may have changed since the frame was kept."""
+        """Return the frame's sure objects that still count under the present settings."""
         return [
             thing
             for thing in frame.sure.predictions
@@ -191,7 +192,7 @@ class _Sampler:
         self.next_check = now + CHECK_EVERY
         rows = self._sure_rows(result, outcome.model)
         was_sure, self._was_sure = self._was_sure, bool(rows)
-        # Twice in a row, so that a false positive on one frame is never kept.
+        # It must be sure twice in a row, so that a false positive on one frame is never kept.
         if rows and was_sure and now >= self._next_keep:
             self._keep(outcome, result, rows)
         return bool(rows) and not was_sure
@@ -231,7 +232,7 @@ class _Sampler:
         ]
 
     def _is_sure(self, label: str, score: float, model: Model) -> bool:
-        """Sure is at least halfway from the threshold to 1."""
+        """Tell whether a wanted label's score is at least halfway from the threshold to 1."""
         return self.wants(label) and score >= (1 + conf_in_force(self.source, model, label)) / 2
 
     def _is_ignored(self, thing: Prediction, window: Sequence[float]) -> bool:
@@ -245,7 +246,10 @@ class _Sampler:
 def _as_shown(
     windows: Sequence[Window], result: Detections | Classes, row: int
 ) -> tuple[Window, Detections | Classes]:
-    """A window that shows all of that object. In the whole frame, it may be too small to find."""
+    """Return a window that holds one row's whole object, and the results within that window.
+
+    In the whole frame, the object may be too small to find.
+    """
     window = windows[0]
     if isinstance(result, Detections):
         window = next((w for w in reversed(windows) if w.holds(result.boxes[row])), window)

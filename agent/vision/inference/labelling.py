@@ -71,7 +71,7 @@ def _fit(names: Sequence[str], classes: int, task: str) -> Sequence[str]:
 def _fit_uncounted(
     names: Sequence[str], decoder: Decoder
 ) -> tuple[Sequence[str], list[Assumption]]:
-    """Rows of finished boxes show only the classes that the trial happened to get."""
+    """Fit labels to a head whose outputs do not show how many classes it has."""
     if decoder.task not in BOX_TASKS:
         return names, []
     by_id = _by_coco_id(names)
@@ -90,7 +90,7 @@ def _fit_uncounted(
 
 
 def _by_coco_id(names: Sequence[str]) -> Sequence[str]:
-    """A label for each id from 0 to 90, if these are COCO's in one of their usual lists."""
+    """Return a label for each id from 0 to 90, if these are one of COCO's usual lists."""
     names = names[_is_background(names[0]) :]
     if [name.lower() for name in names[:2]] != ["person", "bicycle"]:
         return ()
@@ -104,7 +104,7 @@ def _is_background(label: str) -> bool:
 
 
 def with_merged_classes(decoder: Decoder, labels: Sequence[str]) -> Decoder:
-    """Classes that share a label are one class for NMS."""
+    """Return a decoder whose NMS treats classes that share a label as one class."""
     firsts: dict[str, int] = {}
     groups = np.array([firsts.setdefault(label, index) for index, label in enumerate(labels)])
     if len(firsts) == len(labels) or decoder.task not in BOX_TASKS:

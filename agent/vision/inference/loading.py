@@ -26,7 +26,11 @@ class AbsentError(ModelError):
 
 
 def check_present(candidate: Candidate, pinned: bool) -> str | None:
-    """A pinned backend is tried whatever its probe says: containers hide what probes look for."""
+    """Raise AbsentError if this board lacks the backend, unless that is pinned.
+
+    A pinned backend is tried anyway, as containers hide what probes look for. The probe's
+    complaint, if any, is then returned.
+    """
     absent = import_backend(candidate.backend).probe()
     if absent and not pinned:
         raise AbsentError(f"{candidate.file} needs {candidate.backend}: {absent}")
@@ -61,7 +65,7 @@ def load_best(
     iou: float = 0.7,
     backend_options: Mapping[str, Any] | None = None,
     cache_dir: Path | None = None,
-    quiet: bool = False,  # about what is assumed
+    quiet: bool = False,  # If set, assumptions are not logged.
 ) -> Model:
     cache_dir = cache_dir or defaults.state_dir() / "cache"
     failures: list[ModelError] = []

@@ -38,7 +38,7 @@ Guard = Callable[[], contextlib.AbstractContextManager[Any]]
 
 
 class Lane:
-    """One slot's way from a picture to a result. Lanes run side by side, each in one thread."""
+    """Takes a picture through one slot. Lanes run side by side, each in its own thread."""
 
     def __init__(self, session: Session, slot: Slot, how: Preparation, decoder: Decoder) -> None:
         self.input_spec, self.output_specs = session.input, session.outputs
@@ -61,7 +61,7 @@ class Lane:
 
 
 class Model:
-    request: Load | None = None  # by which the worker names it to the supervisor
+    request: Load | None = None  # Its id names this model to the supervisor.
 
     def __init__(
         self, candidate: Candidate, options: Options, guard: Guard = contextlib.nullcontext
@@ -137,7 +137,7 @@ class Model:
             self.buffer_bytes += lane.prepare.buffer_bytes + sum(t.nbytes for t in tensors)
 
     def _warm_up(self, session: Session, guard: Guard) -> tuple[Placement, list[Sequence[Array]]]:
-        """All slots at once, as they will work, so that the memory they need is known now."""
+        """Run all slots at once, as in real work, so that their memory is known now."""
         how = preparation(self.metadata, {})
         for slot in session.slots:
             placement = Preparer(session.input, slot.input, how)(self.warm_up_picture)
@@ -156,6 +156,6 @@ def _merge(beside: Metadata, own: Metadata) -> Metadata:
 
 
 def _warm_up_picture() -> BgrPicture:
-    """Soft ramps of colour: not blank, yet holding nothing that a model should find."""
+    """Make soft ramps of colour, which are not blank but hold nothing for a model to find."""
     rows, columns = np.indices((120, 160), np.uint8)
     return BgrPicture(np.dstack([64 + rows, 48 + columns, 180 - rows // 2 - columns // 4]))

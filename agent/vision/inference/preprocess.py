@@ -125,7 +125,7 @@ def _shaped(buffer: Array, *shape: int) -> Array:
 
 
 def _value_table(spec: Spec, how: Preparation, channels: int) -> Array:
-    """The input's value for each of the 256 levels of each channel."""
+    """Return the input's value for each of the 256 levels of each channel."""
     values = np.repeat(np.arange(256.0)[:, None], channels, 1)
     if not takes_pixels(spec):
         values = (values / 255 * how.pixel_max - how.mean[:channels]) / how.std[:channels]

@@ -27,7 +27,7 @@ USUAL_SCALES = (
 
 
 class TrialRun(NamedTuple):
-    """What a model gave for a picture of nothing in particular."""
+    """A model's outputs for the warm-up picture, which holds no objects."""
 
     input: Spec
     specs: Sequence[Spec]
@@ -83,7 +83,7 @@ def _preparation_facts(spec: Spec, how: Preparation, given: Mapping[str, Any]) -
 
 
 def _assumed_scale(how: Preparation) -> Assumption:
-    """No trial shows what range a network wants: it gives plausible results for several."""
+    """Describe the assumed input scale. No trial can show it, as several give likely results."""
     low, high = ((level - how.mean[0]) / how.std[0] for level in (0, how.pixel_max))
     scales = dict.fromkeys((each.pixel_max, each.mean, each.std) for each in (how, *USUAL_SCALES))
     choices = [dict(zip(SCALING_KEYS, scale, strict=True)) for scale in scales]

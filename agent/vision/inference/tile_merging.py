@@ -1,4 +1,4 @@
-"""Merging what overlapping windows found, so that an object on a seam is one object."""
+"""Merging what overlapping tiles found, so that an object on a tile's edge counts once."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,13 +14,13 @@ from decoders.results import Detections, Mask
 
 MAX_CANDIDATES = 2048  # each is compared with all the others
 MAX_RESULTS = 1000
-EDGE = 0.01  # of a tile's side: a box that ends this near a seam may go on beyond it
+EDGE = 0.01  # A box that ends within this share of a tile's edge may go on beyond it.
 SHOWN = 0.85  # a window that shows less of an object than this has cut it
 SAME = 0.5  # the IoU of two views of one object, within what both their windows show
 
 
 def merge(windows: Sequence[Window], parts: Sequence[Detections]) -> Detections:
-    """The first window is the whole, and the rest are its tiles. Parts are in frame pixels."""
+    """Merge each window's detections, given in frame pixels. The first window holds the rest."""
     found = _concatenate(parts)
     origins = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     best = (-found.scores).argsort(kind="stable")[:MAX_CANDIDATES]
@@ -28,13 +28,13 @@ def merge(windows: Sequence[Window], parts: Sequence[Detections]) -> Detections:
     views = np.array(windows, float)[origins]
     ours, theirs = _same_objects(found, origins, views)
     cut = _is_cut(found.boxes, views, windows[0])
-    # A model often ends a box short of the seam, yet another window shows the object going on.
+    # A model often ends a box short of the tile's edge, yet another window shows more of it.
     others = found.boxes[theirs]
     cut[ours[_area(_shared(others, views[ours])) < SHOWN * _area(others)]] = True
     # A tile that shows all of an object knows it best. The whole look is coarser.
     order = np.where(cut, 2, origins == 0).argsort(kind="stable")
     groups = _group(order, origins, ours, theirs)
-    # A piece whose rest no other window found is seldom what it seems.
+    # A cut-off piece that no other window confirms is usually a false detection.
     groups = [group for group in groups if len(group) > 1 or not cut[group[0]]]
     merged = found.select(np.array([group[0] for group in groups], np.intp))
     for row, group in enumerate(groups):
@@ -55,7 +55,7 @@ def _is_cut(boxes: Array, views: Array, whole: Window) -> Array:
 
 
 def _same_objects(found: Detections, origins: Array, views: Array) -> tuple[Array, Array]:
-    """The pairs of rows, from different windows, that may be one object. Likeliest first."""
+    """Return the pairs of rows from different windows that may be one object, likeliest first."""
     left, top, right, bottom = found.boxes.T
     touching = (left[:, None] < right) & (top[:, None] < bottom)
     alike = (found.class_ids[:, None] == found.class_ids) & (origins[:, None] != origins)
@@ -69,7 +69,7 @@ def _same_objects(found: Detections, origins: Array, views: Array) -> tuple[Arra
 
 
 def _group(order: Array, origins: Array, ours: Array, theirs: Array) -> list[list[int]]:
-    """The rows of each object. A window gives one at most, as it told its own objects apart."""
+    """Group the rows by object. Two rows from one window are never the same object."""
     alike = defaultdict(list)
     for row, other in zip(ours.tolist(), theirs.tolist(), strict=True):
         alike[row].append(other)
@@ -79,7 +79,7 @@ def _group(order: Array, origins: Array, ours: Array, theirs: Array) -> list[lis
             continue
         free.remove(first)
         group, used = [first], {origin[first]}
-        for member in group:  # which grows, since a long object spans many tiles
+        for member in group:  # The group grows in this loop, since a long object spans many tiles.
             for row in alike[member]:
                 if row in free and origin[row] not in used:
                     free.remove(row)
@@ -102,7 +102,7 @@ def _join(pieces: Detections, merged: Detections, row: int) -> None:
 
 
 def _joined_obb(pieces: Array) -> Array:
-    """The least box around them all, at the angle of the first."""
+    """Return the smallest box around all the pieces, at the angle of the first."""
     angle = pieces[0, 4]
     axes = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
     along = rotated_corners(pieces).reshape(-1, 2) @ axes.T

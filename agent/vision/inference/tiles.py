@@ -50,7 +50,7 @@ def _crop_window(source: Source, width: int, height: int) -> Window:
 
 
 def windows(source: Source, size: tuple[int, int], input_size: tuple[int, int]) -> list[Window]:
-    """The whole crop, and then its tiles if it has several. Sizes are width, height."""
+    """Return the whole crop, and then its tiles if it has several. Sizes are width, height."""
     whole = _crop_window(source, *size)
     if source.tiles is None:
         return [whole]
@@ -69,12 +69,12 @@ def windows(source: Source, size: tuple[int, int], input_size: tuple[int, int]) 
 
 
 def _span(count: int) -> float:
-    """How many tiles' lengths so many overlapping tiles cover."""
+    """Return the length that this many overlapping tiles cover, where one tile is 1."""
     return count - (count - 1) * OVERLAP
 
 
 def _fit(lengths: tuple[int, int], input_size: tuple[int, int]) -> tuple[list[int], list[int]]:
-    """The counts and sides of the fewest tiles that have the input's shape and nearly its size."""
+    """Return the counts and sides of the fewest tiles that are about the input's size."""
     spans = np.divide(lengths, input_size)
     shrink = MAX_SHRINK
     while (
@@ -101,7 +101,7 @@ def in_frame(found: Detections, window: Window, size: tuple[int, int]) -> Detect
 
 
 def _mask_in_frame(mask: Mask, window: Window, size: tuple[int, int]) -> Mask:
-    """The same cells, on a grid that is extended to cover the frame."""
+    """Move a window's mask onto a grid of the same cells that covers the whole frame."""
     down, across = mask.grid[0] / window.height, mask.grid[1] / window.width
     grid = round(size[1] * down), round(size[0] * across)
     left, top = mask.left + round(window.left * across), mask.top + round(window.top * down)

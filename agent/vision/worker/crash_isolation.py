@@ -21,7 +21,7 @@ class CrashIsolation:
         self._turn, self._announcing = threading.RLock(), threading.Lock()
 
     def enter(self, name: str, seconds: float) -> None:
-        """A model is about to be loaded, and is to take turns for so long."""
+        """Register a model that is about to load. It takes turns with others for this long."""
         self._until[name] = time.monotonic() + seconds if seconds else 0
         self._announce()
 

@@ -21,7 +21,7 @@ class _Task:
 
 
 class Heartbeat:
-    """A call that hangs without the GIL is reported from here; with it, the silence tells.
+    """Reports a call that hangs. If that call holds the GIL, the supervisor notices the silence.
 
     Time is counted in beats, so a long load that holds the GIL is not held against other threads.
     """
@@ -35,13 +35,13 @@ class Heartbeat:
         threading.Thread(target=self._run, name="heartbeat", daemon=True).start()
 
     def expect(self, name: str, limit: float) -> None:
-        """This model's frames will come with this limit, and need not each be announced."""
+        """Set the time limit for this model's frames, so that each need not be announced."""
         self._frame_limits[name] = limit
         self._usual_limit = max(self._frame_limits.values())
 
     @contextlib.contextmanager
     def within(self, limit: float, doing: str, load: ipc.Load | None = None) -> Iterator[None]:
-        """`load` brought the model that the task works on."""
+        """Report a hang if the block takes too long. `load` names the model that it works on."""
         thread = threading.get_ident()
         outer = self._tasks.get(thread)
         unusual = outer is not None or limit > self._usual_limit

@@ -45,7 +45,7 @@ class LateComparison:
         self._paces: dict[str, _Pace] = {}
 
     def claim(self, frame: Frame) -> bool:
-        """Whether to call `advance` with this frame. A source has one such frame at a time."""
+        """Tell whether to call `advance` with this frame. Each source queues one at a time."""
         pace = self._paces.setdefault(frame.source, _Pace())
         rested = pace.confirming or time.monotonic() >= pace.due
         if pace.queued or not (rested and self.frames.is_due(frame)):
@@ -54,7 +54,10 @@ class LateComparison:
         return True
 
     def advance(self, frame: Frame | None, serving: Model, guard: Guard) -> ipc.Compared | None:
-        """The answer, once there is one. With no frame, it only loads the previous model."""
+        """Try a frame, and return the answer if there is one yet.
+
+        With no frame, it only loads the previous model.
+        """
         before = self.frames.kept()
         try:
             previous = self._previous or self._open(serving)

@@ -46,7 +46,7 @@ class Channel:
             self._socket.sendall(packed)
 
     def receive(self) -> Any:
-        """The next request, or None when it is time to stop."""
+        """Return the next request, or None when it is time to stop."""
         try:
             header = self._incoming.read(ipc.HEADER.size)
         except OSError:
@@ -95,7 +95,7 @@ class Worker:
                 self._model_thread.submit(self._handle_on_model_thread, request)
 
     def close(self) -> None:
-        """Hand the device back tidily. If that hangs, the supervisor kills us."""
+        """Close the sources and the models. If that hangs, the supervisor kills this process."""
         self._pipeline.close()
         self._model_thread.submit(self._unload_all).result()
 
@@ -192,7 +192,7 @@ class Worker:
 
 
 def main() -> None:
-    logs.as_json, logs.threshold = True, "debug"  # the supervisor reads it, and chooses
+    logs.as_json, logs.threshold = True, "debug"  # The supervisor filters the lines by level.
     faulthandler.enable(all_threads=False)  # so that a crash says where it was
     memory.tune_allocator()
     channel = Channel(int(sys.argv[1]))

@@ -34,7 +34,7 @@ NO_MEMORY = "the memory budget has no room for both"
 
 
 class ModelSwapper:
-    """There is one for each name. It never touches a model of another name."""
+    """Loads and replaces the model of one name, and never touches another's."""
 
     def __init__(
         self,
@@ -56,7 +56,8 @@ class ModelSwapper:
             self.recent = recent_frames.RecentFrames(self._sampled())
         self.late: LateComparison | None = None
         self._last_served: Model | None = None  # it may be closed, but still has its labels
-        self._too_large: set[ipc.Candidate] = set()  # even alone, so nothing makes way again
+        # These do not fit even alone, so no model is unloaded for them again.
+        self._too_large: set[ipc.Candidate] = set()
         self._thresholds = loosest_thresholds(())  # those that the serving model was loaded with
         self._last_cost = 0  # bytes that the last model added: the best guess for the next
 
@@ -95,7 +96,7 @@ class ModelSwapper:
         lane = partial(self._pipeline.between_frames, self._name)
         if answer := late.advance(frame, self._model, lane):
             self._end_comparison()
-            if not answer.note:  # after a rollback too, they serve to try the next model on
+            if not answer.note:  # The next model is tried on these frames, even after a rollback.
                 self.recent = late.frames
             self._send(answer)
 
@@ -108,14 +109,14 @@ class ModelSwapper:
             _release_memory()
 
     def follow_thresholds(self) -> None:
-        """A runtime that does NMS itself got its thresholds at load, so it is loaded again."""
+        """Load the model again if its runtime does NMS, and so got the old thresholds at load."""
         model = self._model
         if not (model and model.request and model.metadata.values.get("head") == "rows"):
             return
         if not self._sources or loosest_thresholds(self._sources.values()) == self._thresholds:
             return
         again = replace(model.request, required=(), compare=False)
-        del model  # it may have to make room
+        del model  # The old model may have to be freed to make room.
         if refusal := self._swap(again):
             reason = f"cannot take the new thresholds: {refusal.reason}"
             self._send(ipc.Failed(reason, again.id, frozenset([self._name])))
@@ -225,9 +226,10 @@ class ModelSwapper:
             return loading.load(request.candidate, options, request.pinned, guard)
 
     def _check(self, request: ipc.Load) -> tuple[Model, str | None]:
-        """The loaded candidate and, if it was to be compared and was not, the reason."""
+        """Load and check a candidate. Also return why a comparison was skipped, if one was."""
         guard = self._first_run_guard(request)
-        if request.compare and self.recent:  # now, as it may have to make room
+        # The serving model runs now, as the load may unload it.
+        if request.compare and self.recent:
             self.recent.check_serving(self._pipeline.exercise(self._name))
         model = self._load_within(request)
         try:

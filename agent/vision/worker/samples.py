@@ -62,7 +62,7 @@ def _whole_jpeg(pixels: Array) -> bytes | None:
 
 
 def _label_rows(found: Detections, size: Array) -> Iterator[Array]:
-    """The numbers after the class on each line of a YOLO label file, which depend on the task."""
+    """Yield the numbers that follow the class on each line of a YOLO label file."""
     for row, box in enumerate(found.boxes):
         (left, top), (right, bottom) = corners = (box.reshape(2, 2) / size).clip(0, 1)
         numbers = [corners.mean(axis=0), corners[1] - corners[0]]

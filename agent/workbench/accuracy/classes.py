@@ -1,4 +1,4 @@
-"""Which of a model's classes is which of a data set's."""
+"""Matching a model's classes to a data set's."""
 
 from collections.abc import Mapping, Sequence
 

@@ -16,7 +16,7 @@ NOTICEABLE = 0.001  # as when one score moves by 0.03
 
 
 def save_differences(result: Predictions, reference: Predictions, folder: Path) -> list[Path]:
-    """The reference on the left and the model on the right, numbered from the most different."""
+    """Save the most different pictures first, with the reference's results on the left."""
     distances = {
         file: distance(seen.answer, reference.pictures[file].answer)
         for file, seen in result.pictures.items()

@@ -17,7 +17,7 @@ class Loss(NamedTuple):
 
 
 def find_losses(scores: Scores, reference: Scores, tolerance: float) -> list[Loss]:
-    """Everything that fell by more than the tolerance: overall first, then the largest fall."""
+    """List the scores that fell by more than the tolerance: overall first, then by their fall."""
 
     def fell(before: Score, after: Score) -> bool:
         return round(before.map50_95 - after.map50_95, 4) > tolerance

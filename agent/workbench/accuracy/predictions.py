@@ -55,7 +55,7 @@ class Predictions(NamedTuple):
 def predict_all(
     subject: Subject, files: Sequence[Path], conf: float, iou: float, needs_boxes: bool = True
 ) -> Predictions:
-    """The model is closed afterwards, as an accelerator may have room for only one."""
+    """Run a model on each picture, and close it, as an accelerator may hold only one."""
     model = load_best(subject.path, subject.backend, conf, iou, subject.backend_options)
     with contextlib.closing(model):
         if needs_boxes and model.info.task not in BOX_TASKS:
@@ -63,7 +63,7 @@ def predict_all(
         if subject.source:
             required = requirements(subject.source.model, {"the pictures": subject.source})
             check(model, [each for each in required if each.is_essential])
-        # One class for a box, as the daemon publishes it.
+        # Each box has one class, as in the daemon's results.
         thresholds = Thresholds(conf, iou, _class_ids(model, subject.classes))
         idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for lane in model.lanes:

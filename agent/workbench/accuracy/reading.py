@@ -13,7 +13,7 @@ VIDEO_FRAMES = 200  # unless a limit is given
 def read_dataset(
     path: Path, split: str, images: Path | None, limit: int | None, scratch: Path
 ) -> Dataset:
-    """The frames of a video are saved in `scratch`."""
+    """Read a data set of any kind. The frames of a video are saved in `scratch`."""
     path = sampled_set(path) or path
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in SUFFIXES:

@@ -17,7 +17,7 @@ from agent.workbench.accuracy.losses import Loss, find_losses
 from agent.workbench.accuracy.predictions import SURE, Predictions, Seen, Subject, predict_all
 from agent.workbench.accuracy.scoring import EVALUATOR, Scores, as_labels, score
 
-# Of mAP50-95. Agreement falls faster than accuracy does, as any box that moves is then wrong.
+# These are losses of mAP50-95. Agreement falls faster than accuracy, as any moved box is wrong.
 TOLERANCE, TOLERANCE_WITHOUT_LABELS = 0.02, 0.2
 MAX_NAMES_SHOWN = 10
 
@@ -55,7 +55,7 @@ def validate(
     if not (any(dataset.pictures.values()) or against):
         raise DatasetError("no picture has labels; add them, or compare two models with --against")
     labelled = any(dataset.pictures.values()) and not dataset.model_labelled
-    EVALUATOR.load()  # what is missing is told now, not after the first pass
+    EVALUATOR.load()  # A missing package is reported now, and not after the first model has run.
     subjects = [subject, against] if against else [subject]
     for each in subjects:
         find_candidates(Path(each.path), each.backend)

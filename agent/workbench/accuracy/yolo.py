@@ -42,7 +42,7 @@ def _is_model_labelled(content: dict[str, Any]) -> bool:
 
 
 def read_labels(picture: Path, names: dict[int, str], poses: bool = False) -> list[Labelled]:
-    """A picture with no label file is background."""
+    """Read a picture's objects. A picture with no label file has none."""
     file = label_file(picture)
     if not file.exists():
         return []
@@ -78,7 +78,7 @@ def _parse_label(words: list[str], names: dict[int, str], poses: bool) -> Labell
 
 
 def label_file(picture: Path) -> Path:
-    """The last folder called `images` becomes `labels`. Failing that, labels lie beside."""
+    """Find a picture's label file: under `labels` in place of `images`, or else beside it."""
     beside = picture.absolute().with_suffix(".txt")
     head, found, tail = str(beside).rpartition("/images/")
     apart = Path(f"{head}/labels/{tail}")
@@ -94,7 +94,7 @@ def class_names(file: Path, names: Any) -> dict[int, str]:
 
 
 def _locate(file: Path, root: str, entry: str) -> Path:
-    """Data sets move: `path` is often another machine's, and Roboflow writes a `../` too many."""
+    """Find an entry, though `path` may be another machine's, or Roboflow adds a needless `../`."""
     entry = entry.replace("\\", "/")
     places = [
         folder / relative

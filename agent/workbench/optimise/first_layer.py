@@ -16,7 +16,7 @@ PATH = ["Cast", "Transpose", "Mul", "QuantizeLinear", "DequantizeLinear", "Conv"
 
 
 def group_pixels(model: ModelProto) -> ModelProto:
-    """A model whose bytes do not lead straight to a plain convolution is returned as it is."""
+    """Regroup the first layer, if the input's bytes lead straight to a plain convolution."""
     original, model = model, graph.copy(model)
     path = _path_from_input(model)
     if [node.op_type for node in path] != PATH:
@@ -44,7 +44,7 @@ def group_pixels(model: ModelProto) -> ModelProto:
         values = [np.tile(np.ravel(constants[name]), GROUP // across) for name in node.input]
         if node is weights:
             values[0] = kernel
-        else:  # it is counted in steps of the input, which change
+        else:  # The bias is counted in steps of the input, and those change.
             ratio = step.item() / constants[pixels_in.input[1]]
             values[:2] = np.rint(values[0] / ratio).astype(np.int32), values[1] * ratio
         node.input[:] = [constant(f"{node.output[0]}/{n}", each) for n, each in enumerate(values)]
@@ -75,7 +75,7 @@ def group_pixels(model: ModelProto) -> ModelProto:
 
 
 def _path_from_input(model: ModelProto) -> list[NodeProto]:
-    """The first nodes, for as long as each is alone in reading the one before."""
+    """Return the chain of nodes from the input, up to the first branch."""
     readers, name, path = graph.readers(model), PIXELS, list[NodeProto]()
     while len(path) < len(PATH) and len(readers.get(name, ())) == 1:
         path.append(readers[name][0])

@@ -47,7 +47,7 @@ def plain(model: ModelProto, picture: Spec) -> ModelProto:
 
 
 def _fix_size_inputs(model: ModelProto, picture: Spec) -> None:
-    """Some detectors are also told the picture's size, and we always tell them the same."""
+    """Turn the inputs that give the picture's size into constants."""
     weights = {each.name for each in model.graph.initializer}
     dtypes = {each.name: _dtype(each) for each in model.graph.input if each.name not in weights}
     for name, value in size_inputs.values(dtypes, picture).items():
@@ -59,7 +59,7 @@ def _dtype(tensor: ValueInfoProto) -> str:
 
 
 def _widen_half_floats(model: ModelProto) -> None:
-    """A CPU computes in 32 bits anyway, and the quantiser needs them."""
+    """Convert 16-bit floats to 32 bits, which a CPU uses anyway and the quantiser needs."""
     graph = model.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for tensor in [*graph.initializer, *(attribute.t for attribute in attributes)]:
@@ -166,7 +166,7 @@ def shapes(model: ModelProto) -> dict[str, Shape]:
 
 
 def run_blank(model: ModelProto, names: Sequence[str]) -> list[Array]:
-    """What these tensors hold when the input is all zeros."""
+    """Return what these tensors hold when the input is all zeros."""
     probe, spec = copy(model), input_spec(model)
     replace_all(probe.graph.output, map(helper.make_empty_tensor_value_info, names))
     session = _session(probe, "ORT_DISABLE_ALL")

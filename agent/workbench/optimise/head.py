@@ -50,12 +50,12 @@ def cut_head(model: ModelProto, facts: Mapping[str, Any]) -> tuple[ModelProto, d
 
 
 def _has_anchors(table: Shape, shapes: Iterable[Shape], size: Size) -> bool:
-    """YOLOv6 writes YOLOv5's table, but from branches with one row for each cell."""
+    """Tell YOLOv5 from YOLOv6, which gives the same table but has no anchors."""
     return any(graph.stride_of(shape, size) and shape[1] == 3 * table[-1] for shape in shapes)
 
 
 def _anchors(model: ModelProto, ends: dict[str, Shape], facts: Mapping[str, Any]) -> list[Any]:
-    """Each size in the table is an anchor times a function of the map, so divide that out."""
+    """Recover the anchors. Each size in the table is an anchor times a function of its map."""
     size = graph.input_size(model)
     table, *maps = graph.run_blank(model, [model.graph.output[0].name, *ends])
     maps = [each for each in maps if each.shape[1] == 3 * table.shape[-1]]

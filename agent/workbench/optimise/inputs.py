@@ -40,7 +40,7 @@ def refit(model: ModelProto, pictures: Iterable[Size], how: Preparation) -> Mode
 
 
 def _refit_constants(model: ModelProto, shapes: dict[str, Shape], old: Size, new: Size) -> None:
-    """Attention and some upsampling have the old grid written into their target shapes."""
+    """Write the new grid into the constant shapes that attention and some upsampling have."""
     constants = {each.name for each in model.graph.initializer}
     strides: dict[str, int] = {}  # of the last map from which a tensor was made
     for node in model.graph.node:
@@ -93,7 +93,7 @@ def take_bytes(model: ModelProto, how: Preparation) -> ModelProto:
 
 
 def give_channels_last(model: ModelProto) -> ModelProto:
-    """Runtimes compute 8-bit maps in that order, and would spend time turning them back."""
+    """Put the outputs' channels last, which is the order that runtimes compute 8-bit maps in."""
     model, shapes, outputs = graph.copy(model), graph.shapes(model), {}
     for output in model.graph.output:
         batch, channels, *grid = shapes[output.name]

@@ -80,7 +80,10 @@ class Judge:
         return measure(done, self._pictures, self._files).scores.overall.map50_95
 
     def _agreement(self, done: Predictions) -> float:
-        """Weigh each object alike, or a class that was seen once, by mistake, would decide."""
+        """Return the mAP against the original's results, with each class weighed by its objects.
+
+        Otherwise a class that was seen once, by mistake, would decide.
+        """
         overall, _, classes = measure(done, stand_in(self._reference), self._files).scores
         return sum(each.map50_95 * each.objects for each in classes.values()) / overall.objects
 
@@ -92,7 +95,7 @@ def _ms(model: Model, picture: Picture) -> float:
 
 
 def _loss_without_boxes(known: Answer, found: Answer) -> float:
-    """The share of answers expected to turn wrong: of pictures, of a map's cells, or of a depth."""
+    """Estimate the share of answers that turn wrong, for a classifier, a class map or depth."""
     if known.metres:
         ratios = (a / b for a, b in zip(known.metres, found.metres, strict=True))
         return fmean(abs(math.log(ratio)) for ratio in ratios)

@@ -49,7 +49,7 @@ def choose_pictures(site: Path, data: Path | None, scratch: Path) -> Pictures:
 
 
 def _files(site: Path, limit: int, scratch: Path) -> list[Path]:
-    if site.is_dir():  # whatever labels it has are not needed, and so cannot be in the way
+    if site.is_dir():  # Its labels are not read, so a bad one cannot stop the run.
         return spread(find_pictures(site), limit)
     return list(read_dataset(site, "val", None, limit, scratch).pictures)
 

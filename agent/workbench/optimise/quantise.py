@@ -25,7 +25,7 @@ HIGH_ZERO_POINT = 0.25  # of the range
 
 
 class _Feeds:
-    """The quantiser's form of an iterator."""
+    """An iterator in the form that ONNX Runtime's quantiser takes."""
 
     def __init__(self, name: str, tensors: Iterable[Array]) -> None:
         self._feeds: Iterator[dict[str, Array]] = ({name: tensor} for tensor in tensors)
@@ -59,7 +59,7 @@ class Quantiser:
                 self._overrides[node.input[1]] = [{"axis": axis, "reduce_range": True}]
 
     def quantise(self, layers: Collection[str], between: bool) -> ModelProto:
-        """With `between`, the values stay in 8 bits from one of these layers to the next.
+        """Quantise these layers. With `between`, values stay in 8 bits from one to the next.
 
         ONNX Runtime needs that. OpenVINO is faster if left to fuse what lies between by itself.
         """

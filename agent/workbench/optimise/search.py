@@ -175,7 +175,7 @@ class Search:
         return max((t for t in good if t.backend in backends), key=lambda t: t.speed, default=None)
 
     def _spare_sensitive_layers(self, trial: Trial, backends: Sequence[str]) -> None:
-        """Leave more and more in floats, for as long as that could still give the fastest."""
+        """Leave more and more layers in floats, while that could still give the fastest model."""
         for count in GROUPS_LEFT_ALONE:
             best = self._best(backends)
             if trial.speed < WORTHWHILE * (best.speed if best else 1):
@@ -263,7 +263,7 @@ class Search:
 
     @cached_property
     def _groups_by_sensitivity(self) -> list[list[str]]:
-        """First the group that changes the answers most when it alone is quantised."""
+        """The groups of layers, starting with the one whose quantisation changes answers most."""
         files = self._pictures.calibrating
         files = files[:: max(1, len(files) // SENSITIVITY_PICTURES)]
         before = look(self._write(self._base, ONNX_RUNTIME), ONNX_RUNTIME, files).pictures

@@ -53,7 +53,7 @@ def preparation_of(model: Model) -> Preparation:
 
 
 def metadata_of(model: Model) -> dict[str, Any]:
-    """All that was read or settled about it, since a changed graph may not show the same."""
+    """Return all that is known of a model, since a changed graph may no longer show it."""
     values = {**model.metadata.values, "task": model.info.task}
     values["imgsz"] = model.lanes[0].input_spec.picture_size
     values |= {k: v for k, v in asdict(preparation_of(model)).items() if k in model.facts}

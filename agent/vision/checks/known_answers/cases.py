@@ -16,7 +16,7 @@ class Case(StoredModel):
     picture: Annotated[str, Field(pattern=r"^\w+\.\w+$")]
     origin: str  # the name of the operator's file, for messages
     answer: Answer
-    # With red and blue exchanged. None if the answer is from a label file.
+    # This is the answer with red and blue exchanged, or None if it came from a label file.
     swapped: Annotated[Answer | None, Field(alias="mirrored")] = None
 
 

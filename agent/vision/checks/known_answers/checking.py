@@ -26,7 +26,7 @@ class MismatchError(ModelError):
 
 
 def verify(model: Model, folder: Path, guard: Guard = contextlib.nullcontext) -> None:
-    """`guard` surrounds each inference.
+    """Raise MismatchError if the model fails its known answers. `guard` surrounds each run.
 
     Most networks only lose a little score when red and blue are exchanged, which a loose match
     lets through. So each picture is also shown with them exchanged: a model that has the wrong
