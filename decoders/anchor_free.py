@@ -198,14 +198,14 @@ def _assign(
         ]
     bins = [metadata["reg_max"]] if "reg_max" in metadata else BINS
     options = [level for level in orders if level.boxes.channels / 4 in bins]
-    options = [level for level in options if not _is_loud(evidence, level.scores)]
+    options = [level for level in options if not _fires_on_blank(evidence, level.scores)]
     extras = prototypes.channels if prototypes else np.prod(metadata.get("kpt_shape", 0))
     for fits in (
         lambda level: level.extras and level.extras.channels == extras,
         lambda level: level.scores.channels == evidence.label_count,
-        lambda level: _loudness(evidence, level.scores) < _least_rival(evidence, level) / 2,
+        lambda level: _mean_score(evidence, level.scores) < _lowest_other_mean(evidence, level) / 2,
         # Rockchip's sum of the scores is as low as they are, and is never the wider map.
-        lambda level: _loudness(evidence, level.scores) < _loudness(evidence, level.boxes) / 2,
+        lambda level: _mean_score(evidence, level.scores) < _mean_score(evidence, level.boxes) / 2,
         lambda level: level.extras and level.extras.channels == 1,
     ):
         options = [level for level in options if len(options) > 1 and fits(level)] or options
@@ -216,18 +216,18 @@ def _assign(
     return options[0] if options else None
 
 
-def _is_loud(evidence: Evidence, scores: Tensor) -> bool:
-    return evidence.is_loud(scores.part(0, logits=not evidence.is_bounded(scores)))
+def _fires_on_blank(evidence: Evidence, scores: Tensor) -> bool:
+    return evidence.fires_on_blank(scores.part(0, logits=not evidence.is_bounded(scores)))
 
 
-def _loudness(evidence: Evidence, tensor: Tensor) -> float:
+def _mean_score(evidence: Evidence, tensor: Tensor) -> float:
     """Return a map's mean, read as scores. Real scores are near zero on the trial's picture."""
     values = evidence.sample(tensor)
     return float((values if evidence.is_bounded(tensor) else sigmoid(values)).mean())
 
 
-def _least_rival(evidence: Evidence, level: Level) -> float:
-    return min(_loudness(evidence, tensor) for tensor in (level.boxes, level.extras) if tensor)
+def _lowest_other_mean(evidence: Evidence, level: Level) -> float:
+    return min(_mean_score(evidence, tensor) for tensor in (level.boxes, level.extras) if tensor)
 
 
 def _are_score_sums(evidence: Evidence, levels: list[Level]) -> bool:
@@ -235,7 +235,9 @@ def _are_score_sums(evidence: Evidence, levels: list[Level]) -> bool:
     thirds = [level.extras for level in levels if level.extras and level.extras.channels == 1]
     if len(thirds) < len(levels) or "task" in evidence.metadata:
         return len(thirds) == len(levels) and evidence.metadata["task"] == "detect"
-    return all(evidence.is_bounded(third) and _loudness(evidence, third) < 0.2 for third in thirds)
+    return all(
+        evidence.is_bounded(third) and _mean_score(evidence, third) < 0.2 for third in thirds
+    )
 
 
 def _anchors(levels: list[Level], offset: float) -> list[Array]:

@@ -99,7 +99,7 @@ def match(evidence: Evidence) -> Decoder | None:
     widths = {tensor.channels for tensor in tensors.values()}
     if len(widths) != 1:
         return None
-    stated = evidence.is_vouched_for and named
+    stated = evidence.is_declared and named
     if len(tensors) == 1 and not stated and "anchors" not in metadata:
         shown = maps and evidence.anchors_shown(next(iter(maps.values())))
         if not shown or evidence.label_count == next(iter(maps.values())).channels:
@@ -109,7 +109,9 @@ def match(evidence: Evidence) -> Decoder | None:
     if last <= 5 or objects.task not in ("detect", "segment"):
         return None
     logits = evidence.are_logits(*(tensor.part(4, last) for tensor in tensors.values()))
-    if any(evidence.is_loud(tensor.part(4, 5, logits=logits)) for tensor in tensors.values()):
+    if any(
+        evidence.fires_on_blank(tensor.part(4, 5, logits=logits)) for tensor in tensors.values()
+    ):
         return None
     # Of these families, only YOLOv5 has masks.
     head = evidence.settle(

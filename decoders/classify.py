@@ -43,7 +43,7 @@ def match(evidence: Evidence) -> Decoder | None:
         return None
     scores = Tensor.of(0, spec, split=(classes,))
     logits, stated = evidence.are_logits(scores), evidence.metadata.keys()
-    if not (evidence.is_vouched_for or evidence.label_count or evidence.is_softmax(scores)):
+    if not (evidence.is_declared or evidence.label_count or evidence.is_softmax(scores)):
         if logits and classes > 1 and abs(np.linalg.norm(evidence.sample(scores)) - 1) < 0.02:
             raise HeadError(f"it gives an embedding of {classes} numbers, which is not supported")
         evidence.assume("task", f"its {classes} numbers are scores, and no embedding", "classify")

@@ -93,7 +93,7 @@ def _match_table(evidence: Evidence, table: Table, prototypes: Tensor | None) ->
     classes = tensor.part(start, stop, logits=logits)
     if head == "dense":
         classes = _without_background(evidence, classes)
-    if evidence.is_loud(objectness or classes):
+    if evidence.fires_on_blank(objectness or classes):
         return None
     units = (1, 1) if offsets else evidence.box_units(evidence.sample(tensor.part(0, 4)))
     boxes = Boxes.of(tensor.part(0, 4), form, units, objects.task)
@@ -112,7 +112,7 @@ def _match_pair(evidence: Evidence) -> Decoder | None:
         return None
     scores = scores.part(0, logits=evidence.are_logits(scores))
     scores = evidence.without_spare(_without_background(evidence, scores))
-    if not (form := _box_format(evidence, boxes)) or evidence.is_loud(scores):
+    if not (form := _box_format(evidence, boxes)) or evidence.fires_on_blank(scores):
         return None
     units = evidence.box_units(evidence.sample(boxes))
     found = Boxes.of(boxes, form, units, "detect")
@@ -191,11 +191,11 @@ def _is_always_one(evidence: Evidence, table: Tensor, column: int) -> bool:
 def _objectness_place(evidence: Evidence, scores: Tensor) -> str:
     """Say whether objectness is first or last. It is always 1, or else the lowest column."""
     levels = typical(evidence.sample(scores))
-    is_quietest = levels[-1] == levels.min() and levels[0] > 10 * levels[-1]
+    is_lowest = levels[-1] == levels.min() and levels[0] > 10 * levels[-1]
     if np.dtype(scores.spec.dtype).kind != "f" and not scores.logits:
-        is_quietest &= levels[0] > 2 * scores.spec.scale
+        is_lowest &= levels[0] > 2 * scores.spec.scale
     is_filler = len(levels) > 2 and levels[-1] > 0.99
-    if levels[0] < 0.99 and (is_quietest or is_filler) and not evidence.is_from_ultralytics:
+    if levels[0] < 0.99 and (is_lowest or is_filler) and not evidence.is_from_ultralytics:
         evidence.assume("objectness", "its objectness follows its classes", "last", "first")
         return str(evidence.settle("objectness", default="last"))
     return str(evidence.settle("objectness", "first"))
@@ -269,10 +269,10 @@ def _count_extras(evidence: Evidence, values: Tensor) -> int | None:
     if (usual < -1).all() or _has_background(evidence, values):  # scores throughout
         return 0
     # Unlike scores, keypoints and angles are not near zero on the background.
-    loud = (np.abs(usual) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)
-    if evidence.label_count == values.channels or loud.all() or not loud.any():
+    not_scores = (np.abs(usual) > 0.1) | (sample.max(0) > 1.1) | (sample.min(0) < -0.1)
+    if evidence.label_count == values.channels or not_scores.all() or not not_scores.any():
         return 0
-    return values.channels - int(loud.argmax())
+    return values.channels - int(not_scores.argmax())
 
 
 def _cells(evidence: Evidence, table: Table) -> Array:

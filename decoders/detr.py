@@ -47,9 +47,7 @@ def match(evidence: Evidence) -> Decoder | None:
         (table,) = tables
         if table.channels < 5 or find_table(evidence) or _holds_rows(evidence, table):
             return None
-        if evidence.is_softmax(table) or not (
-            evidence.is_bounded(table) or evidence.is_vouched_for
-        ):
+        if evidence.is_softmax(table) or not (evidence.is_bounded(table) or evidence.is_declared):
             return None
         boxes, scores, likely = table.part(0, 4), table.part(4), "rtdetr"
     elif len(tables) == 2 and tables[0].grid == tables[1].grid and not evidence.of_rank(1):
@@ -62,7 +60,7 @@ def match(evidence: Evidence) -> Decoder | None:
     if (
         sample.max() > MAX_NORMALISED
         or not are_boxes(evidence, sample, "cxcywh")
-        or (are_corners(sample) and not evidence.is_vouched_for)
+        or (are_corners(sample) and not evidence.is_declared)
         or evidence.maps()
     ):
         return None
@@ -72,7 +70,7 @@ def match(evidence: Evidence) -> Decoder | None:
         evidence.assume("head", "it is a DETR, though its trial gave no boxes to show that", likely)
     logits = evidence.are_logits(scores)
     no_object = evidence.settle("no_object", _has_no_object(evidence, scores))
-    if not no_object and evidence.is_loud(scores.part(0, logits=logits)):
+    if not no_object and evidence.fires_on_blank(scores.part(0, logits=logits)):
         return None
     # RF-DETR has a column more than it has classes, or one for each of COCO's ids.
     rf_detr = (boxes.spec.name, scores.spec.name) == ("dets", "labels")

@@ -88,7 +88,7 @@ class Evidence:
         return is_from_ultralytics(self.metadata)
 
     @property
-    def is_vouched_for(self) -> bool:
+    def is_declared(self) -> bool:
         """Whether the metadata states the head or the task, which outweighs an odd trial."""
         return not self.hypothetical and bool(self.metadata.keys() & {"head", "task"})
 
@@ -136,9 +136,9 @@ class Evidence:
         sums = self.sample(tensor).sum(1)
         return self.is_bounded(tensor) and bool((np.abs(sums - 1) < 0.05).all())
 
-    def is_loud(self, scores: Tensor) -> bool:
+    def fires_on_blank(self, scores: Tensor) -> bool:
         """Whether most cells find something in the trial's empty picture, as no detector does."""
-        return not self.is_vouched_for and bool(typical(self.sample(scores).max(1)) > 0.4)
+        return not self.is_declared and bool(typical(self.sample(scores).max(1)) > 0.4)
 
     def anchors_shown(self, tensor: Tensor) -> int | None:
         """Return the anchors to a cell, if the channels repeat a centre and a low objectness."""

@@ -85,7 +85,7 @@ def match(evidence: Evidence) -> Decoder | None:
     for level in levels:
         level.scores[:] = [tensor.part(0, logits=logits) for tensor in level.scores]
         level.scores.sort(key=lambda tensor: evidence.sample(tensor).mean())
-        if evidence.is_loud(level.scores[0]):
+        if evidence.fires_on_blank(level.scores[0]):
             return None
         if head == "scrfd" and evidence.sample(level.boxes).mean() < 0:  # they are distances
             return None

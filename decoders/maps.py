@@ -108,7 +108,7 @@ def match(evidence: Evidence) -> Decoder | None:
     if task == "depth":
         return _depth(evidence, values, stride) if values.channels == 1 else None
     if values.channels > 1:
-        if not evidence.is_vouched_for and not _may_be_classes(evidence, values, stride):
+        if not evidence.is_declared and not _may_be_classes(evidence, values, stride):
             return None
         return Decoder(task, values.channels, Semantic(values, stride, values.channels, 0))
     sample = evidence.sample(values)
@@ -116,7 +116,7 @@ def match(evidence: Evidence) -> Decoder | None:
     if not ids:
         threshold = 0 if evidence.are_logits(values) else 0.5
         return Decoder(task, 1, Semantic(values, stride, 1, threshold))
-    if not evidence.is_vouched_for and not is_whole(evidence, values):
+    if not evidence.is_declared and not is_whole(evidence, values):
         return None
     # With one label, 1 marks that class and 0 the background.
     highest = min(sample[sample != VOID].max(initial=0), MAX_CLASS_ID)

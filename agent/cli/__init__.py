@@ -20,7 +20,7 @@ def command() -> None:
     if sys.argv[1:2] == ["run"] and "--rehearse" not in sys.argv:
         from agent.supervisor.worker import launch
 
-        launch.head_start()
+        launch.start_early()
     from agent.cli import app
 
     app.main()

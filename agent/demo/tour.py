@@ -59,7 +59,7 @@ class Tour:
                 client.deliver_to(self.viewer.hear)
                 await client.subscribe(["edge/demo/#"], qos=1)
                 async with self._command("run", log="daemon.log") as daemon:
-                    jobs = [stop.wait(), self._outlive(daemon), self._wait_out(seconds)]
+                    jobs = [stop.wait(), self._fail_if_it_exits(daemon), self._wait_out(seconds)]
                     await first_of(*jobs, self._present(address, is_own_model=bool(model)))
 
     def _write_settings(self, broker: str, source: str, model: str | None) -> None:
@@ -85,10 +85,10 @@ class Tour:
         await self.viewer.started.wait()
         await (asyncio.Future() if seconds is None else asyncio.sleep(seconds))
 
-    async def _outlive(self, daemon: asyncio.subprocess.Process) -> None:
+    async def _fail_if_it_exits(self, daemon: asyncio.subprocess.Process) -> None:
         await daemon.wait()
-        last_words = (self._folder / "daemon.log").read_text().strip().rpartition("\n")[2]
-        raise AgentError(f"the daemon stopped: {last_words.removeprefix('edge-agent: ')}")
+        last_line = (self._folder / "daemon.log").read_text().strip().rpartition("\n")[2]
+        raise AgentError(f"the daemon stopped: {last_line.removeprefix('edge-agent: ')}")
 
     async def _present(self, address: str, is_own_model: bool) -> None:
         await self.viewer.started.wait()

@@ -19,12 +19,12 @@ class Viewer:
         self._events: Counter[str] = Counter()
         self._shown: dict[str, str] = {}
         self._next_result = 0.0
-        self._last_words = ""
+        self._footer = ""
 
-    def fall_quiet(self, last_words: str) -> None:
+    def fall_quiet(self, footer: str) -> None:
         """From now on, show only a change of status, with these words after it."""
-        self._last_words = last_words
-        self._show(last_words)
+        self._footer = footer
+        self._show(footer)
 
     def hear(self, topic: str, payload: bytes, retained: bool) -> None:
         describe = {
@@ -37,12 +37,12 @@ class Viewer:
             "settings": _settings,
         }.get(topic.split("/")[2] if topic.startswith("edge/demo/") else "")
         text = describe and payload and describe(json.loads(payload))
-        is_wanted = not self._last_words or topic.endswith("/status")
+        is_wanted = not self._footer or topic.endswith("/status")
         if text and is_wanted and self._shown.get(topic) != text:
             self._shown[topic] = text
             self._show("".join(filter(str.isprintable, f"{topic:29} {text}")))
-            if self._last_words:
-                self._show(self._last_words)
+            if self._footer:
+                self._show(self._footer)
 
     def summary(self) -> str:
         return (

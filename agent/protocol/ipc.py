@@ -372,7 +372,7 @@ class Processed:
 
 
 @dataclass(frozen=True)
-class Looked:
+class CropClassified:
     """A second stage has classified one crop."""
 
     name: str
@@ -393,7 +393,7 @@ Report = (
     | ViewsChanged
     | Observed
     | Processed
-    | Looked
+    | CropClassified
     | Compared
     | Answer
 )

@@ -86,7 +86,7 @@ class Daemon:
         watchdog.on_settings += [results.use, events.use, summaries.use, status.use, self._use]
         status.on_source_gone.append(events.clear_counts)
 
-        self._jobs: list[Runnable] = [
+        self._tasks: list[Runnable] = [
             watchdog.run,
             partial(connection.run, status.offline),
             status.follow_connection,
@@ -102,17 +102,17 @@ class Daemon:
             self._take_audits,
         ]
         if settings.home_assistant.enabled:
-            self._jobs.append(self._home_assistant(settings))
+            self._tasks.append(self._home_assistant(settings))
         if settings.metrics.port:
             from agent.supervisor.monitoring.prometheus import Metrics
 
             metrics = Metrics(connection, status, telemetry, results, events, serving)
-            self._jobs.append(partial(metrics.serve, settings.metrics))
+            self._tasks.append(partial(metrics.serve, settings.metrics))
 
     async def run(self) -> None:
         """Run every part of the daemon until it is cancelled."""
         await self._events.open()
-        await first_of(*(job() for job in self._jobs))
+        await first_of(*(task() for task in self._tasks))
 
     async def reload(self, local_settings: LocalSettings) -> list[str]:
         """Apply new settings, or else name the changed keys that need a restart.

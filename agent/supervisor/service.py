@@ -57,7 +57,7 @@ class Service:
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop_asked.set)
         while not (self._stop_asked.is_set() or self._needs_restart):
-            with _holding(self._daemon.state_dir):
+            with _locking(self._daemon.state_dir):
                 self._set_up_log(self._daemon)
                 await asyncio.to_thread(self._keep_settings)
                 await self._run_daemon(self._daemon)
@@ -160,7 +160,7 @@ class Service:
 
 
 @contextlib.contextmanager
-def _holding(state_dir: Path) -> Iterator[None]:
+def _locking(state_dir: Path) -> Iterator[None]:
     """Keep other daemons out. The folder itself is locked, which works on a read-only disk too."""
     with contextlib.ExitStack() as stack:
         try:

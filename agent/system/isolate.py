@@ -42,8 +42,8 @@ def isolated(
             _end(child)
         if failure:
             printed.seek(max(0, printed.seek(0, os.SEEK_END) - QUOTED_BYTES))
-            last_words = " ".join(printed.read().decode(errors="replace").split())
-            detail = f"{failure}, after printing: {last_words}" if last_words else failure
+            last_output = " ".join(printed.read().decode(errors="replace").split())
+            detail = f"{failure}, after printing: {last_output}" if last_output else failure
             items.append(Finding(subject, False, detail, fix))
     return items
 

@@ -45,6 +45,6 @@ def tune_allocator() -> None:
         mallopt(M_ARENA_MAX, 2)
 
 
-def give_back() -> None:
+def trim_heap() -> None:
     if malloc_trim := getattr(_libc, "malloc_trim", None):
         malloc_trim(0)

@@ -10,9 +10,9 @@ from typing import Any
 from agent.system import compat
 
 
-async def first_of(*jobs: Coroutine[Any, Any, Any]) -> None:
-    """Run until one job returns or raises, then cancel the others and wait for them."""
-    tasks = [asyncio.create_task(job) for job in jobs]
+async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> None:
+    """Run until one coroutine returns or raises, then cancel the others and wait for them."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -8,7 +8,7 @@ import pytest
 from agent.system import clock, memory
 
 
-@pytest.mark.parametrize("chore", [memory.give_back, clock.is_synced])
+@pytest.mark.parametrize("chore", [memory.trim_heap, clock.is_synced])
 def test_a_chore_makes_no_cycles(chore):
     chore()
     gc.collect()

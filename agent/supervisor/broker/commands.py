@@ -48,7 +48,7 @@ class Commands:
         while True:
             name, request_id, request = await self._requests.get()
             if name == "ping":
-                self._connection.introduce()
+                self._connection.republish_states()
             _page_bytes.set(min(PAGE_BYTES, self._connection.sender.page_bytes()))
             answer = await self._answer(name, request)
             if type(tag := request.get("tag")) is int:

@@ -20,7 +20,7 @@ from agent.system.logs import log
 from agent.system.tasks import Signal, backoff, first_of
 
 STEADY_SECONDS = 15  # a connection that lasted this long resets the back-off
-GOODBYE_SECONDS = 1
+DISCONNECT_SECONDS = 1
 EVICTIONS = 3  # short connections in a row, which suggest that another client has our id
 REPEAT_SECONDS = 60  # between copies of what a broker will not retain
 URGENT = ("/status", "/state")  # the ends of the retained topics that go before events
@@ -38,7 +38,7 @@ class BrokerConnection:
         self.address: str | None = None  # the board's own, on its latest connection
         self.failure: str | None = None  # why there is no connection
         self.last_disconnect: messages.Disconnect | None = None
-        self.rivalry: str | None = None  # why another client seems to have our id
+        self.id_conflict: str | None = None  # why another client seems to have our id
         self.changed = Signal()
         self.sender = Sender(event_rate, self.changed.fire)
         self.subscriptions = Subscriptions(self.topics("none"), self.changed)
@@ -136,7 +136,7 @@ class BrokerConnection:
             self._retained[topic] = content
             self._queue_retained(topic)
 
-    def introduce(self) -> None:
+    def republish_states(self) -> None:
         """Publish the states again for a new subscriber, if the broker retains nothing."""
         if self.client and not self.client.limits.retain:
             for topic in filter(_is_urgent, self._retained):
@@ -148,19 +148,19 @@ class BrokerConnection:
         advice = "check the broker's ACL and its limit on subscriptions"
         return {
             "broker_down": self.failure,
-            "duplicate_client_id": self.rivalry,
+            "duplicate_client_id": self.id_conflict,
             "subscription_refused": f"{advice}, as it refuses {refused}" if refused else None,
         }
 
     def warnings(self) -> dict[str, str | None]:
         """Return the texts by code, with None for those that do not apply."""
-        forgetful = self.client and not self.client.limits.retain
+        retains_nothing = self.client and not self.client.limits.retain
         refused = ", ".join(filter(None, map(self.sender.refusals, RETAINED_PRIORITIES)))
         return {
             "broker_retains_nothing": (
                 "the broker retains no messages, so orders reach this device only while it is "
                 "online, and bundles only by URL"
-                if forgetful
+                if retains_nothing
                 else None
             ),
             "topics_refused": f"the broker refuses {refused}; check its ACL" if refused else None,
@@ -175,8 +175,8 @@ class BrokerConnection:
             if self._is_renewing:
                 with contextlib.suppress(mqtt.BrokerError, asyncio.TimeoutError):
                     link = mqtt.connect(self.settings, self.client_id)
-                    async with compat.timeout(2 * GOODBYE_SECONDS), link as client:
-                        await self._say_goodbye(client, offline())
+                    async with compat.timeout(2 * DISCONNECT_SECONDS), link as client:
+                        await self._go_offline(client, offline())
 
     async def _stay_connected(self, offline: Callable[[], Fields]) -> None:
         waits, loop = backoff(2, 10), asyncio.get_running_loop()
@@ -192,10 +192,10 @@ class BrokerConnection:
                 async with mqtt.connect(settings, self.client_id, will) as client:
                     started = loop.time()
                     log.info("connected", broker=settings.name())
-                    await self._converse(client, offline)
+                    await self._use_connection(client, offline)
                     self._is_renewing = settings == self.settings
                     if not self._is_renewing:
-                        await self._say_goodbye(client, offline())
+                        await self._go_offline(client, offline())
                 await asyncio.sleep(started + mqtt.CONNECT_SECONDS - loop.time())
                 continue
             except mqtt.BrokerError as error:
@@ -212,27 +212,27 @@ class BrokerConnection:
             rest = self.changed.until(lambda: self._must_reconnect, next(waits))
             await asyncio.gather(rest, asyncio.sleep(mqtt.CONNECT_SECONDS))
 
-    async def _converse(self, client: mqtt.Client, offline: Callable[[], Fields]) -> None:
+    async def _use_connection(self, client: mqtt.Client, offline: Callable[[], Fields]) -> None:
         client.deliver_to(self.subscriptions.dispatch)
         self.client, self.failure, self._is_renewing = client, None, False
         self.address = client.address
         self.changed.fire()
         try:
             renewal = self.changed.until(lambda: self._must_reconnect)
-            await first_of(client.lost(), self._send(client), self._settle(client), renewal)
-            # This is a round trip, since a broker that has yet to answer us would miss the goodbye.
+            await first_of(client.lost(), self._send(client), self._while_steady(client), renewal)
+            # This is a round trip, since a broker that has yet to answer us would miss DISCONNECT.
             await client.unsubscribe([self.topics("none")])
         except asyncio.CancelledError:
             if not client.is_full:
-                await self._say_goodbye(client, offline())
+                await self._go_offline(client, offline())
             raise
         finally:
             self.client = None
 
-    async def _say_goodbye(self, client: mqtt.Client, offline: Fields) -> None:
+    async def _go_offline(self, client: mqtt.Client, offline: Fields) -> None:
         """Publish the offline status and disconnect. If that fails, the will says the same."""
         with contextlib.suppress(mqtt.MqttError, asyncio.TimeoutError):
-            async with compat.timeout(GOODBYE_SECONDS):
+            async with compat.timeout(DISCONNECT_SECONDS):
                 topic = self.topics("status")
                 await client.put(topic, self._encode(topic, offline), retain=True)
                 await client.disconnect()
@@ -243,9 +243,9 @@ class BrokerConnection:
             self._queue_retained(topic)
         await first_of(self.sender.run(client), self.subscriptions.maintain(client))
 
-    async def _settle(self, client: mqtt.Client) -> None:
+    async def _while_steady(self, client: mqtt.Client) -> None:
         await asyncio.sleep(STEADY_SECONDS)
-        self._evictions, self.rivalry = 0, None
+        self._evictions, self.id_conflict = 0, None
         self.changed.fire()
         while True:
             await asyncio.sleep(REPEAT_SECONDS)
@@ -258,9 +258,9 @@ class BrokerConnection:
         self._evictions += client.disconnect_code is None and not client.in_flight
         advice = f"the client id {self.client_id}; give each device its own mqtt.client_id"
         if client.disconnect_code == mqtt.TAKEN_OVER:
-            self.rivalry = f"another client connected with {advice}"
+            self.id_conflict = f"another client connected with {advice}"
         elif self._evictions >= EVICTIONS and self.settings.client_id:
-            self.rivalry = f"each connection is soon closed, as if another client had {advice}"
+            self.id_conflict = f"each connection is soon closed, as if another client had {advice}"
 
     def _queue_retained(self, topic: str) -> None:
         content = self._retained[topic]

@@ -17,7 +17,7 @@ class DuplicateIdWatch:
     def __init__(self, connection: BrokerConnection, status: Status) -> None:
         self._connection = connection
         self._status = status
-        self._last_stranger = float("-inf")
+        self._last_foreign_status = float("-inf")
         connection.listen(connection.topics("status"), self._check)
 
     def _check(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -37,8 +37,8 @@ class DuplicateIdWatch:
             return
         now = time.monotonic()
         # A single such status may come from a broker's old backup.
-        if now - self._last_stranger < MEMORY_SECONDS:
+        if now - self._last_foreign_status < MEMORY_SECONDS:
             device = self._connection.topics.device
             message = f"{host} also uses the id {device}; give each board its own device_id"
             self._status.report_for_a_while("twin", "duplicate_device_id", message, MEMORY_SECONDS)
-        self._last_stranger = now
+        self._last_foreign_status = now

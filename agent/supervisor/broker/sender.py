@@ -31,7 +31,7 @@ OVERSIZE_SECONDS = 3600  # for which a refused size is remembered
 REFUSED_SECONDS, MAX_PAUSE_SECONDS = 5, 300  # before a topic is tried again
 REFUSED_RATE = 200  # bytes a second, for trying a routine message again
 # AWS IoT discards messages past 100 a second, so a lost message holds us below that for a while.
-CAREFUL_RATE, CAREFUL_SECONDS = 90, 300
+REDUCED_RATE, REDUCED_SECONDS = 90, 300
 
 
 class Priority(enum.IntEnum):
@@ -81,7 +81,7 @@ class Sender:
         self._result_bytes = self._reply_bytes = 0
         self._routine_credit = 0.0  # bytes
         self._next_event_at = self._next_large_result_at = self._next_message_at = -math.inf
-        self._careful_until = self._oversize_until = -math.inf
+        self._reduced_until = self._oversize_until = -math.inf
         self._large_result_waits = backoff(60, 1000)
         self._stated_bytes = MAX_INCOMING_BYTES  # the broker's limit on a packet
         self._refused_bytes = math.inf  # the smallest packet that it has refused all the same
@@ -95,7 +95,7 @@ class Sender:
     def forget_refusals(self) -> None:
         """Forget what was refused, since a new broker or login may allow it."""
         self.oversize, self._refused_bytes = None, math.inf
-        self._stated_bytes, self._careful_until = MAX_INCOMING_BYTES, -math.inf
+        self._stated_bytes, self._reduced_until = MAX_INCOMING_BYTES, -math.inf
         for queue in self._queues.values():
             queue.failures, queue.not_before, queue.refusal = 0, -math.inf, None
 
@@ -153,8 +153,8 @@ class Sender:
                     self.oversize, self._refused_bytes = None, math.inf
                     self._on_change()
                 while self._send_next(client, now):
-                    if now < self._careful_until:
-                        self._next_message_at = now + 1 / CAREFUL_RATE
+                    if now < self._reduced_until:
+                        self._next_message_at = now + 1 / REDUCED_RATE
                 times = [self._next_message_at, self._next_event_at, now + MAX_PAUSE_SECONDS]
                 times += [queue.not_before for queue in self._queues.values()]
                 await self._wake.wait(min(at for at in times if at > now) - now)
@@ -292,7 +292,7 @@ class Sender:
         Under MQTT 3.1.1, a broker refuses a size or a topic only by hanging up.
         """
         if client.has_lost_message:
-            self._careful_until = _now() + CAREFUL_SECONDS
+            self._reduced_until = _now() + REDUCED_SECONDS
         for topic, queue in list(self._queues.items()):
             has_failed = (
                 bool(queue.sent and client.error) and client.disconnect_code != mqtt.TAKEN_OVER

@@ -8,7 +8,7 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 from agent.system.notices import notify
 
-NEGLECT_SECONDS = 20  # the watchdog looks every second, and waits at most 8 between workers
+STUCK_SECONDS = 20  # The watchdog checks every second, and waits at most 8 between workers.
 
 
 async def show_status(status: Status) -> None:
@@ -22,7 +22,7 @@ async def feed_watchdog(watchdog: WorkerWatchdog) -> None:
     """Tell systemd that the supervisor is not stuck, even if a camera or the broker is away."""
     microseconds = os.environ.get("WATCHDOG_USEC", "")
     while True:
-        if time.monotonic() - watchdog.attended < NEGLECT_SECONDS:
+        if time.monotonic() - watchdog.last_checked < STUCK_SECONDS:
             notify("WATCHDOG=1")
         await asyncio.sleep(int(microseconds) / 3e6 if microseconds.isdigit() else 3600)
 

@@ -134,7 +134,7 @@ class Telemetry:
         }
 
     def _memory(self) -> messages.Memory:
-        memory.give_back()  # so that a past peak does not read as growth
+        memory.trim_heap()  # so that a past peak does not read as growth
         usages = [memory.usage(pid) for pid in self._pids()]
         report: messages.Memory = {
             "rss_bytes": sum(usage.rss for usage in usages),

@@ -53,7 +53,7 @@ class Outbox:
         self.repairs: deque[Repair] = deque()  # for the caller to report
         self._log, self.max_bytes = Path(f"{file}-wal"), max_bytes
         self._database: sqlite3.Connection | None = None
-        self._left_as: object = None
+        self._last_file_stats: object = None
         self._is_checked = self._is_counted = self._is_failing = False
         self._taken: dict[str, int] = {}  # the last number, by topic
         self._last_number = 0  # never falls, so a number always means the same message
@@ -203,15 +203,15 @@ class Outbox:
         )
 
     def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        if self._database and self._look() != self._left_as:
+        if self._database and self._file_stats() != self._last_file_stats:
             raise sqlite3.DatabaseError("something else changed or deleted it")
         with self._database or self._open() as database:
             result, backlog = work(database), _measure(database)
-        self.backlog, self._is_counted, self._left_as = backlog, True, self._look()
+        self.backlog, self._is_counted, self._last_file_stats = backlog, True, self._file_stats()
         self._is_failing = False
         return result
 
-    def _look(self) -> object:
+    def _file_stats(self) -> object:
         """Return the files' inodes, sizes and times, which show if another program touched them."""
         found = [path.stat() for path in (self.file, self._log) if path.exists()]
         return [(each.st_ino, each.st_size, each.st_mtime_ns) for each in found]

@@ -9,8 +9,8 @@ from agent.protocol.ipc import Candidate
 
 RETRY_WHEN_BLIND = 10  # seconds, with nothing serving
 FIRST_RETRY, LAST_RETRY = 30, 1800  # seconds, doubling, while something else serves
-FORGIVEN_AFTER = 2 * LAST_RETRY
-STRIKES, STRIKE_SECONDS = 3, 600  # a candidate that loses so many workers is set aside
+COUNT_RESETS_AFTER = 2 * LAST_RETRY
+MAX_CRASHES, CRASH_WINDOW_SECONDS = 3, 600  # a candidate that loses so many workers is set aside
 
 Kind = Literal["absent", "building", "failed", "unsuited", "blind", "crashed"]
 
@@ -35,7 +35,7 @@ class Failure:
 class History:
     failure: Failure | None = None  # why it is set aside now
     latest: dict[Kind, Failure] = field(default_factory=dict)  # These are kept even after it loads.
-    strikes: Sequence[float] = ()
+    crashes: Sequence[float] = ()
     # Until then, it takes turns with other suspects, to show which of them crashes.
     suspected_until: float = -math.inf
     built: bool = False  # its engine was built since it last failed
@@ -44,15 +44,15 @@ class History:
     def fail(self, kind: Kind, reason: str, now: float) -> Failure:
         """Count a failure by its kind, so that an absent chip does not lengthen a crash's wait."""
         before = self.latest.get(kind)
-        count = before.count + 1 if before and now - before.at < FORGIVEN_AFTER else 1
+        count = before.count + 1 if before and now - before.at < COUNT_RESETS_AFTER else 1
         self.failure = self.latest[kind] = Failure(kind, reason, now, count)
         self.built = False
         return self.failure
 
-    def strike(self, now: float) -> bool:
+    def count_crash(self, now: float) -> bool:
         """Count a lost worker, and return whether that makes too many."""
-        self.strikes = [at for at in self.strikes if now - at < STRIKE_SECONDS] + [now]
-        return len(self.strikes) >= STRIKES
+        self.crashes = [at for at in self.crashes if now - at < CRASH_WINDOW_SECONDS] + [now]
+        return len(self.crashes) >= MAX_CRASHES
 
 
 class Histories(dict[Candidate, History]):

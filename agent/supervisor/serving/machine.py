@@ -12,7 +12,13 @@ from agent.config.requirements import Requirement
 from agent.models.store import Stored
 from agent.protocol import ipc
 from agent.supervisor.serving import actions, events
-from agent.supervisor.serving.failures import STRIKE_SECONDS, Failure, Histories, Kind, explain
+from agent.supervisor.serving.failures import (
+    CRASH_WINDOW_SECONDS,
+    Failure,
+    Histories,
+    Kind,
+    explain,
+)
 from agent.supervisor.serving.release import Choice, Release
 from agent.supervisor.serving.trial import Trial
 from backends.table import BACKENDS
@@ -76,7 +82,7 @@ class ServingMachine:
 
     def cares_about(self, event: events.Event) -> bool:
         """Tell whether an event could change anything. Nearly all are frames, which do not."""
-        if not isinstance(event, ipc.Processed | ipc.Looked):
+        if not isinstance(event, ipc.Processed | ipc.CropClassified):
             return True
         serving = self.serving
         is_ours = serving is not None and event.model == serving.id
@@ -86,7 +92,7 @@ class ServingMachine:
         match event:
             case events.Usage():
                 self.usage = event
-                self._forgive_refusals()
+                self._clear_refusals()
             case events.Held():
                 if not event.reference or event.releases[:1] != self.held.releases[:1]:
                     self.compared, self._lost_comparisons = None, 0
@@ -102,7 +108,7 @@ class ServingMachine:
             case events.Built():
                 self._on_built(event, now)
             case _ if not isinstance(event, events.Tick):
-                self._hear_worker(event, now)
+                self._on_report(event, now)
         if self.trial and self.trial.failure:
             self.trial = None
         return list(self._act(now))
@@ -110,7 +116,7 @@ class ServingMachine:
     def wake_at(self) -> float:
         return min([self._exercise_at(), *(at for _, at in self._better_choices())])
 
-    def shortfall(self) -> Failure | None:
+    def why_not_better(self) -> Failure | None:
         """Return why the best candidate does not serve, if there is a reason to report."""
         passed = [Failure("failed", self.held.missing)] if self.held.missing else []
         releases = self.held.releases
@@ -139,16 +145,16 @@ class ServingMachine:
         elif self.serves(trial.release):
             trial.begin_serving(now)
 
-    def _forgive_refusals(self) -> None:
+    def _clear_refusals(self) -> None:
         for candidate, history in self._histories.items():
             refused = history.failure and history.failure.kind in ("failed", "unsuited")
             if refused and not self._trial_of(candidate):
                 history.failure = None
 
-    def _hear_worker(self, report: ipc.Report, now: float) -> None:
+    def _on_report(self, report: ipc.Report, now: float) -> None:
         serving, loading = self.serving, self.loading
         match report:
-            case ipc.Processed() | ipc.Looked() if serving and report.model == serving.id:
+            case ipc.Processed() | ipc.CropClassified() if serving and report.model == serving.id:
                 if report.seconds:
                     self._on_inference(serving, report.started, report.seconds)
             case ipc.Exercised(started, finished) if serving and report.id == serving.id:
@@ -320,7 +326,9 @@ class ServingMachine:
             choice, backend = (serving.release, serving.candidate), serving.candidate.backend
             if self._trial_of(serving.candidate):
                 self._fail(choice, "crashed", reason, now)
-            elif self._may_be_set_aside(serving) and self._histories[serving.candidate].strike(now):
+            elif self._may_be_set_aside(serving) and self._histories[serving.candidate].count_crash(
+                now
+            ):
                 self._fail(choice, "crashed", f"{backend} keeps failing: {reason}", now)
 
     def _may_be_set_aside(self, serving: Instance) -> bool:
@@ -341,7 +349,7 @@ class ServingMachine:
 
     def _suspect(self, candidates: Sequence[ipc.Candidate], now: float) -> None:
         for candidate in candidates:
-            self._histories[candidate].suspected_until = now + STRIKE_SECONDS
+            self._histories[candidate].suspected_until = now + CRASH_WINDOW_SECONDS
             if trial := self._trial_of(candidate):
                 trial.suspected_crashes += 1
 

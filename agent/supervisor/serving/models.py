@@ -54,7 +54,7 @@ class ServedModels:
         if isinstance(report, ipc.Processed) and report.seconds:
             name = self._watchdog.settings.sources[report.source].model
             self.work.add(name, report.seconds)
-        elif isinstance(report, ipc.Looked):
+        elif isinstance(report, ipc.CropClassified):
             self.work.add(report.name, report.seconds)
         if isinstance(report, ipc.Health):
             self._status.set_backends(report.backends)

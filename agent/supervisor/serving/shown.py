@@ -35,7 +35,7 @@ def show(machine: ServingMachine, before: Shown) -> Shown:
             task=own.task,
             backend=own.backend,
         )
-    if failure := machine.shortfall() if wanted else None:
+    if failure := machine.why_not_better() if wanted else None:
         code = "building" if failure.kind == "building" else "fallback" if model else "no_model"
         problem = messages.Problem(code=code, message=failure.reason)
     return Shown(

@@ -12,7 +12,7 @@ Launched = tuple[subprocess.Popen[bytes], socket.socket]
 _waiting: list[Launched] = []
 
 
-def head_start() -> None:
+def start_early() -> None:
     """Let the first worker load its libraries while we load ours."""
     with contextlib.suppress(OSError):  # `worker` tries again
         _waiting.append(worker())

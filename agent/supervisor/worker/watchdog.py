@@ -42,7 +42,7 @@ class WorkerWatchdog:
         self.on_settings: list[Callable[[Settings], None]] = []  # told of each live change
         self.ids = itertools.count(1)  # for requests
         self.restarts = 0
-        self.attended = time.monotonic()  # when the worker was last checked
+        self.last_checked = time.monotonic()  # when the worker was last checked
         budget_mb = settings.memory.budget_mb
         self.budget = budget_mb * memory.MB if budget_mb else _memory_limit() * 9 // 10
         self.settings = settings
@@ -52,7 +52,7 @@ class WorkerWatchdog:
         self._next_track_id = 1
         self._certificates = KnownCertificates(settings.state_dir)
         self._views = StoredViews(settings.state_dir)
-        self._promise = ipc.Alive(0, "")
+        self._last_alive = ipc.Alive(0, "")
         self._silent_seconds = 0
         self._at_work: frozenset[str] = frozenset()
         self._asked: dict[int, asyncio.Future[object]] = {}
@@ -64,7 +64,7 @@ class WorkerWatchdog:
     async def run(self) -> None:
         waits = backoff(0.4, 8)
         while True:
-            started = self.attended = time.monotonic()
+            started = self.last_checked = time.monotonic()
             try:
                 worker = await self._start_worker()
             except WorkerLostError as lost:
@@ -125,7 +125,7 @@ class WorkerWatchdog:
     async def _run_worker(self, worker: Worker) -> None:
         log.debug("started a worker", pid=worker.pid)
         limits = self.settings.worker
-        self._promise, self._silent_seconds = ipc.Alive(limits.load_timeout, "starting"), 0
+        self._last_alive, self._silent_seconds = ipc.Alive(limits.load_timeout, "starting"), 0
         self._at_work = frozenset()
         self.worker, self._replace = worker, asyncio.get_running_loop().create_future()
         sources, next_id = self.settings.effective_sources(), self._next_track_id
@@ -175,7 +175,7 @@ class WorkerWatchdog:
                 raise WorkerLostError(str(lost), lost.model, self._at_work) from None
             match report:
                 case ipc.Alive():
-                    self._promise, self._silent_seconds = report, 0
+                    self._last_alive, self._silent_seconds = report, 0
                 case ipc.AtWork(names):
                     self._at_work = names
                 case ipc.Failed(reason, model, suspects):
@@ -202,12 +202,12 @@ class WorkerWatchdog:
 
     async def _watch_silence(self) -> None:
         # Counted in ticks, so that time in which we were stopped is not held against the worker.
-        while self._silent_seconds <= self._promise.seconds:
+        while self._silent_seconds <= self._last_alive.seconds:
             await asyncio.sleep(1)
             self._silent_seconds += 1
-            self.attended = time.monotonic()
-        reason = f"{self._promise.doing} hung for {self._silent_seconds} s"
-        raise WorkerLostError(reason, self._promise.model, self._at_work)
+            self.last_checked = time.monotonic()
+        reason = f"{self._last_alive.doing} hung for {self._silent_seconds} s"
+        raise WorkerLostError(reason, self._last_alive.model, self._at_work)
 
     async def _watch_memory(self, worker: Worker) -> None:
         while True:

@@ -9,7 +9,7 @@ from agent.vision.checks.answers import Answer, Prediction
 
 CLEAR = 0.5  # a score that quantisation does not bring under any usual threshold
 VISIBLE = 0.3  # runtimes with their own NMS may hide what scores less
-STRAY = 0.7  # Quantisation alone never gives a false object this score.
+FALSE_OBJECT = 0.7  # Quantisation alone never gives a false object this score.
 LEAST_OVERLAP = 0.4
 LEAST_AREA = 0.01  # of the picture: models miss many of the smaller objects that people label
 LEAST_REGION = 0.05
@@ -26,7 +26,7 @@ def compare(known: Answer, found: Answer) -> Iterator[str | None]:
         for prediction in found.predictions:
             if (
                 prediction.box
-                and _score(prediction) >= STRAY
+                and _score(prediction) >= FALSE_OBJECT
                 and not counterpart(prediction, known)
             ):
                 yield f"expected nothing like it, but found {_describe(prediction)}"

@@ -57,7 +57,7 @@ class RecentFrames:
 
     def __init__(self, sources: Mapping[str, Source]) -> None:
         self._samplers = {name: _Sampler(source) for name, source in sources.items()}
-        self._nonsense = False
+        self._serving_finds_in_blank = False
 
     def use(self, sources: Mapping[str, Source]) -> None:
         """A source keeps its frames under new settings, unless those turn its picture."""
@@ -83,7 +83,7 @@ class RecentFrames:
 
     def switch(self, model: Model, passed: bool) -> None:
         """A model that passed the comparison inherits the frames. Any other has only its own."""
-        self._nonsense = False
+        self._serving_finds_in_blank = False
         for sampler in self._samplers.values():
             frames = [f for f in sampler.frames if passed or f.model.candidate == model.candidate]
             sampler.restart([replace(frame, model=model) for frame in frames])
@@ -104,11 +104,11 @@ class RecentFrames:
 
     def check_serving(self, blank: Result | None) -> None:
         """Note whether the serving model found objects in the empty picture that gave `blank`."""
-        self._nonsense |= sees_things(blank)
+        self._serving_finds_in_blank |= finds_objects(blank)
 
     def compare(self, model: Model, guard: Guard) -> str | None:
         """Raises BlindModelError if it misses too much. Returns a note if it was not compared."""
-        if self._nonsense:
+        if self._serving_finds_in_blank:
             return "not compared: the serving model finds objects even in an empty picture"
         if not (kept := self.kept()):
             return NO_FRAMES
@@ -151,7 +151,7 @@ class RecentFrames:
                 yield _Check(thing.score or 0, miss)
 
 
-def sees_things(blank: Result | None) -> bool:
+def finds_objects(blank: Result | None) -> bool:
     return isinstance(blank, Detections) and bool((blank.scores >= CLEAR).any())
 
 

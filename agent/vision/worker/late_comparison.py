@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from agent.config.sources import Motion, Source
 from agent.errors import BlindModelError, ModelError
 from agent.protocol import ipc
-from agent.vision.checks.recent_frames import RecentFrames, sees_things
+from agent.vision.checks.recent_frames import RecentFrames, finds_objects
 from agent.vision.inference.model import Guard, Model
 from agent.vision.pipeline.outcome import Outcome
 from agent.vision.pipeline.per_source import SourceContext, TrackIds
@@ -83,7 +83,7 @@ class LateComparison:
         if not (labels := self.frames.shared_labels(serving, model)):
             raise ModelError("it has no label of use in common with the previous model")
         with guard():
-            if sees_things(model.lanes[0].infer(model.warm_up_picture, Thresholds())):
+            if finds_objects(model.lanes[0].infer(model.warm_up_picture, Thresholds())):
                 raise ModelError("the previous model finds objects even in an empty picture")
         for name, source in self.frames.sources().items():
             detect = source.detect.model_copy(update={"classes": sorted(labels)})

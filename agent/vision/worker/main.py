@@ -176,7 +176,7 @@ class Worker:
             swapper.follow_thresholds()
 
     def _health(self) -> ipc.Health:
-        memory.give_back()  # so that a past peak does not read as growth
+        memory.trim_heap()  # so that a past peak does not read as growth
         if self._backends is None:
             with self._heartbeat.within(self._setup.load_timeout, "looking for accelerators"):
                 self._backends = [name for name in BACKENDS if import_backend(name).probe() is None]

@@ -321,7 +321,7 @@ def _used() -> int:
 
 def _release_memory() -> None:
     gc.collect()
-    memory.give_back()
+    memory.trim_heap()
 
 
 def _over_budget(request: ipc.Load, excess: int) -> ModelError:

@@ -109,7 +109,9 @@ class Reporter:
 
     def look(self, outcome: Outcome) -> None:
         if load := outcome.model.request:
-            self._send(ipc.Looked(load.name, load.id, outcome.started, outcome.stages["infer"]))
+            self._send(
+                ipc.CropClassified(load.name, load.id, outcome.started, outcome.stages["infer"])
+            )
         self._on_frame(outcome)
 
     def state(self, source: str, state: ipc.SourceState) -> None:

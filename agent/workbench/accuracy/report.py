@@ -64,7 +64,7 @@ def validate(
     files = [file for file in dataset.pictures if all(file in each.pictures for each in runs)]
     if not files:
         raise DatasetError("none of the pictures can be read")
-    truth = stand_in(runs[-1]) if against and not labelled else dataset
+    truth = as_ground_truth(runs[-1]) if against and not labelled else dataset
     if subject.source and subject.source.crop:
         truth = _within(subject.source.crop, truth, {f: runs[0].pictures[f] for f in files})
     result, *others = (measure(each, truth, files, subject.classes) for each in runs)
@@ -78,7 +78,7 @@ def validate(
     return Report(len(files), skipped, labelled, result, reference, *verdict)
 
 
-def stand_in(reference: Predictions) -> Dataset:
+def as_ground_truth(reference: Predictions) -> Dataset:
     pictures = {
         file: as_labels(seen.found.select(seen.found.scores >= SURE))
         for file, seen in reference.pictures.items()

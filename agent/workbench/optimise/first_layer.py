@@ -38,7 +38,7 @@ def group_pixels(model: ModelProto) -> ModelProto:
         return f"grouped/{name}"
 
     # Each filter is needed once for each of the columns that a group gives.
-    weights, *bias = (graph.makers(model)[name] for name in layer.input[1:])
+    weights, *bias = (graph.producers(model)[name] for name in layer.input[1:])
     kernel, left = _grouped_kernel(constants[weights.input[0]], across, pads[1])
     for node in weights, *bias:
         values = [np.tile(np.ravel(constants[name]), GROUP // across) for name in node.input]

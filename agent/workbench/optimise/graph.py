@@ -116,7 +116,7 @@ def stride_of(shape: Shape, size: Size) -> int | None:
     return grids.get(shape[2:]) if shape[:1] == (1,) else None
 
 
-def makers(model: ModelProto) -> dict[str, NodeProto]:
+def producers(model: ModelProto) -> dict[str, NodeProto]:
     return {name: node for node in model.graph.node for name in node.output}
 
 
@@ -130,7 +130,7 @@ def readers(model: ModelProto) -> dict[str, list[NodeProto]]:
 
 def upstream(model: ModelProto, names: Iterable[str], stop: Callable[[str], bool]) -> set[str]:
     """Return these tensors and all that they are computed from, as far back as `stop`."""
-    made_by, seen, waiting = makers(model), set(), list(names)
+    made_by, seen, waiting = producers(model), set(), list(names)
     while waiting:
         if (name := waiting.pop()) not in seen:
             seen.add(name)

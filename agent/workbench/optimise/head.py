@@ -27,7 +27,7 @@ def cut_head(model: ModelProto, facts: Mapping[str, Any]) -> tuple[ModelProto, d
         raise NotApplicableError("it ends in its feature maps already")
     if head not in ("dense", "rows", *JOINED):
         raise NotApplicableError(f"there is nothing to cut from a `{head}` head")
-    made_by = graph.makers(model)
+    made_by = graph.producers(model)
     if head == "yolov5" and not _has_anchors(shapes[outputs[0]], shapes.values(), size):
         head = "dense"
 

@@ -15,7 +15,7 @@ from agent.vision.sources.frames import Picture
 from agent.vision.sources.inputs.images import read_picture
 from agent.workbench.accuracy.dataset import Dataset, DatasetError
 from agent.workbench.accuracy.predictions import SURE, Predictions, Subject, predict_all
-from agent.workbench.accuracy.report import measure, stand_in
+from agent.workbench.accuracy.report import as_ground_truth, measure
 from decoders import BOX_TASKS
 from decoders.results import Thresholds
 
@@ -84,7 +84,7 @@ class Judge:
 
         Otherwise a class that was seen once, by mistake, would decide.
         """
-        overall, _, classes = measure(done, stand_in(self._reference), self._files).scores
+        overall, _, classes = measure(done, as_ground_truth(self._reference), self._files).scores
         return sum(each.map50_95 * each.objects for each in classes.values()) / overall.objects
 
 

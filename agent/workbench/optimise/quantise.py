@@ -104,7 +104,7 @@ class Quantiser:
 
     def _stretches(self, layers: Collection[str]) -> list[str]:
         """Return these layers and what follows each, except the last layers and any attention."""
-        made_by, nodes = graph.makers(self._model), self._model.graph.node
+        made_by, nodes = graph.producers(self._model), self._model.graph.node
         inner = graph.upstream(
             self._model, (n.input[0] for n in nodes if n.name in self.layers), lambda name: False
         )

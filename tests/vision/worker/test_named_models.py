@@ -71,7 +71,7 @@ def test_a_classifier_is_not_closed_under_its_last_look(device):
     def unload_meanwhile(report):
         if isinstance(report, ipc.Unloaded):
             unloaded.set()
-        elif isinstance(report, ipc.Looked) and not closed:
+        elif isinstance(report, ipc.CropClassified) and not closed:
             board.worker.handle(ipc.Unload("hats"))
             closed.append(unloaded.wait(0.3))
 
