@@ -1,5 +1,6 @@
 """The settings of a device."""
 
+import re
 import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -116,8 +117,8 @@ class Summaries(Section):
 
 
 def site_name(text: str) -> str:
-    """Normalise a name, so that names which look the same are equal on any keyboard."""
-    if not (name := unicodedata.normalize("NFC", text).strip()):
+    """Normalise accents and no-break spaces, so that names which look the same are equal."""
+    if not (name := re.sub(r"\s", " ", unicodedata.normalize("NFC", text)).strip()):
         raise ValueError("a site's name cannot be empty")
     return name
 

@@ -66,6 +66,11 @@ def test_no_break_spaces_from_a_web_page_are_spaces(read):
     assert read("mqtt:\n\xa0\xa0prefix:\xa0site").mqtt.prefix == "site"
 
 
+@pytest.mark.parametrize("space", ["\N{NO-BREAK SPACE}", "\N{NARROW NO-BREAK SPACE}"])
+def test_a_site_with_a_no_break_space_is_the_same_site(read, space):
+    assert read(f"site: High{space}Street").site.name == "High Street"
+
+
 def test_anchors_merges_and_tight_json_are_read(read):
     shared = "sources:\n a: &a {url: 0, rotate: 90, timeout: 9}\n b: {timeout: 3, <<: [*a]}\n"
     found = read(shared + "detect: {classes:[cat], conf: ~}")
