@@ -125,7 +125,7 @@ class BrokerConnection:
                 return shorter
             error = f"the reply has {len(payload):,} bytes, and the broker takes {limit:,}"
             tag = {"tag": fields["tag"]} if "tag" in fields else {}
-            return messages.encode(heading, tag, {"ok": False, "error": error})
+            return messages.encode(heading, tag, {"ok": False, "code": "failed", "error": error})
 
         topic = self.topics("reply", request)
         self.sender.add_reply(Message(topic, messages.encode(heading, fields), shorten=shorten))

@@ -108,3 +108,13 @@ async def test_what_one_broker_refused_is_not_held_against_the_next():
         await link.switch(Mqtt(url=new.url))
         await until(lambda: new.on("counts") and new.on("large"), 3)
         assert not any(link.warnings().values())
+
+
+@in_virtual_time
+async def test_a_reply_too_large_for_the_broker_fails_with_a_code():
+    async with UnrulyBroker(packet_bytes=5000) as broker, device(broker) as link:
+        link.reply("a1", {"ok": True, "tag": 7, "snapshot": "x" * 6000})
+        await until(lambda: broker.on("reply/a1"), 5)
+    reply = json.loads(broker.on("reply/a1")[-1].payload)
+    assert (reply["ok"], reply["code"], reply["tag"]) == (False, "failed", 7)
+    assert "the broker takes" in reply["error"]
