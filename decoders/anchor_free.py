@@ -11,7 +11,7 @@ import numpy as np
 
 from backends.contract import Array
 from decoders.evidence import Decoder, Evidence, HeadError
-from decoders.geometry import Placement
+from decoders.geometry import OUTWARDS, Placement
 from decoders.objects import Objects, may_have_boxes, pick
 from decoders.results import Detections, Thresholds
 from decoders.tensors import Outputs, Tensor, sigmoid
@@ -19,7 +19,6 @@ from decoders.tensors import Outputs, Tensor, sigmoid
 BINS = (16, 1, 17)  # for each side of a box: YOLOv8 and 11, YOLO26, YOLOv6 and DAMO-YOLO
 DAMO_COCO_CLASSES = 81
 ASK_BRANCHES = "the order of each stride's outputs, such as `branches: [boxes, scores, extras]`,"
-_OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 
 class Level(NamedTuple):
@@ -59,7 +58,7 @@ class AnchorFree:
                 extras = ((extras if self.finished else sigmoid(extras)) - 0.25) * np.float32(np.pi)
             boxes = _rotate(sides, extras[:, 0], centres[:, :2]) * strides
         else:
-            boxes = (centres + sides * _OUTWARDS) * strides
+            boxes = (centres + sides * OUTWARDS) * strides
         if self.objects.task == "pose" and not self.finished:
             self._locate_keypoints(extras, centres[:, :2], strides)
         return self.objects.finish(

@@ -12,14 +12,13 @@ import numpy as np
 
 from backends.contract import Array
 from decoders.evidence import Decoder, Evidence
-from decoders.geometry import Placement, to_corners
+from decoders.geometry import OUTWARDS, Placement, to_corners
 from decoders.objects import Objects, pick
 from decoders.results import Detections, Thresholds
 from decoders.tensors import Outputs, Tensor
 
 POINTS = 5
 STRIDES = (8, 16, 32, 64, 128)
-_OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 
 class Design(NamedTuple):
@@ -68,7 +67,7 @@ class Faces:
         if self.head == "yunet":
             boxes = to_corners(np.hstack([corner + raw[:, :2], np.exp(raw[:, 2:])]))
         else:
-            boxes = np.tile(corner, 2) + raw * _OUTWARDS
+            boxes = np.tile(corner, 2) + raw * OUTWARDS
         points = raw[:, :0]
         if level.points:
             points = level.points.read(outputs, cells) + np.tile(corner, POINTS)

@@ -7,6 +7,8 @@ import numpy as np
 
 from backends.contract import Array
 
+# A centre plus its distances to the four sides, with these signs, gives x1, y1, x2, y2.
+OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 _TO_CORNERS = np.array(
     [[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]], np.float32
 )

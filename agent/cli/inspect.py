@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from agent.cli import options
+from agent.cli.terminal import printable
 from agent.errors import SettingsError, UnsettledError
 
 SHOWN_LABELS = 6
@@ -75,7 +76,7 @@ def _readings(questions: list[dict[str, Any]]) -> Iterator[list[str]]:
 
 
 def _describe(spec: dict[str, Any]) -> list[str]:
-    name = "".join(char if char.isprintable() else "?" for char in spec["name"])
+    name = printable(spec["name"])
     quantised = (spec["scale"], spec["zero"]) != (1, 0)
     real = f"(raw - {spec['zero']:g}) * {spec['scale']:g}" if quantised else ""
     return [name, "x".join(map(str, spec["shape"])), spec["dtype"], spec["axes"] or "", real]

@@ -5,13 +5,14 @@ import re
 from collections.abc import Iterable
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from agent.config.textfiles import TextFileError, read_text
 
 MAX_LISTED = 40
+ON, OFF = ("true", "yes", "on"), ("false", "no", "off")
 T = TypeVar("T")
 
 
@@ -45,6 +46,15 @@ class Section(BaseModel):
             if key not in keys:
                 raise ValueError(unknown("key", str(key), keys))
         return {key: value for key, value in given.items() if value is not None}
+
+    @classmethod
+    def or_off(cls, given: Any) -> "Section | Literal[False]":
+        """Read a section that may also be written as `true`, for its defaults, or as `false`.
+
+        Unlike a union of the two types, this gives errors that name the mistaken key alone.
+        """
+        text = str(given).lower()
+        return False if text in OFF else cls.model_validate({} if text in ON else given)
 
     @classmethod
     def own_keys(cls) -> list[str]:

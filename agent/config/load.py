@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from agent.config import overlay as overlays
 from agent.config.fields import FileText, unknown
+from agent.config.mistakes import explain
 from agent.config.overlay import KeyPath, Overlay
 from agent.config.settings import Settings
 from agent.config.sources import Source
@@ -19,11 +20,6 @@ from agent.config.textfiles import TextFileError, read_yaml
 from agent.errors import SettingsError
 
 ENVIRONMENT_PREFIX = "EDGE_AGENT_"
-MAX_REPORTED = 5
-FRACTIONS = (
-    "points are fractions of the frame, from 0 to 1, not pixels; "
-    "divide x by the frame's width and y by its height"
-)
 
 
 @dataclass(frozen=True)
@@ -103,7 +99,7 @@ def check_overlay(overlay: Overlay) -> None:
         Settings.model_validate(overlay)
     except ValidationError as error:
         if wrong := [mistake for mistake in error.errors() if not _file_may_mend(mistake)]:
-            raise SettingsError(_explain(wrong)) from None
+            raise SettingsError(explain(wrong)) from None
 
 
 def _file_may_mend(mistake: ErrorDetails) -> bool:
@@ -120,7 +116,7 @@ def _validate(given: Mapping[str, Any]) -> Settings:
     try:
         return Settings.model_validate(given)
     except ValidationError as error:
-        raise SettingsError(_explain(error.errors())) from None
+        raise SettingsError(explain(error.errors())) from None
 
 
 def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
@@ -134,7 +130,7 @@ def read_source(url: str) -> Source:
     try:
         return Source(url=url)
     except ValidationError as error:
-        raise SettingsError(f"a source's {_explain(error.errors())}") from None
+        raise SettingsError(f"a source's {explain(error.errors())}") from None
 
 
 def as_read_from(file: Path, value: Any) -> Any:
@@ -181,32 +177,3 @@ def _assign(section: Any, path: list[str], value: Any) -> Any:
         return value
     section = section if isinstance(section, dict) else {}
     return section | {path[0]: _assign(section.get(path[0]), path[1:], value)}
-
-
-def _explain(mistakes: Sequence[ErrorDetails]) -> str:
-    """Give one line for each mistake. Values are never quoted, as one may be a password."""
-    lines: dict[str, None] = {}
-    for mistake in mistakes:
-        path, problem = _in_plain_words(mistake)
-        lines[f"{overlays.dotted(path) or 'settings'}: {problem}"] = None
-        if len(lines) == MAX_REPORTED:
-            break
-    return "\n".join(lines)
-
-
-def _in_plain_words(mistake: ErrorDetails) -> tuple[list[str], str]:
-    kind, where = mistake["type"], [part for part in mistake["loc"] if part != "[key]"]
-    keys = [part for part in where if isinstance(part, str)]
-    shape, depth = keys[-1] if keys[:1] == ["sources"] else None, len(where) - len(keys)
-    if kind in ("model_type", "dict_type"):
-        return keys, "should be a group of `key: value` lines"
-    if shape in ("points", "polygon", "crop") and kind.endswith("_than_equal"):
-        return keys, FRACTIONS
-    if shape in ("points", "polygon") and depth > (kind == "missing"):
-        return keys, "write each point as [x, y], such as [0.5, 0.25]"
-    if shape == "points" and kind != "value_error":
-        return keys, "a line takes two points, such as [[0.5, 0], [0.5, 1]]; a zone takes more"
-    if shape == "polygon" and kind == "too_short":
-        return keys, "a polygon takes three points or more"
-    problem = mistake["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return list(map(str, where)), problem

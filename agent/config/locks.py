@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from agent.config import overlay as overlays
+from agent.config.fields import OFF
 from agent.config.overlay import ADDRESS_KEYS, KeyPath, Overlay, leaves, look_up, merged, nested
 from agent.config.settings import Updates
-from agent.config.sources import OFF
 from agent.config.urls import Url, is_sealed, may_hold_secret
 from agent.errors import SettingsError
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from agent.config.fields import Section, Trait, unknown
+from agent.config.fields import ON, Section, Trait, unknown
 from agent.config.settings import Settings
-from agent.config.sources import ON, Source
+from agent.config.sources import Source
 from agent.config.urls import Url, is_url, may_hold_secret, reads_two_ways
 from agent.errors import SettingsError
 

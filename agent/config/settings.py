@@ -31,7 +31,7 @@ from agent.config.fields import (
     unknown,
 )
 from agent.config.hours import TimeOfDay, TimeZoneName
-from agent.config.sources import OFF, ON, Detect, Source
+from agent.config.sources import Detect, Source
 from agent.config.urls import is_url
 from agent.protocol.topics import DEFAULT_MODEL
 from backends.table import BACKENDS
@@ -188,9 +188,7 @@ class Settings(Section):
     @field_validator("summaries", mode="before")
     @classmethod
     def _summaries_on_or_off(cls, given: Any) -> Any:
-        """Validating the section here makes an error name its key, not the union's parts."""
-        text = str(given).lower()
-        return False if text in OFF else Summaries.model_validate({} if text in ON else given)
+        return Summaries.or_off(given)
 
     @field_validator("site", mode="before", json_schema_input_type=Site | str | None)
     @classmethod

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from agent.config.fields import (
+    OFF,
+    ON,
     Analysis,
     Fraction,
     Labels,
@@ -30,7 +32,6 @@ STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "srt")
 OTHER_SCHEMES = ("rtmps", "rtmpt", "rtp", "srtp", "rist", "tcp", "udp", "ftp", "mms", "ws", "wss")
 MAX_TILES = 64
 MAX_ATTRIBUTES = 8
-ON, OFF = ("true", "yes", "on"), ("false", "no", "off")
 
 Point = tuple[Fraction, Fraction]  # of the frame's width and height, after rotation
 Box = tuple[Fraction, Fraction, Fraction, Fraction]  # left, top, right, bottom
@@ -231,17 +232,13 @@ class Source(Section):
 
     @field_validator("motion", mode="before", json_schema_input_type=Motion | bool | None)
     @classmethod
-    def _motion_switch(cls, given: Any) -> Any:
-        text = str(given).lower()
-        if given is None or text in OFF:
-            return None if given is None else False
-        return Motion.model_validate({} if text in ON else given)
+    def _motion_on_or_off(cls, given: Any) -> Any:
+        return Motion.or_off(given)
 
     @field_validator("health", mode="before", json_schema_input_type=Health | bool | None)
     @classmethod
-    def _health_switch(cls, given: Any) -> Any:
-        text = str(given).lower()
-        return False if text in OFF else Health.model_validate({} if text in ON else given)
+    def _health_on_or_off(cls, given: Any) -> Any:
+        return Health.or_off(given)
 
     @field_validator("crop")
     @classmethod

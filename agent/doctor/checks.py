@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent import __version__
-from agent.config.catalog import CATALOG
 from agent.config.known_certificates import KnownCertificates
 from agent.config.settings import Settings, Updates
 from agent.config.sources import Source
@@ -128,10 +127,6 @@ def state_dir(folder: Path) -> Iterator[Finding]:
     enough = free >= MIN_FREE_BYTES
     fix = "" if enough else "free some space, or model updates and stored events will fail"
     yield Finding("space", enough, f"{free / 1e6:.0f} MB free", fix)
-
-
-def is_pulled(model: str) -> bool:
-    return model in CATALOG or model.startswith("hf:")
 
 
 def loads(candidates: Sequence[Candidate], device: Settings, name: str) -> Iterator[Finding | bool]:

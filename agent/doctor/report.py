@@ -11,6 +11,7 @@ from agent.config.settings import Settings
 from agent.doctor import checks, runtimes
 from agent.errors import ModelError
 from agent.models.discovery import find_candidates
+from agent.models.pull import can_pull
 from agent.protocol.ipc import Candidate
 from agent.system.isolate import failed, isolated
 from backends.contract import Finding
@@ -134,7 +135,7 @@ class Report:
     def _load(self, name: str) -> Iterator[Finding]:
         """Go down the backends as the daemon would, until one loads it."""
         model = self.settings.model_paths[name]
-        if not model or checks.is_pulled(model):
+        if not model or can_pull(model):
             why = f"the daemon fetches {model} itself" if model else "none is set"
             yield Finding("model", True, f"not checked: {why}")
             return

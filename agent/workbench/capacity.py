@@ -35,7 +35,7 @@ class Capacity:
 
     @classmethod
     def of(cls, fps: float, frame_cpu: float, decoding_cpu: float, cores: int) -> "Capacity":
-        """`frame_cpu` is in CPU seconds a frame, and `decoding_cpu` in cores a camera."""
+        """Work it out from the CPU seconds of a frame, and the cores that decode one camera."""
 
         def cameras(rate: float) -> int:
             return int(min(fps / rate, cores / (rate * frame_cpu + decoding_cpu)))

@@ -78,7 +78,7 @@ def preparation(metadata: Metadata, defaults: Mapping[str, Any]) -> Preparation:
 
 def _preparation_facts(spec: Spec, how: Preparation, given: Mapping[str, Any]) -> dict[str, Fact]:
     keys = ["resize", *{"crop": ["crop_fraction"], "stretch": []}.get(how.resize, ["pad"]), "color"]
-    keys += [] if takes_pixels(spec) else ["pixel_max", "mean", "std"]
+    keys += [] if takes_pixels(spec) else SCALING_KEYS
     return {key: Fact(getattr(how, key), "read" if key in given else "default") for key in keys}
 
 

@@ -38,7 +38,7 @@ def labels_of_use(source: Source) -> set[str] | None:
     """The labels that a source is there to find. None means all."""
     if source.detect.classes:
         return set(source.detect.classes)
-    rules = [*source.zones.values(), *source.lines.values()]
+    rules = source.counters().values()
     if rules and all(rule.classes for rule in rules):
         return {label for rule in rules for label in rule.classes or ()}
     return None
