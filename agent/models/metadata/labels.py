@@ -83,9 +83,11 @@ def _unpack(text: str) -> list[str]:
         content = parse_yaml(text, "labels")
     except TextFileError:
         return []
-    if isinstance(content, dict):
-        return [f"{index}: {name}" for index, name in content.items()]
-    return list(map(str, content))
+    if not isinstance(content, dict):
+        return list(map(str, content))
+    if not all(map(str.isdecimal, content)) and all(str(n).isdecimal() for n in content.values()):
+        return [f"{index}: {name}" for name, index in content.items()]  # as Keras writes it
+    return [f"{index}: {name}" for index, name in content.items()]
 
 
 def _unnumber(lines: list[str]) -> list[str]:

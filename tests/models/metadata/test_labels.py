@@ -41,6 +41,7 @@ def read(tmp_path):
         numbered("{}. {}", start=1),
         json.dumps(NAMES, indent=2),
         json.dumps(dict(enumerate(NAMES))),
+        json.dumps({name: NAMES.index(name) for name in NAMES[::-1]}),
         repr(NAMES),
         numbered("item {{\n  id: {}\n  name: '{}'\n}}", start=1),
         numbered('item {{ name: "/m/0{0}" id: {0} display_name: "{1}" }}', start=1),
