@@ -106,7 +106,7 @@ class Backend(Protocol):
     """A module named in `backends.table`. It imports its vendor's code only when called."""
 
     def probe(self) -> str | None:
-        """Why this machine is not one for this backend, or None. Loads no vendor code.
+        """Return why this machine is not one for this backend, or None. Loads no vendor code.
 
         Hardware that is there but unusable passes, so that `open` fails and the fault is reported.
         """

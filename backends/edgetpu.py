@@ -34,7 +34,7 @@ def diagnose() -> list[Finding]:
 
 
 def health() -> dict[str, float]:
-    """Only the PCIe modules tell their temperature."""
+    """Return the temperature, which only the PCIe modules report."""
     readings = [
         value for f in host.find("/sys/class/apex/apex_*/temp") if (value := host.number(f))
     ]

@@ -18,7 +18,7 @@ def find(pattern: str) -> list[Path]:
 
 
 def read(file: Path | str) -> str | None:
-    """The text of a system file, or None if the board lacks it or hides it from us."""
+    """Return the text of a system file, or None if the board lacks it or hides it from us."""
     try:
         content = (path(file) if isinstance(file, str) else file).read_bytes()
     except OSError:
@@ -45,13 +45,13 @@ def temperatures() -> dict[str, float]:
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, after its affinity and its cgroup's quota."""
+    """Return the cores that this process may use, after its affinity and its cgroup's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, math.ceil(min([cores or 1, *map(_cpu_quota, cgroups())])))
 
 
 def cgroups() -> list[Path]:
-    """The folder of our cgroup and of each one above it, for cgroups v2 and v1."""
+    """Return the folder of our cgroup and of each one above it, for cgroups v2 and v1."""
     folders = []
     for line in (read("/proc/self/cgroup") or "").splitlines():
         _, controllers, group = line.split(":", 2)

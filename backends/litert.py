@@ -54,9 +54,9 @@ def start(interpreter: Any, file: Path, options: Options) -> simple_session.Sess
 
 
 def read_metadata(file: Path) -> dict[str, Any]:
-    """A zip may follow the model. Ultralytics' holds JSON or, in old files, a Python literal.
+    """Read the zip that may follow a model.
 
-    TensorFlow's own holds the labels.
+    Ultralytics' holds JSON or, in old files, a Python literal. TensorFlow's own holds the labels.
     """
     try:
         with zipfile.ZipFile(file) as archive:

@@ -48,7 +48,7 @@ def open(file: Path, options: Options) -> simple_session.Session:
 
 
 def _metadata(business_code: str) -> dict[str, Any]:
-    """Ultralytics keeps JSON in this free-text field; other converters leave a plain word."""
+    """Read the JSON that Ultralytics keeps in this field. Other converters leave a plain word."""
     with contextlib.suppress(ValueError):
         if isinstance(metadata := json.loads(business_code), dict):
             return metadata

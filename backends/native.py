@@ -31,7 +31,7 @@ def declare(library: ctypes.CDLL, signatures: Mapping[str, Sequence[Any]]) -> di
 
 
 def file_of(function: Any) -> str:
-    """The path of the library that holds this function."""
+    """Return the path of the library that holds this function."""
     info = (ctypes.c_char_p * 4)()  # Dl_info, whose first field is the path
     ctypes.CDLL(None).dladdr(function, info)
     return os.fsdecode(info[0] or b"")

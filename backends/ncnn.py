@@ -45,7 +45,7 @@ def open(file: Path, options: Options) -> simple_session.Session:
 
 
 def _input_dims(param: str) -> list[int]:
-    """The input layer may state its width, height and channels, as the keys 0, 1 and 2."""
+    """Return the input's shape. Its layer may state width, height and channels as keys 0 to 2."""
     layer = re.search(r"^Input\s.*", param, re.MULTILINE)
     if not layer or not param.lstrip().startswith("7767517"):
         raise BackendError("the file is damaged, or is not an NCNN network")

@@ -103,7 +103,7 @@ def import_runtime() -> Any:
 
 
 def _refuse_if_it_aborts(file: Path) -> None:
-    """Some releases abort on an Arm board with cores turned off, so a child process goes first."""
+    """Try the load in a child first, as some releases abort on Arm with cores turned off."""
     online, present = (host.read(f"/sys/devices/system/cpu/{n}") for n in ("online", "present"))
     if online == present or platform.machine() != "aarch64":
         return
@@ -119,7 +119,7 @@ def _tuning(runtime: Any, threads: int) -> Any:
     tuning = runtime.SessionOptions()
     tuning.log_severity_level = 4  # failures reach us as exceptions
     tuning.intra_op_num_threads = threads
-    tuning.enable_mem_pattern = False  # its planned block is not returned after a swap
+    tuning.enable_mem_pattern = False  # Its block is not freed after a model swap.
     # Spinning threads take the cores from video decoding.
     tuning.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Without this, sums of 8-bit products overflow on an x86 CPU that lacks VNNI.

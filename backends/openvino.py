@@ -75,12 +75,13 @@ def _tuning(device: str, slots: int, options: Options) -> dict[str, Any]:
         tuning["NUM_STREAMS"], tuning["INFERENCE_NUM_THREADS"] = slots, slots * each
         tuning["ENABLE_HYPER_THREADING"] = True
         tuning["ENABLE_CPU_PINNING"] = False  # the cores also decode video
-    if device != "NPU":  # which has only 16 bits. Others drop to 16 unasked, and boxes move
+    # The NPU has only 16 bits. Other devices would drop to 16 by themselves, which moves boxes.
+    if device != "NPU":
         tuning["INFERENCE_PRECISION_HINT"] = options.settings.get("precision", "f32")
     return tuning
 
 
 def _stop_usage_reports() -> None:
-    """OpenVINO reports each import, from its converter. It does without either module."""
+    """Hide the modules with which OpenVINO reports its use. It works without them."""
     for module in ("openvino_telemetry", "openvino.tools.ovc"):
         sys.modules.setdefault(module, None)  # type: ignore[arg-type]

@@ -23,7 +23,7 @@ def picture_name(dims: Mapping[str, Sequence[Any]]) -> str:
 
 
 def values(dtypes: Mapping[str, Any], picture: Spec) -> dict[str, Array]:
-    """What to feed each of the other inputs."""
+    """Return what to feed each of the other inputs."""
     return {
         name: np.array([_pair(name.lower(), *picture.picture_size)], dtype)
         for name, dtype in dtypes.items()

@@ -29,7 +29,8 @@ def diagnose() -> list[Finding]:
 
 
 def open(file: Path, options: Options) -> simple_session.Session:
-    from backends.triton_clients import GrpcClient, HttpClient  # every board probes this module
+    # This is imported late, since every board imports this module to probe it.
+    from backends.triton_clients import GrpcClient, HttpClient
 
     scheme, address, model = _parse(file)
     connect = GrpcClient if scheme == "grpc" else HttpClient
@@ -67,7 +68,7 @@ def _parse(file: Path) -> tuple[str, ...]:
 
 
 def _metadata(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Ultralytics' guide has users put an export's metadata here, as a Python literal."""
+    """Read the metadata that Ultralytics' guide has users put here as a Python literal."""
     text = config.get("parameters", {}).get("metadata", {}).get("string_value", "")
     with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError):
         if isinstance(metadata := ast.literal_eval(text.strip()), dict):

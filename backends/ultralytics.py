@@ -66,7 +66,7 @@ def _quiet() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _recognisable(file: Path) -> Iterator[Path]:
-    """The path that Ultralytics expects, whatever the model's folder is called by now."""
+    """Yield the path that Ultralytics expects, whatever the model's folder is called by now."""
     file = file.absolute()
     if name := FOLDER_NAMES.get(file.name.lower()) or FOLDER_NAMES.get(file.suffix.lower()):
         with tempfile.TemporaryDirectory() as folder:

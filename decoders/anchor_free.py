@@ -169,7 +169,7 @@ def is_joined(
     prototypes: Tensor | None,
     sure: bool = False,
 ) -> bool:
-    """Whether each stride's one map holds the distances and then the scores."""
+    """Tell whether each stride's one map holds the distances and then the scores."""
     metadata, finest = evidence.metadata, next(iter(groups.values()))[0]
     if evidence.hypothetical and (len(groups) == 1 or evidence.anchors_shown(finest)):
         return False
@@ -230,7 +230,7 @@ def _lowest_other_mean(evidence: Evidence, level: Level) -> float:
 
 
 def _are_score_sums(evidence: Evidence, levels: list[Level]) -> bool:
-    """Whether the third maps are Rockchip's sums of the class scores, and not angles."""
+    """Tell whether the third maps are Rockchip's sums of the class scores, and not angles."""
     thirds = [level.extras for level in levels if level.extras and level.extras.channels == 1]
     if len(thirds) < len(levels) or "task" in evidence.metadata:
         return len(thirds) == len(levels) and evidence.metadata["task"] == "detect"

@@ -76,7 +76,7 @@ def are_off_centre(evidence: Evidence, sample: Array) -> bool:
 
 
 def overhang(fractions: Array, form: str) -> float:
-    """How far normalised boxes of this form reach beyond the input, in all."""
+    """Return how far normalised boxes of this form reach beyond the input, in all."""
     corners = fractions @ TO_CORNERS[form]
     return float(np.abs(corners - corners.clip(0, 1)).sum())
 

@@ -45,7 +45,7 @@ class Columns(NamedTuple):
         return used
 
     def agree(self, evidence: Evidence) -> bool:
-        """Whether the trial's values are what these columns should hold."""
+        """Tell whether the trial's values are what these columns should hold."""
         used = self.used(evidence)
         boxes, scores, class_ids = (evidence.sample(tensor)[used] for tensor in self[:3])
         if not used.any():
@@ -83,7 +83,7 @@ def of_table(evidence: Evidence, table: Tensor) -> Iterator[Columns]:
 
 
 def has_one_class(evidence: Evidence, table: Tensor) -> bool:
-    """Whether its rows are blank, or are corners and a score."""
+    """Tell whether its rows are blank, or are corners and a score."""
     if table.channels != 5 or evidence.metadata.get("head", "rows") != "rows":
         return False
     if evidence.is_from_ultralytics or table.grid == (1,):  # which may be a classifier's

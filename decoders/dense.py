@@ -135,7 +135,7 @@ def _has_background(evidence: Evidence, scores: Tensor) -> bool:
 
 
 def find_pair(evidence: Evidence) -> tuple[Tensor, Tensor] | None:
-    """The boxes and the scores, if the two tables have a row of each for every anchor."""
+    """Return the boxes and the scores, if the two tables have a row of each for every anchor."""
     first, second = ([Tensor.of(*out, axis) for axis in (1, 0)] for out in evidence.of_rank(2))
     pairs = [
         (boxes, scores)
@@ -158,7 +158,7 @@ def are_queries(evidence: Evidence, boxes: Tensor) -> bool:
 
 
 def has_class_column(evidence: Evidence, table: Tensor) -> bool:
-    """Whether each anchor has only its best score and that class, as DeepStream-Yolo gives."""
+    """Tell whether each anchor has only its best score and that class, as DeepStream-Yolo gives."""
     if table.channels != 6 or evidence.metadata.get("head", "rows") != "rows":
         return False
     if evidence.is_from_ultralytics or "int" in table.spec.dtype:  # coarse steps all look whole
@@ -202,7 +202,7 @@ def _objectness_place(evidence: Evidence, scores: Tensor) -> str:
 
 
 def find_table(evidence: Evidence) -> Table | None:
-    """The two-axis output, if one axis counts the cells of some set of grids."""
+    """Return the two-axis output, if one axis counts the cells of some set of grids."""
     index, spec = evidence.of_rank(2)[0]
     metadata, named = evidence.metadata, evidence.metadata.get("head")
     if named in ("rows", "rtdetr", "ssd") or holds_ids(spec):
@@ -263,7 +263,7 @@ def _has_offsets(evidence: Evidence, table: Table) -> bool:
 
 
 def _count_extras(evidence: Evidence, values: Tensor) -> int | None:
-    """How many channels follow the class scores, going by where probabilities end."""
+    """Return how many channels follow the class scores, going by where probabilities end."""
     sample = evidence.sample(values)
     usual = typical(sample)
     if (usual < -1).all() or _has_background(evidence, values):  # scores throughout

@@ -118,26 +118,26 @@ class Evidence:
         raise MissingKeyError(key, ask)
 
     def sample(self, tensor: Tensor) -> Array:
-        """The trial's real values, a row for each cell."""
+        """Return the trial's real values, a row for each cell."""
         values = finite(tensor.read(self.trial))
         return values.reshape(math.prod(values.shape[:-1]), tensor.channels)
 
     def slack(self, tensor: Tensor) -> float:
-        """How far rounding may take a probability out of its range."""
+        """Return how far rounding may take a probability out of its range."""
         return 0.02 + (tensor.spec.scale if np.dtype(tensor.spec.dtype).kind != "f" else 0)
 
     def is_bounded(self, tensor: Tensor) -> bool:
-        """Whether the trial's values could be probabilities."""
+        """Tell whether the trial's values could be probabilities."""
         values, slack = self.sample(tensor), self.slack(tensor)
         return bool(values.min(initial=0) >= -slack and values.max(initial=0) <= 1 + slack)
 
     def is_softmax(self, tensor: Tensor) -> bool:
-        """Whether each cell's channels share one probability."""
+        """Tell whether each cell's channels share one probability."""
         sums = self.sample(tensor).sum(1)
         return self.is_bounded(tensor) and bool((np.abs(sums - 1) < 0.05).all())
 
     def fires_on_blank(self, scores: Tensor) -> bool:
-        """Whether most cells find something in the trial's empty picture, as no detector does."""
+        """Tell whether most cells find something in the empty picture, as no detector's do."""
         return not self.is_declared and bool(typical(self.sample(scores).max(1)) > 0.4)
 
     def anchors_shown(self, tensor: Tensor) -> int | None:
@@ -163,7 +163,7 @@ class Evidence:
         return scores.part(int(first), scores.channels - (not first), logits=scores.logits)
 
     def are_logits(self, *scores: Tensor) -> bool:
-        """Whether scores come before their activation. Most of a trial's are then far below 0."""
+        """Tell whether scores still need their activation, as most are then far below 0."""
         logits = not all(self.is_bounded(tensor) for tensor in scores)
         if not any(self.sample(tensor).any() for tensor in scores):
             logits = all(_is_ranged_for_logits(tensor.spec) for tensor in scores)
@@ -172,7 +172,7 @@ class Evidence:
         return bool(self.settle("scores", "logits" if logits else "probabilities") == "logits")
 
     def box_units(self, boxes: Array) -> tuple[int, int]:
-        """The input pixels in one unit of x and of y."""
+        """Return the input pixels in one unit of x and of y."""
         reach = boxes.max(initial=0)
         inferred = None if reach <= 0 else "normalized" if reach <= MAX_NORMALISED else "pixels"
         normalised = self.settle("coordinates", inferred, default="pixels") == "normalized"
@@ -200,7 +200,7 @@ class Evidence:
         return [(i, spec) for i, spec in enumerate(self.outputs) if len(spec.shape) == rank]
 
     def maps(self) -> list[Tensor]:
-        """The outputs that are maps over the input, in their own order."""
+        """Return the outputs that are maps over the input, in their own order."""
         layouts = {index: self._layouts(spec) for index, spec in self.of_rank(3)}
         plain = {options[0] for options in layouts.values() if len(options) == 1}
         maps = []
@@ -265,7 +265,7 @@ def _as_tried(spec: Spec, array: Array) -> Spec:
 
 
 def _is_ranged_for_logits(spec: Spec) -> bool:
-    """Whether a quantiser spent its few steps on values far below 0, and none on pixels."""
+    """Tell whether a quantiser spent its few steps on values far below 0, and none on pixels."""
     if spec.dtype not in ("int8", "uint8", "int16", "uint16"):
         return False
     limits = np.iinfo(spec.dtype)

@@ -83,7 +83,7 @@ def to_corners(boxes: Array) -> Array:
 
 
 def rotated_corners(obb: Array) -> Array:
-    """The (n, 4, 2) corners of rotated boxes, in order around each."""
+    """Return the (n, 4, 2) corners of rotated boxes, in order around each."""
     cos, sin = np.cos(obb[:, 4]), np.sin(obb[:, 4])
     along = np.stack([cos, sin], 1) * obb[:, 2:3] / 2
     across = np.stack([-sin, cos], 1) * obb[:, 3:4] / 2

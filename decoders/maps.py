@@ -85,7 +85,7 @@ class Distances:
 
 
 def _enlarge(plane: Array, stride: int, at: Placement, method: int = cv2.INTER_LINEAR) -> Array:
-    """The part of a map that shows the frame, in input pixels."""
+    """Return the part of a map that shows the frame, in input pixels."""
     if stride > 1:
         plane = cv2.resize(plane, None, fx=stride, fy=stride, interpolation=method)
     return plane[at.top : at.top + at.height, at.left : at.left + at.width]

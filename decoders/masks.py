@@ -21,7 +21,7 @@ def cut_masks(
     boxes: Array,
     placement: Placement,
 ) -> Array:
-    """A `Mask` for each box of input pixels, on the grid of the frame as the network saw it."""
+    """Return a `Mask` for each box of input pixels, on the network's grid of the frame."""
     masks = np.empty(len(boxes), object)
     if not len(boxes):
         return masks
@@ -45,7 +45,7 @@ def cut_masks(
 
 
 def resample(mask: Mask, grid: tuple[int, int]) -> Mask:
-    """The same mask on another grid, by nearest neighbour."""
+    """Return the same mask on another grid, by nearest neighbour."""
     picked, starts = [], []
     for new, old, start, size in zip(
         grid, mask.grid, (mask.top, mask.left), mask.patch.shape, strict=True

@@ -70,7 +70,7 @@ def _gaussians(obb: Array) -> Array:
 
 
 def _prob_iou(first: Array, second: Array) -> Array:
-    """One minus the Hellinger distance between Gaussians, by way of Bhattacharyya's."""
+    """Return one minus the Hellinger distance between Gaussians, by way of Bhattacharyya's."""
     dx, dy = first[:2] - second[:2]
     xx, yy, xy = first[2:5] + second[2:5]
     spread = xx * yy - xy**2

@@ -29,7 +29,7 @@ def check_score_steps(evidence: Evidence) -> None:
 
 
 def _step(spec: Spec, sample: Array) -> float:
-    """The step between its values, or 0. A quantised graph may turn them back into floats."""
+    """Return the quantiser's step, or 0. A quantised graph may give its values as floats."""
     if np.dtype(spec.dtype).kind != "f":
         return spec.scale
     values = np.unique(sample)

@@ -95,7 +95,7 @@ def _output_order(evidence: Evidence, reading: Columns) -> list[int]:
 
 
 def _readings(evidence: Evidence) -> list[Columns]:
-    """The ways to read the outputs that the trial does not contradict, likeliest first."""
+    """Return the ways to read the outputs that the trial does not contradict, likeliest first."""
     tables = evidence.of_rank(2)
     options = list(columns.of_outputs(evidence))
     others = [spec for _, spec in evidence.of_rank(1) if spec.shape != (1,)]

@@ -48,7 +48,7 @@ class Tensor:
         return replace(self, start=self.start + start, stop=self.start + stop, logits=logits)
 
     def by_anchor(self, count: int) -> "Tensor":
-        """A whole map, seen as (anchors, rows, columns, channels)."""
+        """Return a whole map, seen as (anchors, rows, columns, channels)."""
         each = self.channels // count
         if self.order == (0, 1, 2):
             return Tensor(self.index, self.spec, (*self.grid, count, each), (2, 0, 1, 3), 0, each)
@@ -59,12 +59,12 @@ class Tensor:
         return replace(self, split=(VARYING, self.split[1])) if self.order == (0, 1) else self
 
     def view(self, outputs: Outputs) -> Array:
-        """The raw values."""
+        """Return the raw values."""
         whole = outputs[self.index].reshape(self.split).transpose(self.order)
         return whole[..., self.start : self.stop]
 
     def read(self, outputs: Outputs, cells: Cells | tuple[slice, ...] = ()) -> Array:
-        """A float32 copy of the real values, at `cells` or everywhere."""
+        """Return a float32 copy of the real values, at `cells` or everywhere."""
         return self.to_real(self.view(outputs)[cells])
 
     def to_real(self, raw: Array) -> Array:
@@ -76,7 +76,7 @@ class Tensor:
         return sigmoid(values) if self.logits else values
 
     def cells_above(self, outputs: Outputs, probability: float) -> Cells:
-        """The cells where a channel may exceed `probability`, found without converting any value.
+        """Find the cells where a channel may exceed `probability`, converting no value.
 
         Rounding errs towards keeping a cell, so callers compare the real values again.
         """
@@ -115,7 +115,7 @@ def _any_channel(flags: Array) -> Cells:
 
 
 def holds_ids(spec: Spec) -> bool:
-    """Whether a tensor's integers stand for themselves, as classes do, and not for reals."""
+    """Tell whether a tensor's integers stand for themselves, as classes do, and not for reals."""
     return "int" in spec.dtype and spec.scale == 1
 
 
@@ -143,7 +143,7 @@ def finite(values: Array) -> Array:
 
 @lru_cache(maxsize=256)
 def _raw_cutoff(spec: Spec, logits: bool, probability: float) -> Any:
-    """A raw value at or just below the least that exceeds `probability`."""
+    """Return a raw value at or just below the least that exceeds `probability`."""
     real = min(max(probability * (1 - 1e-5), 1e-30), 1 - 1e-6)
     if logits:
         real = math.log(real / (1 - real))

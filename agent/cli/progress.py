@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes how much is done."""
+    """Yield a function that takes how much is done."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return

@@ -78,7 +78,7 @@ class Mqtt(Section):
             raise SettingsError(f"mqtt: {error}") from None
 
     def name(self) -> str:
-        """The broker as messages show it, with no login."""
+        """Return the broker as messages show it, with no login."""
         return str(Url.parse_broker(self.url))
 
     def user(self) -> str | None:
@@ -123,7 +123,7 @@ class Mqtt(Section):
         return self.with_login(login)
 
     def address(self) -> Url:
-        """The broker, with its port and login. A password file is read anew on each call."""
+        """Return the broker, with its port and login. A password file is read anew on each call."""
         url = Url.parse_broker(self.url)
         password = url.password
         if password is None and self.password_file:

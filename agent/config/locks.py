@@ -48,7 +48,7 @@ class Locks:
         return list(dict.fromkeys([*self.own_names, *self.added]))
 
     def check(self, overlay: Overlay) -> None:
-        """Raises SettingsError if a new overlay would change what is kept."""
+        """Raise SettingsError if a new overlay would change what is kept."""
         overlays.check_locks(split(overlay)[1], self.own, overlay)
         held = dict(leaves(self.held))
         for path, value in leaves(split(overlay)[0]):

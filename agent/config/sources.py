@@ -94,7 +94,7 @@ class Zone(Area, Conditional):
     moving_only: bool = False  # leave out whatever has never been seen to move
 
     def alerts(self) -> list[str]:
-        """The types of the alerts that it can raise."""
+        """Return the types of the alerts that it can raise."""
         limits = {"zone_dwell": self.alert_after, "zone_crowded": self.alert_count}
         return [kind for kind, limit in limits.items() if limit]
 
@@ -340,7 +340,7 @@ class Source(Section):
         return self.model_dump(exclude=analysis) == other.model_dump(exclude=analysis)
 
     def address(self) -> Url:
-        """The URL of a stream, with its password. Raises ValueError."""
+        """Return the URL of a stream, with its password. Raises ValueError."""
         url, password = Url.parse(self.url), self.password and self.password.get_secret_value()
         for key, text in {"url": self.url, "password": password or ""}.items():
             if is_sealed(text):
@@ -353,20 +353,20 @@ class Source(Section):
         return url if password is None else replace(url, password=str(password))
 
     def models(self) -> list[str]:
-        """The names of all the models that it needs, its own first."""
+        """Return the names of all the models that it needs, its own first."""
         return list(dict.fromkeys([self.model, *(each.model for each in self.classify.values())]))
 
     def classifiers_of(self, rule: Conditional) -> list[str]:
-        """The names of the models without which the rule's `when` matches nothing new."""
+        """Return the names of the models without which the rule's `when` matches nothing new."""
         return [self.classify[attribute].model for attribute in rule.when]
 
     def counters(self) -> dict[str, Conditional]:
-        """The rules that count, by keys such as `lines.exit`."""
+        """Return the rules that count, by keys such as `lines.exit`."""
         lines = {f"lines.{name}": line for name, line in self.lines.items()}
         return {**lines, **{f"zones.{name}": zone for name, zone in self.zones.items()}}
 
     def health_after(self) -> float | None:
-        """The seconds after which a fault of the view is a problem, or None if it never is."""
+        """Return the seconds after which a fault of the view is a problem, or None for never."""
         is_needed = self.counters() or self.privacy
         health = Health() if self.health is None and is_needed else self.health
         return health.after if health else None
@@ -383,7 +383,7 @@ class Source(Section):
         return [*self.zones.values(), *self.lines.values(), *self.ignore.values()]
 
     def labels(self) -> set[str]:
-        """Every label that these settings name, and so that a model must have."""
+        """Return every label that these settings name, and so that a model must have."""
         rules = self.rules()
         lists = [self.detect.classes, list(self.detect.class_conf), *(r.classes for r in rules)]
         lists += [each.classes for each in self.classify.values()]

@@ -103,7 +103,7 @@ class Url:
 
 
 def reads_two_ways(text: str) -> bool:
-    """Whether parsers could disagree on which part is the host."""
+    """Tell whether parsers could disagree on which part is the host."""
     login, at, _ = text.partition("://")[2].rpartition("@")
     return bool(re.search(r"[\s\\#\0-\x1f]", text) or (at and re.search("[@/?]", login)))
 
@@ -115,7 +115,7 @@ def may_hold_secret(text: str) -> bool:
 
 
 def hide_secrets(text: str) -> str:
-    """The text, with each URL in it cut down to scheme, host and port."""
+    """Return the text, with each URL in it cut down to scheme, host and port."""
 
     def cut(found: re.Match[str]) -> str:
         url = found[0].rstrip(":;,.'\")")
@@ -131,7 +131,7 @@ def hide_passwords(text: str) -> str:
 
 
 def shown(text: str) -> str:
-    """A URL's scheme, host and port, or its scheme alone if the host is not certain."""
+    """Return a URL's scheme, host and port, or its scheme alone if the host is not certain."""
     with contextlib.suppress(ValueError):
         return str(Url.parse(text))
     return f"{text.partition(':')[0]}://..."

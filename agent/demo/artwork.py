@@ -75,7 +75,7 @@ _CIRCLE = np.exp(2j * np.pi * np.arange(32) / 32)
 
 
 def _oval(a: float, b: float, roundness: float = 1) -> Array:
-    """An ellipse's outline, which tends to a rectangle as `roundness` falls."""
+    """Return an ellipse's outline, which tends to a rectangle as `roundness` falls."""
     x, y = (np.sign(axis) * abs(axis) ** roundness for axis in (_CIRCLE.real, _CIRCLE.imag))
     return np.asarray(a * x + 1j * b * y)
 

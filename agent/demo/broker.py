@@ -11,7 +11,7 @@ from backends.library import how_to_install
 
 @contextlib.asynccontextmanager
 async def embedded_broker() -> AsyncIterator[str]:
-    """Yields its URL. It speaks MQTT 3.1.1 only."""
+    """Yield its URL. It speaks MQTT 3.1.1 only."""
     try:
         from amqtt.broker import Broker
     except ImportError:

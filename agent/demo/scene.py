@@ -63,7 +63,7 @@ class Scene:
             self._trips.append(trip or _stroll(chance, period))
 
     def picture(self, time: float) -> Array:
-        """The street in BGR."""
+        """Return the street in BGR."""
         canvas = self._street.copy()
         for _, trip, place in self._under_way(time):
             heading = (trip.end - trip.start) / abs(trip.end - trip.start)
@@ -71,7 +71,7 @@ class Scene:
         return canvas if self.size == (WIDTH, HEIGHT) else cv2.resize(canvas, self.size)
 
     def truth(self, time: float) -> list[tuple[int, str, Box]]:
-        """The id, label and box of each object whose centre is in view. Each pass has a new id."""
+        """List the id, label and box of each object whose centre is in view. Ids never repeat."""
         limits = np.array([WIDTH, HEIGHT] * 2)
         found = []
         for number, trip, place in self._under_way(time):

@@ -158,7 +158,7 @@ def loads(candidates: Sequence[Candidate], device: Settings, name: str) -> Itera
 
 
 def capacity(candidates: Sequence[Candidate], settings: Settings, name: str) -> Iterator[Finding]:
-    """How many cameras like this source the board can carry."""
+    """Yield how many cameras like this source the board can carry."""
     from agent.workbench.capacity import estimate
 
     source = KnownCertificates(settings.state_dir).pin(settings.sources[name])

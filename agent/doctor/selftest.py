@@ -60,7 +60,7 @@ def run(
 
 
 def agreement(answers: Sequence[Answer], references: Sequence[Answer]) -> Finding:
-    """Whether two exports of one network see the same, allowing for quantisation."""
+    """Tell whether two exports of one network see the same, allowing for quantisation."""
     misses = [miss for pair in zip(references, answers, strict=True) for miss in compare(*pair)]
     if not misses:
         detail = "not checked: neither found anything; give --picture with objects that it knows"

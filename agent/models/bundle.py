@@ -47,7 +47,7 @@ def is_packed(path: Path) -> bool:
 
 
 def gather(model: Path, known_answers: Path | None = None) -> dict[str, Path]:
-    """The files that a bundle of this model file or directory holds, by their names in it."""
+    """Return the files that go into this model's bundle, by their names in it."""
     root = model.parent if model.is_file() else model
     kept = [file for file in model_files(model) if not (is_code(file.name) or is_packed(file))]
     files = {file.relative_to(root).as_posix(): file for file in kept}

@@ -58,30 +58,30 @@ def find_candidates(
 
 
 def backends_for(name: str) -> list[str]:
-    """The backends for a file of this name. `a_edgetpu.tflite` is not just any `.tflite`."""
+    """Return the backends for a file of this name. `a_edgetpu.tflite` is not just any `.tflite`."""
     claims = {runner: _claim(entry, name) for runner, entry in BACKENDS.items()}
     strongest = max(claims.values())
     return [runner for runner, claim in claims.items() if claim and claim == strongest]
 
 
 def is_code(name: str) -> bool:
-    """Whether loading a model file of this name can run any program."""
+    """Tell whether loading a model file of this name can run any program."""
     return any(BACKENDS[runner].code for runner in backends_for(name))
 
 
 def is_server(path: Path | str) -> bool:
-    """Whether this is the URL of a model on a Triton server, which may have become a Path."""
+    """Tell whether this is the URL of a model on a Triton server, which may have become a Path."""
     return str(path).startswith(("http:/", "https:/", "grpc:/"))
 
 
 def model_parts(file: Path) -> list[Path]:
-    """A model file and, in formats that keep them apart, the file of its weights."""
+    """Return a model file and, in formats that keep them apart, the file of its weights."""
     suffixes = {BACKENDS[runner].weights for runner in backends_for(file.name)}
     return [file, *(file.with_suffix(suffix) for suffix in suffixes if suffix)]
 
 
 def list_files(folder: Path) -> list[Path]:
-    """The files of a model directory, nearest first. Hidden ones, such as rsync's, are skipped."""
+    """List a model's files, nearest first. Hidden ones, such as rsync's, are skipped."""
     files: list[Path] = []
     level = [folder]
     try:

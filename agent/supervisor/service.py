@@ -32,7 +32,7 @@ class Service:
     def __init__(
         self, file: Path | None, flags: Mapping[str, Any], start_worker: StartWorker
     ) -> None:
-        """Raises SettingsError if the settings are wrong, and the file has never been good."""
+        """Raise SettingsError if the settings are wrong, and the file has never been good."""
         self._file, self._flags, self._start_worker = file, flags, start_worker
         self._reload_asked, self._stop_asked = asyncio.Event(), asyncio.Event()
         self._needs_restart = False

@@ -72,7 +72,7 @@ def estimate(model: Model, source: Source, seconds: float) -> Capacity:
 
 
 def _read(source: Source, seconds: float) -> tuple[Picture, float]:
-    """Returns a picture, and the cores that it takes to decode the source and watch for motion."""
+    """Return a picture, and the cores that it takes to decode the source and watch for motion."""
     unpaced, thumbnail = source.model_copy(update={"pace": False}), Thumbnail(1)
     states: list[SourceState] = []
     manager = SourceManager({"camera": unpaced}, lambda _, state: states.append(state), retry=False)

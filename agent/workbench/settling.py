@@ -75,7 +75,7 @@ def try_readings(model: Model, pictures: Sequence[Path]) -> list[Question]:
 def _readings(
     model: Model, trial: TrialRun, chosen: tuple[Choice, ...]
 ) -> Iterator[tuple[tuple[Choice, ...], Reading]]:
-    """Every way to settle all the assumptions, likeliest first."""
+    """Yield every way to settle all the assumptions, likeliest first."""
     stated = validate({key: value for each in chosen for key, value in each.items()}, model.file)
     try:
         reading = likeliest_reading(model.file, stated.over(model.metadata), trial)

@@ -37,7 +37,7 @@ def probe() -> str | None:
 
 
 def default_model() -> Path | None:
-    """A COCO detector for this chip, out of those that Raspberry Pi OS installs."""
+    """Return a COCO detector for this chip, out of those that Raspberry Pi OS installs."""
     chip = family()
     files = [host.path(f"{MODELS}/{name}.hef") for name in chip.detectors] if chip else []
     return next((file for file in files if file.is_file()), None)
@@ -58,7 +58,7 @@ def driver_version(chip: Family) -> str | None:
 
 
 def examine(chip: Family) -> list[Finding]:
-    """The driver and its device node."""
+    """Return the driver and its device node."""
     version, nodes = driver_version(chip), _nodes()
     if not nodes and not version:
         fix = f"run `sudo apt install dkms {chip.package}`, then reboot"
@@ -81,7 +81,7 @@ def examine(chip: Family) -> list[Finding]:
 
 
 def users() -> list[str]:
-    """The other processes that have the chip open, as far as this user may see them."""
+    """Return the other processes that have the chip open, as far as this user may see them."""
     nodes = {f"/dev/{node.name}" for node in _nodes()}
     found = []
     for process in host.find("/proc/[0-9]*"):

@@ -54,7 +54,7 @@ class Claim:
         return self._device.control
 
     def architecture(self) -> str | None:
-        """The chip as compilers name it, such as `hailo8l`."""
+        """Return the chip as compilers name it, such as `hailo8l`."""
         with contextlib.suppress(Exception):
             return str(self.control().identify().device_architecture).lower()
         return None

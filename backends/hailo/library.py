@@ -56,7 +56,7 @@ def release(version: str) -> tuple[int, ...]:
 
 
 def examine(chip: board.Family) -> Finding:
-    """Whether the library is there, and suits this chip and its driver."""
+    """Tell whether the library is there, and suits this chip and its driver."""
     install = f"run `sudo apt install dkms {chip.package}`, then reboot"
     try:
         version = load().__version__

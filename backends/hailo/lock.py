@@ -31,7 +31,7 @@ class SharedLock:
 
     @contextmanager
     def exclusive(self, timeout: float | None = None) -> Iterator[None]:
-        """Raises TimeoutError if those who share it take longer than `timeout` to let go."""
+        """Raise TimeoutError if those who share it take longer than `timeout` to let go."""
         with self._changed:
             self._changed.wait_for(lambda: not self._claimed)
             self._claimed = True

@@ -77,7 +77,7 @@ def output_spec(node: Node) -> Spec:
 
 
 def concatenate(destination: Array, parts: list[Array]) -> list[Copy]:
-    """The copies that stack `parts` by channel, repeating the pixels of any that is smaller."""
+    """Return the copies that stack `parts` by channel, enlarging any that is smaller."""
     copies, start = [], 0
     for part in parts:
         planes, factor = (

@@ -39,7 +39,7 @@ def driver_version() -> str:
 
 
 def release(version: str) -> str | None:
-    """The first three numbers of `Hi3516CV500_MPP_V2.0.2.1`. Firmware mixes the fourth freely."""
+    """Return the first three numbers of `Hi3516CV500_MPP_V2.0.2.1`, as the fourth varies."""
     match = re.search(r"MPP_V(\d+\.\d+\.\d+)", version)
     return match[1] if match else None
 
@@ -96,7 +96,7 @@ def _mmz() -> dict[str, float]:
 
 
 def _column(status: str, name: str) -> list[int]:
-    """One number for each core, from the rows under the heading that has this column."""
+    """Return one number for each core, from the rows under the heading that has this column."""
     lines = (line.replace("%", "").split() for line in status.splitlines())
     heading = next((words for words in lines if name in words), [])
     rows = itertools.takewhile(lambda row: len(row) == len(heading), lines)

@@ -9,7 +9,7 @@ SIMULATOR = "the file was built for the simulator; convert it again with `[is_si
 
 
 def why_refused(content: bytes) -> str:
-    """The likeliest reason that the library would not load this file."""
+    """Return the likeliest reason that the library would not load this file."""
     if len(content) < HEADER_BYTES:
         return "the file is too short to be a .wk model; copy or download it again"
     checksum, header_bytes, run_mode, offset, length = HEADER.unpack_from(content)

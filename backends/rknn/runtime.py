@@ -97,7 +97,7 @@ def _functions() -> dict[str, Any]:
 
 
 def _installed() -> tuple[Path, tuple[int, ...] | None]:
-    """The library and its version, which it would tell only after loading a model."""
+    """Return the library and its version, which it would tell only after loading a model."""
     file = Path(native.file_of(_functions()["rknn_init"]))
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, prot=mmap.PROT_READ) as content:
         match = re.search(rb"librknnrt version: (\d[\d.]*)", content)

@@ -78,7 +78,7 @@ class Slot:
 
 
 def _is_blocked_form(native: abi.Attributes, plain: abi.Attributes) -> bool:
-    """Whether `native` is `plain` in blocks of channels, and differs in no other way."""
+    """Tell whether `native` is `plain` in blocks of channels, and differs in no other way."""
     if (native.fmt, native.n_dims, plain.fmt, plain.n_dims) != (abi.NC1HWC2, 5, abi.NCHW, 4):
         return False
     batch, blocks, height, width, block_size = native.shape

@@ -112,7 +112,7 @@ def _compile(file: Path, recipe: Recipe, settings: Mapping[str, Any]) -> tuple[b
 
 
 def _timings(config: Any, file: Path) -> Any:
-    """What earlier builds measured, which spares most of the work for a retrained model."""
+    """Return what earlier builds measured, which spares most of the work for a retrained model."""
     with contextlib.suppress(OSError):
         timings = config.create_timing_cache(file.read_bytes())
         if timings is not None and config.set_timing_cache(timings, False):

@@ -50,7 +50,7 @@ def is_network(file: Path) -> bool:
 
 
 def read_cfg(file: Path) -> dict[str, Any]:
-    """The file's facts under the keys of `metadata.yaml`, with the finest grid first."""
+    """Return the file's facts under the keys of `metadata.yaml`, with the finest grid first."""
     sections = _sections(file)
     net = next((s for s in sections if s.kind in ("net", "network")), Section("net", 1))
     layers = [section for section in sections if section is not net]
@@ -86,7 +86,7 @@ def _sections(file: Path) -> list[Section]:
 
 
 def _strides(layers: list[Section]) -> list[float]:
-    """How many input pixels one cell of each layer spans."""
+    """Return how many input pixels one cell of each layer spans."""
     strides: list[float] = []
     for layer in layers:
         stride = strides[-1] if strides else 1.0

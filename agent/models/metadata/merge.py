@@ -207,7 +207,7 @@ def validate(given: Mapping[str, Any], source: Path) -> Metadata:
 
 
 def metadata_file(folder: Path) -> Path:
-    """The folder's `metadata.yaml`, however it is spelt. It need not exist."""
+    """Return the folder's `metadata.yaml`, however it is spelt. It need not exist."""
     files = {file.name.lower(): file for file in sorted(folder.iterdir())}
     return files.get("metadata.yaml") or files.get("metadata.yml") or folder / "metadata.yaml"
 
@@ -224,7 +224,7 @@ def _translate_head(values: dict[str, Any]) -> None:
 
 
 def _documents(folder: Path, stem: str, need_names: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """What each file of a folder says, strongest first."""
+    """Yield what each file of a folder says, strongest first."""
     files = {f.name.lower(): f for f in sorted(folder.iterdir()) if not f.name.startswith(".")}
     if file := files.get(metadata_file(folder).name.lower()):
         values = read_yaml(file)

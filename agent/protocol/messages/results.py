@@ -72,6 +72,6 @@ class Result(TypedDict):
 
 
 def heading(source: str, index: int, width: int, height: int, model: Any) -> dict[str, Any]:
-    """The fields that a result has whatever its task."""
+    """Return the fields that a result has whatever its task."""
     frame = {"index": index, "width": width, "height": height}
     return {"source": source, "frame": frame, "model": model}

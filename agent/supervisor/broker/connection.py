@@ -90,7 +90,7 @@ class BrokerConnection:
         return self.problems()["subscription_refused"] or self.warnings()["topics_refused"]
 
     def stamp(self, topic: str, at: float | None = None) -> messages.Envelope:
-        """The envelope of the next message on a topic."""
+        """Return the envelope of the next message on a topic."""
         self._sequence[topic] += 1
         envelope: Any = self._identity | {
             "seq": self._sequence[topic],

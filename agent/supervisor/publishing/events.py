@@ -102,7 +102,7 @@ class Events:
             self._see(_nothing(source))
 
     def alerts(self) -> list[tuple[str, str, str]]:
-        """The source, zone and type of each alert that can be raised."""
+        """Return the source, zone and type of each alert that can be raised."""
         return [
             (name, zone, kind)
             for name, source in self._sources.items()

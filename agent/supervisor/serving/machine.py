@@ -65,7 +65,7 @@ class ServingMachine:
         return self.serving is not None and self.serving.candidate in release.candidates
 
     def is_usable(self, release: Release) -> bool:
-        """Whether any of its candidates is not known to fail."""
+        """Tell whether any of its candidates is not known to fail."""
         return any(self._histories[each].failure is None for each in release.candidates)
 
     @property

@@ -119,7 +119,7 @@ class WorkerWatchdog:
             listener(new)
 
     def room(self) -> int:
-        """What the worker may take up, in bytes."""
+        """Return what the worker may take up, in bytes."""
         return self.budget - memory.usage(os.getpid()).pss
 
     async def _run_worker(self, worker: Worker) -> None:

@@ -71,7 +71,7 @@ class RecentFrames:
         return {name: sampler.source for name, sampler in self._samplers.items()}
 
     def kept(self) -> list[tuple[str, KeptFrame]]:
-        """The frames that show something which counts under the present settings, by source."""
+        """Return each frame that still shows something that counts, with its source's name."""
         return [(n, f) for n, each in self._samplers.items() for f in each.frames if each.sure(f)]
 
     def is_due(self, frame: Frame) -> bool:
@@ -89,7 +89,7 @@ class RecentFrames:
             sampler.restart([replace(frame, model=model) for frame in frames])
 
     def shared_labels(self, model: Model, earlier: Model) -> set[str]:
-        """The labels of use on which the two models can be compared."""
+        """Return the labels of use on which the two models can be compared."""
         tasks = {model.info.task, earlier.info.task}
         if not (tasks <= set(BOX_TASKS) or tasks == {"classify"}):
             return set()
@@ -107,7 +107,7 @@ class RecentFrames:
         self._serving_finds_in_blank |= finds_objects(blank)
 
     def compare(self, model: Model, guard: Guard) -> str | None:
-        """Raises BlindModelError if it misses too much. Returns a note if it was not compared."""
+        """Raise BlindModelError if it misses too much. Returns a note if it was not compared."""
         if self._serving_finds_in_blank:
             return "not compared: the serving model finds objects even in an empty picture"
         if not (kept := self.kept()):

@@ -30,7 +30,7 @@ class Preparation:
 
 
 def takes_pixels(spec: Spec) -> bool:
-    """Whether the scaling of an input is compiled into its model."""
+    """Tell whether the scaling of an input is compiled into its model."""
     return np.dtype(spec.dtype).kind != "f" and spec.scale == 1
 
 

@@ -59,7 +59,7 @@ def likeliest_reading(file: Path, metadata: Metadata, trial: TrialRun) -> Readin
 
 
 def as_lines(choice: Mapping[str, Any]) -> list[str]:
-    """The lines of `metadata.yaml` that state these keys."""
+    """Return the lines of `metadata.yaml` that state these keys."""
     return [f"{key}: {json.dumps(value)}".replace('"', "") for key, value in choice.items()]
 
 

@@ -19,7 +19,7 @@ def is_tracked(source: Source) -> bool:
 
 
 def loosest_thresholds(sources: Iterable[Source]) -> tuple[float, float]:
-    """The `conf` and `iou` that serve all these sources, for runtimes that do NMS themselves."""
+    """Return a `conf` and `iou` that suit all these sources, for a runtime's own NMS."""
     confs, ious = [], []
     for source in sources:
         conf = DEFAULT_CONF if source.detect.conf is None else source.detect.conf
@@ -29,13 +29,13 @@ def loosest_thresholds(sources: Iterable[Source]) -> tuple[float, float]:
 
 
 def conf_in_force(source: Source, model: Model, label: str = "") -> float:
-    """The score from which a result is reported."""
+    """Return the score from which a result is reported."""
     choices = source.detect.class_conf.get(label), source.detect.conf, model.conf, DEFAULT_CONF
     return next(conf for conf in choices if conf is not None)
 
 
 def labels_of_use(source: Source) -> set[str] | None:
-    """The labels that a source is there to find. None means all."""
+    """Return the labels that a source is there to find. None means all."""
     if source.detect.classes:
         return set(source.detect.classes)
     rules = source.counters().values()

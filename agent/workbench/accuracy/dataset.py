@@ -28,7 +28,7 @@ class Dataset(NamedTuple):
 
 
 def find_pictures(folder: Path) -> list[Path]:
-    """The pictures in a folder and below it, hidden ones aside."""
+    """Return the pictures in a folder and below it, hidden ones aside."""
     found = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]

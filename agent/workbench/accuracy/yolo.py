@@ -29,7 +29,7 @@ def read_yolo(file: Path, split: str) -> Dataset:
 
 
 def sampled_set(folder: Path) -> Path | None:
-    """The data.yaml that `sample` wrote, if this is its folder or the `images` in that."""
+    """Return the data.yaml that `sample` wrote, if this is its folder or the `images` in that."""
     file = (folder.absolute().parent if folder.name == "images" else folder) / "data.yaml"
     with contextlib.suppress(TextFileError):
         if file.is_file() and _is_model_labelled(read_yaml(file)):

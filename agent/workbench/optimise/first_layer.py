@@ -84,7 +84,7 @@ def _path_from_input(model: ModelProto) -> list[NodeProto]:
 
 
 def _grouped_kernel(kernel: Array, stride: int, left: int) -> tuple[Array, int]:
-    """The kernel over groups of pixels, and how many groups it reaches to the left."""
+    """Return the kernel over groups of pixels, and how many groups it reaches to the left."""
     filters, channels, height, width = kernel.shape
     reach = -(-left // GROUP)
     starts = range(reach * GROUP - left, (reach + 1) * GROUP - left, stride)

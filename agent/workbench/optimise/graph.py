@@ -105,13 +105,13 @@ def input_spec(model: ModelProto) -> Spec:
 
 
 def ends_in_maps(model: ModelProto) -> bool:
-    """Whether each output is a map over the input, with its channels first."""
+    """Tell whether each output is a map over the input, with its channels first."""
     outputs = run_blank(model, [output.name for output in model.graph.output])
     return all(stride_of(output.shape, input_size(model)) for output in outputs)
 
 
 def stride_of(shape: Shape, size: Size) -> int | None:
-    """The stride of a tensor that is a map over the input, with its channels first."""
+    """Return the stride of a tensor that is a map over the input, with its channels first."""
     grids = {tuple(-(-side // stride) for side in size): stride for stride in STRIDES[::-1]}
     return grids.get(shape[2:]) if shape[:1] == (1,) else None
 

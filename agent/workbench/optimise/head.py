@@ -20,7 +20,7 @@ JOINED = ("yolov5", "yolox")
 
 
 def cut_head(model: ModelProto, facts: Mapping[str, Any]) -> tuple[ModelProto, dict[str, Any]]:
-    """The shortened model, and the metadata that its decoder needs."""
+    """Return the shortened model, and the metadata that its decoder needs."""
     head, size, shapes = facts["head"], graph.input_size(model), graph.shapes(model)
     outputs = [output.name for output in model.graph.output]
     if graph.ends_in_maps(model):

@@ -53,7 +53,7 @@ class Judge:
         self.original_ms = median(_ms(original, self._picture) for _ in range(TIMED_RUNS))
 
     def speed(self, path: Path, backend: str) -> float:
-        """How many times as fast as the original it is, by CPU time.
+        """Return how many times as fast as the original it is, by CPU time.
 
         The two take turns, so that a change in the machine's load meets both alike.
         """

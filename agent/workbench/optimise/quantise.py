@@ -120,7 +120,7 @@ class Quantiser:
 
 
 def _may_overflow(rmin: float, rmax: float) -> bool:
-    """Whether a layer with this input needs weights of only 7 bits, which cost accuracy.
+    """Tell whether a layer with this input needs weights of only 7 bits, which cost accuracy.
 
     An x86 CPU without VNNI adds two products in 16 bits. That is enough while most inputs are small
     bytes, as they are after an activation. Pixels are not, nor are values around a high zero point.
