@@ -55,23 +55,25 @@ def test_a_cut_before_every_step_leaves_the_old_settings_or_the_new(daemon):
     reached(daemon, send(operator, OLD), "active")
     daemon.stop()
     order, file = send(operator, NEW), daemon.state_dir / FILE
-    before, log, found = file.read_bytes(), daemon.folder / "steps", []
+    before, found = file.read_bytes(), []
+    local = LocalSettings.read(daemon.config, {})
     # Only this file's steps are counted, as its draft starts with a dot.
     cutter = [sys.executable, TESTS / "support" / "power_cut.py", daemon.state_dir / ".settings"]
 
-    for step in range(1, 19):  # three writes of two files, each opened, synced and renamed
+    # Two files are written three times. Opening one takes two steps; then it is synced and renamed.
+    for step in range(1, 25):
         for each in (file, file.with_suffix(".copy")):
             each.write_bytes(before)
-        daemon.start(command=[*cutter, log, str(step)])
+        daemon.start(command=[*cutter, daemon.folder / f"steps-{step}", str(step)])
         assert wait_for(daemon.process.poll) == -signal.SIGKILL
-        found.append(stored_overlay(daemon.state_dir))
+        found.append(stored_overlay(local, local.resolve()))
         daemon.heard.forget()
         daemon.start()
         assert reached(daemon, order)["state"] == "active"
         assert in_force(daemon, "detect.conf") == in_force(daemon, "detect.iou") == 0.4
         daemon.stop(signal.SIGKILL)
-        found.append(stored_overlay(daemon.state_dir))
-    assert found == [OLD, NEW] * 15 + [NEW, NEW] * 3
+        found.append(stored_overlay(local, local.resolve()))
+    assert found == [OLD, NEW] * 20 + [NEW, NEW] * 4
     assert file.stat().st_mode & 0o077 == 0
 
 
