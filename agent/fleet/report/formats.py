@@ -4,6 +4,7 @@ import csv
 import functools
 import itertools
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TextIO
 
@@ -14,7 +15,7 @@ from agent.fleet.report.rows import COLUMNS, Row
 from agent.fleet.report.site_rows import SITE_COLUMNS, SiteRow
 from agent.fleet.table import MAX_CELL, MAX_NOTE, plain
 
-MAX_HELD = 50_000  # rows; a longer table is made again rather than kept
+MAX_HELD_BYTES = 20_000_000  # of a table in memory; a longer one goes to a temporary file
 MONTHS = "january february march april may june july august september october november december"
 WORD_AND_NUMBER = re.compile(r"([a-z]{3,})[ ./-]*\d[\d ,./-]*")
 
@@ -92,30 +93,38 @@ def write_json(rows: Iterable[Any], out: TextIO, layout: Layout = BY_DEVICE) -> 
 
 
 def table(rows: Iterable[Any], layout: Layout = BY_DEVICE) -> Iterator[str]:
-    """This goes through `rows` twice, first to measure the columns, so that it holds few."""
-    if len(first := list(itertools.islice(rows, MAX_HELD))) < MAX_HELD:
-        rows = first
-    headings, with_seconds = [*layout.names, "START", *layout.figures], False
-    widths, texts = list(map(len, headings)), len(layout.names) + 1
+    """Yield the lines of a table. Its cells wait in a file until the columns have been measured."""
+    headings, start = [*layout.names, "START", *layout.figures], len(layout.names)
+    cached_name = functools.cache(lambda name: plain(name or "-", MAX_CELL))
+    with tempfile.SpooledTemporaryFile(MAX_HELD_BYTES, "w+", encoding="utf-8") as spool:
+        columns: list[set[str]] = [set() for _ in headings]  # each column's different cells
+        for row in rows:
+            names, figures = layout.cells(row)
+            cells = [*map(cached_name, names), (row.start or "")[:19].replace("T", " "), *figures]
+            for column, cell in zip(columns, cells, strict=True):
+                column.add(cell)
+            spool.write("\t".join([*cells, plain(row.note or "", MAX_NOTE)]) + "\n")
+        optional = len(columns) - layout.optional
+        if all(column <= {"-"} for column in columns[optional:]):
+            del columns[optional:]
+        padded = [
+            _padded({heading, *column}, is_figure=number > start)
+            for number, (heading, column) in enumerate(zip(headings, columns, strict=False))
+        ]
+        if all(time.endswith(":00") for time in columns[start]):
+            padded[start] = {cell: text[:16] for cell, text in padded[start].items()}
+        spool.seek(0)
+        for line in itertools.chain(["\t".join([*headings, "NOTE"])], spool):
+            *cells, note = line.split("\t")
+            yield "  ".join([*map(dict.__getitem__, padded, cells), note]).rstrip()
 
-    def cells(row: Any) -> list[str]:
-        names, figures = layout.cells(row)
-        start = (row.start or "")[: 19 if with_seconds else 16].replace("T", " ")
-        return [*(plain(name or "-", MAX_CELL) for name in names), start, *figures]
 
-    def line(cells: list[str], note: str) -> str:
-        left = [c + " " * (w - cell_len(c)) for c, w in zip(cells[:texts], widths, strict=False)]
-        return "  ".join([*left, *map(str.rjust, cells[texts:], widths[texts:]), note]).rstrip()
-
-    shown = len(headings) - layout.optional
-    for row in rows:
-        with_seconds = with_seconds or bool(row.start and row.start[17:19] != "00")
-        widths = list(map(max, widths, map(cell_len, own := cells(row))))
-        shown = len(own) if any(cell != "-" for cell in own[shown:]) else shown
-    del widths[shown:]
-    yield line(headings, "NOTE")
-    for row in rows:
-        yield line(cells(row), plain(row.note or "", MAX_NOTE))
+def _padded(cells: set[str], is_figure: bool) -> dict[str, str]:
+    """Return each cell as wide as the widest. Figures go to the right, and names to the left."""
+    width = max(map(cell_len, cells))
+    if is_figure:
+        return {cell: cell.rjust(width) for cell in cells}
+    return {cell: cell + " " * (width - cell_len(cell)) for cell in cells}
 
 
 def as_text(text: str | None) -> str | None:
