@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 
 from agent.fleet.collect.collector import stored_summary
-from agent.fleet.report.database import Changes, Database
+from agent.fleet.report.database import Changes, Database, Place
 from agent.protocol.messages import timestamp
 from agent.supervisor.summaries.figures import Figures
 from benchmarks.report import event, timed
@@ -54,7 +54,8 @@ def write_year(file, sites):
     end = int(time.time()) // EVERY * EVERY
     starts = range(end - (DAYS + 3) * 86_400, end, EVERY)
     heard = [stored_summary("0-0", json.dumps(summary(start)).encode()) for start in starts]
-    places = {f"{n}-{door}": (None, site(f"Shop {n}")) for n in range(sites) for door in (0, 1)}
+    shops = [Place(None, site(f"Shop {n}"), end) for n in range(sites)]
+    places = {f"{n}-{door}": shop for n, shop in enumerate(shops) for door in (0, 1)}
     Database(file, writes=True).write(Changes(places, heard=heard))
     copies = {"summaries": 'id, source, start, "end"', "totals": 'start, source, "end", last_end'}
     with contextlib.closing(sqlite3.connect(file)) as db, db:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from pydantic_core import from_json, to_json
 
 from agent.fleet import parse
-from agent.fleet.report.database import Changes, Database, DatabaseError, StoredSummary
+from agent.fleet.report.database import Changes, Database, DatabaseError, Place, StoredSummary
 from agent.fleet.requests import RequestError, SilentError
 from agent.fleet.watcher import FleetWatcher
 from agent.protocol import messages
@@ -82,7 +82,7 @@ class Collector:
         if not ((device := self._watcher.devices.get(name)) and device.status):
             return
         if self._places.get(name) != (place := (device.group, device.site)):
-            self._places[name] = self._changes.places[name] = place
+            self._places[name], self._changes.places[name] = place, Place.of(device)
             self._changes.retired.discard(name)
         if not device.reachable:
             self._due.pop(name, None)

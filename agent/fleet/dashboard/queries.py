@@ -14,7 +14,7 @@ from agent.fleet.devices import Device
 from agent.fleet.logs import LogReader
 from agent.fleet.report import formats
 from agent.fleet.report.archive import Archive
-from agent.fleet.report.database import DatabaseError
+from agent.fleet.report.database import DatabaseError, Stay
 from agent.fleet.report.periods import Periods
 from agent.fleet.report.rows import Report
 from agent.fleet.requests import RequestError, Requests
@@ -55,8 +55,9 @@ class Queries:
         """Fetch one device's report from the day `first` to `last`, and say what it covers."""
         name, every = request.query.get("device", ""), request.query.get("every", "hour")
         with _database_errors():
-            device = next((d for d, _ in await self._archive.devices() if d.name == name), None)
-        zone, zone_in_words = _zone_of(device or Device(name))
+            devices = {stay.device.name: stay.device for stay in await self._archive.stays()}
+        device = devices.get(name) or Device(name)
+        zone, zone_in_words = _zone_of(device)
         now = time.time()
         today = datetime.fromtimestamp(now, zone).date()
         try:
@@ -65,7 +66,7 @@ class Queries:
         except (ValueError, OverflowError, SettingsError) as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         with _database_errors():
-            (history,) = await self._archive.histories({name: periods.bounds})
+            (history,) = await self._archive.histories([(Stay(device), periods.bounds)])
         if history.unanswered is not None:
             raise web.HTTPBadGateway(text=history.unanswered)
         report = Report(periods, [history])

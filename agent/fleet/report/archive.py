@@ -3,6 +3,7 @@
 import asyncio
 import bisect
 import contextlib
+import itertools
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,11 +14,11 @@ from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import parse, seen
 from agent.fleet.devices import WHOLE_FLEET, Device, Scope
-from agent.fleet.report.database import Database, Service
+from agent.fleet.report.database import END_OF_TIME, Database, Place, Stay
 from agent.fleet.report.history import DeviceHistory
 from agent.fleet.report.periods import Periods, bounds_of, runs
 from agent.fleet.report.rows import Report
-from agent.fleet.requests import Reply, RequestError, from_each
+from agent.fleet.requests import Reply, RequestError
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.protocol.messages import MAX_PERIODS, HistoryLoss
 from agent.protocol.mqtt import BrokerError
@@ -39,33 +40,35 @@ class Archive:
         """With `names`, the database's other devices are left out."""
         self._watcher, self._database, self._names = watcher, database, names
 
-    async def devices(self, whole_sites: bool = False) -> list[tuple[Device, Service]]:
-        """Return each device in the order of their names, with the time in which it served.
+    async def stays(self, whole_sites: bool = False) -> list[Stay]:
+        """Return the devices' stays, by name and then by time. Only a database knows past ones.
 
         `whole_sites` adds the database's other boards of their sites, so that no door is missing.
         """
-        stored = await asyncio.to_thread(self._database.devices) if self._database else {}
-        found = {
-            name: stored.get(name) or (Device(name), Service()) for name in self._names or stored
-        }
+        stored = await asyncio.to_thread(self._database.stays) if self._database else {}
+        found = {name: stored.get(name) or [Stay(Device(name))] for name in self._names or stored}
         for name, device in self._watcher.devices.items() if self._watcher else ():
             if device.status or name not in found:
-                found[name] = device, Service(found[name][1].first if name in found else None)
+                *past, latest = found.get(name) or [Stay(device)]
+                found[name] = [*past, *_brought_up_to_date(latest, device)]
         if whole_sites:
-            sites = {device.site_name for device, _ in found.values()} - {None}
-            found = {name: own for name, own in stored.items() if own[0].site_name in sites} | found
-        return [found[name] for name in sorted(found)]
+            sites = {stay.device.site_name for own in found.values() for stay in own} - {None}
+            for name in stored.keys() - found.keys():
+                found[name] = [stay for stay in stored[name] if stay.device.site_name in sites]
+        return [stay for name in sorted(found) for stay in found[name]]
 
     async def report(self, periods: Periods, scope: Scope = WHOLE_FLEET) -> Report:
         """Make a report by device. Raises AgentError if the scope holds none."""
-        devices = [d for d, service in await self.devices() if service.until > periods.bounds[0]]
+        stays = [
+            stay
+            for stay in _one_for_each_site(await self.stays())
+            if stay.until > periods.bounds[0] and stay.span[0] < periods.bounds[-1]
+        ]
         # A named device of which nothing is known may well be in the scope.
-        if not (chosen := {d.name: d for d in devices if scope.holds(d) or not d.known}):
-            raise self.nothing_in(scope, devices)
-        histories = await self.histories(dict.fromkeys(chosen, bounds_of(periods.parts())))
-        for history in histories:
-            history.site = chosen[history.device].site_name
-        return Report(periods, histories)
+        if not (chosen := [s for s in stays if scope.holds(s.device) or not s.device.known]):
+            raise self.nothing_in(scope, [stay.device for stay in stays])
+        bounds = bounds_of(periods.parts())
+        return Report(periods, await self.histories([(stay, bounds) for stay in chosen]))
 
     def nothing_in(self, scope: Scope, devices: Sequence[Device]) -> AgentError:
         places = [f"in {self._database.file}"] if self._database else []
@@ -77,24 +80,30 @@ class Archive:
             f"no device {' or '.join(places)} is {scope}; {scope.alternatives(devices)}"
         )
 
-    async def histories(self, bounds: Mapping[str, Sequence[int]]) -> list[DeviceHistory]:
-        """Return each of these devices' summaries, by the periods between its bounds."""
-        stored = await asyncio.to_thread(self._database.read, bounds) if self._database else {}
+    async def histories(self, asked: Sequence[tuple[Stay, Sequence[int]]]) -> list[DeviceHistory]:
+        """Return the summaries of each stay, by the periods between the bounds that go with it."""
+        room, reading = asyncio.Semaphore(AT_ONCE), asyncio.Lock()
 
-        async def fetch(name: str) -> DeviceHistory:
-            if name not in stored:
-                return await self._ask(DeviceHistory(name), bounds[name], {})
-            history, ends = stored[name]
-            with contextlib.suppress(RequestError):  # The rest then shows as not observed.
-                await self._ask(history, bounds[name], ends)
-            history.lost = None  # The database outlives what a board loses.
+        async def fetch(stay: Stay, bounds: Sequence[int]) -> DeviceHistory:
+            name, (since, until), stored = stay.device.name, stay.span, None
+            if since > bounds[0] or until < bounds[-1]:  # Periods outside the stay become empty.
+                bounds = [min(max(bound, since), until) for bound in bounds]
+            if self._database:
+                async with reading:  # `collect` gets its turn between one device and the next.
+                    stored = await asyncio.to_thread(self._database.read, name, bounds)
+            history, ends = stored or (DeviceHistory(name), {})
+            try:
+                async with room:
+                    await self._ask(history, bounds, ends)
+            except RequestError as error:
+                if not stored:  # With stored summaries, the rest shows as not observed.
+                    history = DeviceHistory(name, str(error))
+            if stored:
+                history.lost = None  # The database outlives what a board loses.
+            history.site, history.span = stay.device.site_name, stay.span
             return history
 
-        answers = await from_each(bounds, fetch, AT_ONCE)
-        return [
-            DeviceHistory(name, str(answer)) if isinstance(answer, RequestError) else answer
-            for name, answer in answers.items()
-        ]
+        return await asyncio.gather(*itertools.starmap(fetch, asked))
 
     async def _ask(
         self, history: DeviceHistory, bounds: Sequence[int], ends: Mapping[str, int]
@@ -150,6 +159,23 @@ async def open_archive(
             except AgentError as error:
                 log.warning("boards that the broker has forgotten may be missing", cause=str(error))
         yield Archive(watcher, database, names)
+
+
+def _brought_up_to_date(stay: Stay, device: Device) -> list[Stay]:
+    """Apply the broker's status to the latest stored stay. `collect` may have missed a move."""
+    if not (place := Place.of(device)).ends_stay_at(stay.device.site):
+        return [Stay(device, stay.span, stay.first)]
+    moved_at = max(place.since, stay.span[0])
+    over = Stay(stay.device, (stay.span[0], moved_at), stay.first, min(stay.until, moved_at))
+    return [over, Stay(device, (moved_at, END_OF_TIME), moved_at)]
+
+
+def _one_for_each_site(stays: Sequence[Stay]) -> Iterator[Stay]:
+    """Join a device's stays that follow each other at one site, and so differ only in entrances."""
+    for _, group in itertools.groupby(stays, lambda s: (s.device.name, s.device.site_name)):
+        own = list(group)
+        span = own[0].span[0], own[-1].span[1]
+        yield Stay(own[-1].device, span, own[0].first, max(stay.until for stay in own))
 
 
 def _slices(lengths: Sequence[tuple[int, int]]) -> Iterator[list[tuple[int, int]]]:

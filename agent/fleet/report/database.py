@@ -28,11 +28,16 @@ from agent.protocol.messages import EARLIEST_SUMMARY, PeriodSummary, Site
 APPLICATION = int.from_bytes(b"edge", "big")  # tells this file from any other database
 FORMAT = 1
 BUSY_SECONDS = 30
+QUARTER_HOUR = 900  # the usual length of a summary
+END_OF_TIME = 2**40
 SCHEMA = f"""
     BEGIN;
     CREATE TABLE devices (
         device TEXT PRIMARY KEY, "group" TEXT, site TEXT,
         retired INTEGER NOT NULL DEFAULT 0, asked_up_to TEXT NOT NULL DEFAULT '');
+    CREATE TABLE former_sites (
+        device TEXT NOT NULL, until INTEGER NOT NULL, site TEXT NOT NULL,
+        PRIMARY KEY (device, until));
     CREATE TABLE summaries (
         device TEXT NOT NULL, id TEXT NOT NULL, source TEXT NOT NULL, start INTEGER NOT NULL,
         "end" INTEGER NOT NULL, figures TEXT NOT NULL, PRIMARY KEY (device, id));
@@ -40,7 +45,7 @@ SCHEMA = f"""
     CREATE TABLE totals (
         device TEXT NOT NULL, start INTEGER NOT NULL, source TEXT NOT NULL, "end" INTEGER NOT NULL,
         last_end INTEGER NOT NULL, figures TEXT NOT NULL,
-        PRIMARY KEY (device, start, source)) WITHOUT ROWID;
+        PRIMARY KEY (device, start, "end" DESC, source)) WITHOUT ROWID;
     CREATE TABLE notified (key TEXT PRIMARY KEY, text TEXT NOT NULL);
     PRAGMA application_id = {APPLICATION};
     PRAGMA user_version = {FORMAT};
@@ -52,11 +57,36 @@ class DatabaseError(AgentError):
     """The file cannot be used just now."""
 
 
-class Service(NamedTuple):
-    """A device serves from its first summary on, and until its last one if it is retired."""
+class Stay(NamedTuple):
+    """A device's time at one site. Another stay begins when it moves, or gives up an entrance."""
 
-    first: int | None = None
-    until: float = math.inf
+    device: Device
+    span: tuple[int, int] = (0, END_OF_TIME)  # Summaries that start in this time belong to it.
+    first: int | None = None  # the start of its first summary
+    until: float = math.inf  # the end of its last summary, once the stay is over
+
+
+class Place(NamedTuple):
+    """Where a device's status says that it is."""
+
+    group: str | None
+    site: Site | None
+    since: int  # If the device has just moved, its summaries from this time on are of this place.
+
+    @classmethod
+    def of(cls, device: Device) -> "Place":
+        """Date it by the status, rounded down so that the open summary counts at the new place."""
+        now = time.time()
+        reported_at = min(parse.seconds_of(device.retained_at.get("status")) or now, now)
+        return cls(device.group, device.site, int(reported_at) // QUARTER_HOUR * QUARTER_HOUR)
+
+    def ends_stay_at(self, before: Site | None) -> bool:
+        """Return whether the device has left that site, or any entrance that it had there."""
+        if not before:
+            return False
+        kept = self.site["entrances"] if self.site and self.site["name"] == before["name"] else {}
+        entrances = before["entrances"].items()
+        return any(lines.keys() - kept.get(source, {}) for source, lines in entrances)
 
 
 class StoredSummary(NamedTuple):
@@ -72,7 +102,7 @@ class StoredSummary(NamedTuple):
 class Changes:
     """What is to be written in one transaction."""
 
-    places: dict[str, tuple[str | None, Site | None]] = field(default_factory=dict)  # by device
+    places: dict[str, Place] = field(default_factory=dict)  # by device
     retired: set[str] = field(default_factory=set)
     heard: list[StoredSummary] = field(default_factory=list)
     # These replace any of the same id, as the device may have corrected their dates since.
@@ -101,32 +131,31 @@ class Database:
             if db.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise DatabaseError(f"{file} is of a newer release; upgrade edge-agent")
 
-    def devices(self) -> dict[str, tuple[Device, Service]]:
-        """Return each device with no more of its status than its group and its site."""
-        query = """SELECT device, "group", site, retired,
-            (SELECT min(start) FROM summaries WHERE device = d.device AND start >= ?),
-            (SELECT "end" FROM summaries WHERE device = d.device ORDER BY start DESC LIMIT 1)
-            FROM devices AS d"""
-        found = {}
+    def stays(self) -> dict[str, list[Stay]]:
+        """Return each device's stays, the present one last. Their statuses hold only the place."""
+        query = """SELECT device, "group", site, retired, :end AS until FROM devices
+            UNION ALL SELECT device, "group", former_sites.site, TRUE, until
+            FROM former_sites JOIN devices USING (device) ORDER BY until"""
+        found: dict[str, list[Stay]] = {}
         with self._open() as db:
-            for name, group, site, retired, first, last in db.execute(query, [EARLIEST_SUMMARY]):
+            for name, group, site, is_over, until in db.execute(query, {"end": END_OF_TIME}):
                 status = {"state": "offline", "group": group, "site": from_json(site or "null")}
                 (device := Device(name)).take("status", to_json(status))
-                found[name] = device, Service(first, (last or 0) if retired else math.inf)
+                own = found.setdefault(name, [])
+                span = own[-1].span[1] if own else 0, until
+                first, last = _extent(db, name, *span)
+                own.append(Stay(device, span, first, last if is_over else math.inf))
         return found
 
     def read(
-        self, bounds: Mapping[str, Sequence[int]]
-    ) -> dict[str, tuple[DeviceHistory, dict[str, int]]]:
-        """Return the history of each device that has any, and where it ends for each source."""
-        found = {}
+        self, device: str, bounds: Sequence[int]
+    ) -> tuple[DeviceHistory, dict[str, int]] | None:
+        """Return a device's history and where it ends for each source, or None if it has none."""
         with self._open() as db:
-            for device, own in bounds.items():
-                db.execute("BEGIN")  # The writer gets its turn between one device and the next.
-                if db.execute("SELECT 1 FROM summaries WHERE device = ?", [device]).fetchone():
-                    found[device] = _history(db, device, own), _ends(db, device, own)
-                db.commit()
-        return found
+            db.execute("BEGIN")
+            if not db.execute("SELECT 1 FROM summaries WHERE device = ?", [device]).fetchone():
+                return None
+            return _history(db, device, bounds), _ends(db, device, bounds)
 
     def write(self, changes: Changes) -> None:
         with self._open() as db:
@@ -169,16 +198,31 @@ class Database:
 def _write_devices(db: sqlite3.Connection, changes: Changes) -> None:
     names = {*changes.places, *(each.device for each in changes.heard + changes.fetched)}
     db.executemany("INSERT OR IGNORE INTO devices (device) VALUES (?)", zip(names))
-    for name, (group, site) in changes.places.items():
+    for name, place in changes.places.items():
+        (before,) = db.execute("SELECT site FROM devices WHERE device = ?", [name]).fetchone()
+        if place.ends_stay_at(from_json(before or "null")):
+            # What is stored was counted before the move, whatever the device's clock says.
+            _, stored_until = _extent(db, name, 0, int(time.time()))
+            row = name, max(place.since, stored_until), before
+            db.execute("INSERT OR IGNORE INTO former_sites VALUES (?, ?, ?)", row)
         query = 'UPDATE devices SET "group" = ?, site = ?, retired = 0 WHERE device = ?'
-        db.execute(query, [group, site and to_json(site).decode(), name])
+        db.execute(query, [place.group, place.site and to_json(place.site).decode(), name])
     db.executemany("UPDATE devices SET retired = 1 WHERE device = ?", zip(changes.retired))
     for name, last in changes.asked_up_to.items():
         db.execute("UPDATE devices SET asked_up_to = ? WHERE device = ?", [last, name])
 
 
+def _extent(db: sqlite3.Connection, device: str, since: int, until: int) -> tuple[int | None, int]:
+    """Return the first start and the last end of the dated summaries that start in that time."""
+    rows = "FROM summaries WHERE device = :device AND start >= :since AND start < :until"
+    query = f'SELECT (SELECT min(start) {rows}), (SELECT "end" {rows} ORDER BY start DESC)'
+    values = {"device": device, "since": max(since, EARLIEST_SUMMARY), "until": until}
+    first, last = db.execute(query, values).fetchone()
+    return first, last or 0
+
+
 def _history(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> DeviceHistory:
-    """Take totals where they fit inside a period, and single summaries for the rest."""
+    """Take the longest totals that fit inside a period, and single summaries for the rest."""
     query = "SELECT count(*) FROM summaries WHERE device = ? AND start < ?"
     (undated,) = db.execute(query, [device, EARLIEST_SUMMARY]).fetchone()
     history, done = DeviceHistory(device, undated=undated), bounds[0]
@@ -189,12 +233,14 @@ def _history(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> Devi
             history.add_checked(each.source, each.figures, after - 1, each.last_end > bounds[after])
 
     query = """SELECT start, "end", last_end, source, CAST(figures AS BLOB) FROM totals
-        WHERE device = ? AND start >= ? AND start < ? ORDER BY start"""
-    for start, end, last_end, source, figures in db.execute(query, [device, done, bounds[-1]]):
-        if end <= bounds[after := bisect.bisect(bounds, start)]:
+        WHERE device = ? AND start >= ? AND start < ? ORDER BY start, "end" DESC"""
+    rows = db.execute(query, [device, done, bounds[-1]])
+    for (start, end), of_sources in itertools.groupby(rows, lambda row: row[:2]):
+        if done <= start and end <= bounds[after := bisect.bisect(bounds, start)]:
             if done < start:
                 add_singly(done, start)
-            history.add_checked(source, figures, after - 1, last_end > bounds[after])
+            for _, _, last_end, source, figures in of_sources:
+                history.add_checked(source, figures, after - 1, last_end > bounds[after])
             done = end
     add_singly(done, bounds[-1])
     return history
@@ -230,13 +276,13 @@ def _sums(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> Iterato
 
 
 def _renew_totals(db: sqlite3.Connection, device: str, starts: Sequence[int]) -> None:
-    """Total each stretch that has new summaries and is over, so that a long report reads few rows.
+    """Add up each past day that has new summaries, so that a long report reads few rows.
 
-    Stretches end where a daily report cuts: at the site's midnight, and at its `empty_at`.
+    A site's report cuts its days at `empty_at`, so those pieces of a day get totals too.
     """
     (text,) = db.execute("SELECT site FROM devices WHERE device = ?", [device]).fetchone()
     site, end = from_json(text or "{}"), -math.inf
-    # A board that is off at night sends nothing after its stretch has ended.
+    # A board that is off at night sends nothing at the day's end, so its last day may lack totals.
     query = "SELECT max(start) FROM summaries WHERE device = ? AND start < ?"
     (earlier,) = db.execute(query, [device, starts[0]]).fetchone()
     query = 'SELECT "end" FROM totals WHERE device = ? AND start <= ? ORDER BY start DESC'
@@ -245,20 +291,25 @@ def _renew_totals(db: sqlite3.Connection, device: str, starts: Sequence[int]) ->
     for moment in starts:
         if moment < max(end, EARLIEST_SUMMARY):
             continue
-        start, end = _stretch(moment, site)
+        start, *_, end = cuts = _day(moment, site)
         query = 'DELETE FROM totals WHERE device = ? AND start > ? AND start < ? AND "end" > ?'
         db.execute(query, [device, start - 2 * DAY, end, start])
-        for each in list(_sums(db, device, [start, end])) if end <= time.time() else ():
-            row = device, start, each.source, end, each.last_end, each.figures.decode()
-            db.execute("INSERT INTO totals VALUES (?,?,?,?,?,?)", row)
+        if end > time.time():
+            continue
+        for since, until in {(start, end), *itertools.pairwise(cuts)}:
+            for each in list(_sums(db, device, [since, until])):
+                row = device, since, each.source, until, each.last_end, each.figures.decode()
+                db.execute("INSERT INTO totals VALUES (?,?,?,?,?,?)", row)
 
 
-def _stretch(moment: int, site: Mapping[str, str]) -> tuple[int, int]:
+def _day(moment: int, site: Mapping[str, str]) -> list[int]:
+    """Return the midnights before and after that moment, with any `empty_at` between them."""
     span = moment - 2 * DAY, moment + 2 * DAY
     try:
         zone = time_zone(site.get("timezone"))
-        cuts = sorted({*daily("00:00", zone, *span), *daily(site["empty_at"], zone, *span)})
+        midnights, emptied = daily("00:00", zone, *span), daily(site["empty_at"], zone, *span)
     except (KeyError, ValueError):  # It has no site, so its reports go by this machine's days.
-        cuts = daily("00:00", None, *span)
-    after = bisect.bisect(cuts, moment)
-    return cuts[after - 1], cuts[after]
+        midnights, emptied = daily("00:00", None, *span), []
+    after = bisect.bisect(midnights, moment)
+    start, end = midnights[after - 1 : after + 1]
+    return [start, *(at for at in emptied if start < at < end), end]

@@ -1,5 +1,6 @@
 """What is known of a device's past. The archive fills this in, and rows are made from it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ class DeviceHistory:
     undated: int = 0  # how many of its summaries have no true date
     lost: HistoryLoss | None = None
     site: str | None = None
+    span: tuple[float, float] = (0, math.inf)  # the time in which the device was at that site
     # By source. They stay JSON until they are needed, which takes a tenth of the memory.
     _summaries: dict[str, list[tuple[bytes, int, bool]]] = field(default_factory=dict)
 

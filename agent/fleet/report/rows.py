@@ -103,11 +103,17 @@ class Report:
 
     def _rows(self, history: DeviceHistory) -> Iterator[Row]:
         affected, why = self._loss(history)
+        (since, until), bounds = history.span, self._periods.bounds
+        lengths = {
+            number: seconds
+            for number, seconds in self._seconds.items()
+            if since < bounds[number + 1] and bounds[number] < until
+        }
         for source, summaries in history.sources():
             by_period = self._by_period(summaries)
             for rule, labels in _labels(summaries).items():
                 for label in sorted(labels) or [None]:
-                    for number, seconds in self._seconds.items():
+                    for number, seconds in lengths.items():
                         loss = why if number < affected else None
                         figures = _figures(by_period.get(number), seconds, rule, label, loss)
                         heading = history.device, source, *rule, label, *self._times[number]

@@ -6,17 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import tzinfo
 from typing import Any, NamedTuple, TypeVar
 
+from agent.fleet.report.database import Stay
 from agent.fleet.report.history import DeviceHistory
 from agent.fleet.report.merge import observed
 from agent.fleet.report.periods import DAY, Periods, daily
 from agent.fleet.report.rows import remarks
 
-TOLERATED_ERROR = 0.1  # of a day's visitors, left over at `empty_at`
-# A door may miss this much unremarked, in seconds or as a share, as it does between two frames.
+TOLERATED_ERROR = 0.1  # the share of a day's visitors that may be left over at `empty_at`
+# A door that missed no more than this counts as wholly observed, as frames leave small gaps.
 SLACK_SECONDS, SLACK_SHARE = 2, 0.001
 INACCURATE = "over 10% of the day's visitors were left over at `empty_at`"
+NO_DOORS = "none of its lines has `entrance`; set that to `in` or `out`"
 
 Number = TypeVar("Number", int, float)
+Histories = Mapping[tuple[str, tuple[float, float]], DeviceHistory]  # by device and span
 
 
 class Door(NamedTuple):
@@ -30,14 +33,23 @@ class Door(NamedTuple):
     until: float = math.inf
 
 
+class Board(NamedTuple):
+    """A device's stay at a site, and the doors that it had in that time."""
+
+    stay: Stay
+    doors: list[Door]
+
+    def history_in(self, histories: Histories) -> DeviceHistory:
+        return histories[self.stay.device.name, self.stay.span]
+
+
 class Site(NamedTuple):
     name: str
     timezone: str
     empty_at: str
-    devices: list[str]
-    doors: list[Door]
-    retired_at: float = math.inf  # when the last of its boards was
-    mistake: str | None = None  # why it can have no figures
+    boards: list[Board]
+    retired_at: float = math.inf  # when the last of its boards was retired or moved away
+    mistake: str | None = None  # what is wrong with its settings, so that it has no figures
 
 
 class SiteRow(NamedTuple):
@@ -59,17 +71,20 @@ SITE_COLUMNS = [name.removeprefix("crossed_") for name in SiteRow._fields]
 
 
 class _RowParts(NamedTuple):
-    """Which of the parts, by number, each figure of a period's row is made from."""
+    """The numbers of the parts from which a row's figures are made."""
 
     start: str
     end: str
-    open: list[int]
-    since_empty: range
-    ended_days: list[range]
+    open: list[int]  # for `in`, `out` and `observed`
+    since_empty: range  # for `occupancy`
+    ended_days: list[range]  # for `left_over`
 
 
 class SiteDays:
-    """A report's periods, cut at each `empty_at`, and from the one before the first period on."""
+    """A report's periods, cut into parts at each `empty_at` and at the opening hours.
+
+    The parts begin at the `empty_at` before the first period, since occupancy is counted from then.
+    """
 
     def __init__(self, periods: Periods, zone: tzinfo | None, empty_at: str) -> None:
         first, last = periods.bounds[0], min(periods.bounds[-1], periods.now)
@@ -107,9 +122,7 @@ class SiteDays:
 class SiteReport:
     """Iterating makes the rows, site by site. It can be repeated."""
 
-    def __init__(
-        self, sites: Sequence[tuple[Site, SiteDays]], histories: Mapping[str, DeviceHistory]
-    ) -> None:
+    def __init__(self, sites: Sequence[tuple[Site, SiteDays]], histories: Histories) -> None:
         self._sites, self._histories = sites, histories
         self._inaccurate: set[str] = set()  # the sites with too much left over, once rows are made
 
@@ -138,31 +151,36 @@ class SiteReport:
                 yield f"{site.name}: {site.mistake}"
                 continue
             start = days.parts[0].start
-            for device in dict.fromkeys(door.device for door in site.doors if door.until > start):
-                if why := _why_missing(self._histories[device], start):
-                    yield f"{site.name}: {device}: {why}"
+            for board in site.boards:
+                why = _why_missing(board.history_in(self._histories), start)
+                if why and board.doors and board.stay.until > start:
+                    yield f"{site.name}: {board.stay.device.name}: {why}"
 
 
 class _Counts:
     """One site's figures, each as a list with a value for every part."""
 
-    def __init__(self, site: Site, days: SiteDays, histories: Mapping[str, DeviceHistory]) -> None:
-        self._site, self._days, self._histories = site, days, histories
+    def __init__(self, site: Site, days: SiteDays, histories: Histories) -> None:
+        self._site, self._days = site, days
+        self._doors = {door: b.history_in(histories) for b in site.boards for door in b.doors}
         self._size = len(days.parts)
         self._crossed: dict[str, tuple[list[int], list[int]]] = {}  # in and out, by label
         self._remarks: dict[int, set[str]] = {}
-        self._observed = {door: [0.0] * self._size for door in site.doors}
-        for device in site.devices:
-            for source, summaries in histories[device].sources():
-                self._take(summaries, [door for door in site.doors if door[:2] == (device, source)])
-        self._due = {door: days.seconds(door.since, door.until) for door in site.doors}
+        self._observed = {door: [0.0] * self._size for door in self._doors}
+        for board in site.boards:
+            for source, summaries in board.history_in(histories).sources():
+                self._take(summaries, [door for door in board.doors if door.source == source])
+        self._due = {door: days.seconds(door.since, door.until) for door in self._doors}
         self._missed: dict[Door, list[float]] = {
             door: [max(due - seen, 0) for due, seen in zip(self._due[door], own, strict=True)]
             for door, own in self._observed.items()
         }
 
     def _take(self, summaries: Sequence[Any], doors: Sequence[Door]) -> None:
-        """A crossing keeps the way in that its line had then. If it had none, today's holds."""
+        """Add one source's crossings, each by the `entrance` that its line had at the time.
+
+        A crossing that was counted before its line had an `entrance` goes by the door's.
+        """
         summaries = [each for each in summaries if 0 <= each["period"] < self._size]
         for door in doors:
             line, seen, rule = door.line, self._observed[door], f"lines.{door.line}"
@@ -172,6 +190,7 @@ class _Counts:
                 seen[part] += observed(summary, "lines", line)
                 if found := remarks(summary, rule):
                     self._remarks.setdefault(part, set()).update(found)
+        # All were added by the door's way in. Correct those that were counted under another.
         ways = {door.line: door.way_in for door in doors}
         for summary in summaries:
             for way_in, lines in summary.get("by_entrance", {}).items():
@@ -222,11 +241,13 @@ class _Counts:
 
     def _coverage(self, row: _RowParts) -> tuple[float, list[str]]:
         """Return the worst door's share of the period, and all that there is to say of it."""
+        if not any(_sum(due, row.open) for due in self._due.values()):
+            return 0, ["the site had no entrance at this time"]
         worst, notes, earlier = 1.0, [], False
-        for door in self._site.doors:
+        for door, history in self._doors.items():
             if (share := self._share(door, row.open)) < 1:
                 start = self._days.parts[row.open[0]].start
-                why = _why_missing(self._histories[door.device], start)
+                why = _why_missing(history, start)
                 how = f"observed for {int(share * 100) or 'under 1'}%" if share else "not observed"
                 notes.append(f"{'/'.join(door[:3])} was {how}" + (f" ({why})" if why else ""))
                 worst = min(worst, share)

@@ -6,30 +6,28 @@ from datetime import tzinfo
 
 from agent.config.hours import time_zone
 from agent.errors import AgentError
-from agent.fleet.devices import WHOLE_FLEET, Device, Scope
+from agent.fleet.devices import WHOLE_FLEET, Scope
 from agent.fleet.report.archive import Archive
-from agent.fleet.report.database import Service
+from agent.fleet.report.database import Stay
 from agent.fleet.report.periods import DAY, Periods, bounds_of, daily
-from agent.fleet.report.site_rows import Door, Site, SiteDays, SiteReport
-
-Board = tuple[Device, Service]
+from agent.fleet.report.site_rows import NO_DOORS, Board, Door, Site, SiteDays, SiteReport
 
 
 async def find_sites(archive: Archive, scope: Scope = WHOLE_FLEET) -> list[Site]:
     """Return each site that has a board in the scope, with all its boards. They come by name."""
-    boards: dict[str, list[Board]] = {}
-    for device, service in await archive.devices(whole_sites=True):
-        if device.site_name:
-            boards.setdefault(device.site_name, []).append((device, service))
-    chosen = [name for name in boards if any(scope.holds(device) for device, _ in boards[name])]
-    return [_site(name, boards[name]) for name in sorted(chosen)]
+    stays: dict[str, list[Stay]] = {}
+    for stay in await archive.stays(whole_sites=True):
+        if name := stay.device.site_name:
+            stays.setdefault(name, []).append(stay)
+    chosen = [name for name in stays if any(scope.holds(stay.device) for stay in stays[name])]
+    return [_site(name, stays[name]) for name in sorted(chosen)]
 
 
 async def chosen_sites(archive: Archive, scope: Scope) -> list[Site]:
     """Like `find_sites`, but raises AgentError if there is none."""
     if sites := await find_sites(archive, scope):
         return sites
-    devices = [device for device, _ in await archive.devices()]
+    devices = [stay.device for stay in await archive.stays()]
     if any(map(scope.holds, devices)):
         raise AgentError("none of these devices has a site; give each one the setting `site`")
     raise archive.nothing_in(scope, devices)
@@ -63,25 +61,22 @@ async def _report(
     }
     asked = [(site, days[site.timezone, site.empty_at]) for site in sites]
     asked = [(site, own) for site, own in asked if site.retired_at > own.parts[0].start]
-    bounds = {
-        device: bounds_of(own.parts)
+    boards = [
+        (board.stay, bounds_of(own.parts))
         for site, own in asked
         if not site.mistake
-        for device in site.devices
-    }
-    return SiteReport(asked, {each.device: each for each in await archive.histories(bounds)})
-
-
-def _site(name: str, boards: Sequence[Board]) -> Site:
-    retired_at = max(service.until for _, service in boards)
-    present = {d.name: d.site for d, service in boards if d.site and service.until == retired_at}
-    doors = [
-        Door(device.name, source, line, way, _since(service, boards), service.until)
-        for device, service in boards
-        for source, lines in (device.site["entrances"] if device.site else {}).items()
-        for line, way in lines.items()
+        for board in site.boards
     ]
-    devices = [device.name for device, _ in boards]
+    histories = await archive.histories(boards)
+    return SiteReport(asked, {(each.device, each.span): each for each in histories})
+
+
+def _site(name: str, stays: Sequence[Stay]) -> Site:
+    retired_at = max(stay.until for stay in stays)
+    present = {
+        s.device.name: s.device.site for s in stays if s.device.site and s.until == retired_at
+    }
+    boards = [Board(stay, _doors(stay, _since(stay, stays))) for stay in stays]
     zones = {board: site["timezone"] for board, site in present.items()}
     zones = {board: "UTC" if zone == "Etc/UTC" else zone for board, zone in zones.items()}
     try:
@@ -89,9 +84,18 @@ def _site(name: str, boards: Sequence[Board]) -> Site:
         empty_at = _agreed("site.empty_at", {board: s["empty_at"] for board, s in present.items()})
         daily(empty_at, time_zone(timezone), DAY, DAY)
     except ValueError as error:
-        return Site(name, "UTC", "00:00", devices, doors, retired_at, str(error))
-    mistake = None if doors else "none of its lines has `entrance`; set that to `in` or `out`"
-    return Site(name, timezone, empty_at, devices, doors, retired_at, mistake)
+        return Site(name, "UTC", "00:00", boards, retired_at, str(error))
+    mistake = None if any(board.doors for board in boards) else NO_DOORS
+    return Site(name, timezone, empty_at, boards, retired_at, mistake)
+
+
+def _doors(stay: Stay, since: float) -> list[Door]:
+    entrances = stay.device.site["entrances"] if stay.device.site else {}
+    return [
+        Door(stay.device.name, source, line, way_in, since, stay.until)
+        for source, lines in entrances.items()
+        for line, way_in in lines.items()
+    ]
 
 
 def _agreed(key: str, values: dict[str, str | None]) -> str:
@@ -103,8 +107,11 @@ def _agreed(key: str, values: dict[str, str | None]) -> str:
     return next(iter(holders))
 
 
-def _since(own: Service, boards: Sequence[Board]) -> float:
-    """A board that took over from a retired one does not have to account for the time before."""
+def _since(own: Stay, stays: Sequence[Stay]) -> float:
+    """Return from when a board's doors should have been watched.
+
+    That is from the beginning, unless it took over from a retired board, or was elsewhere before.
+    """
     first = time.time() if own.first is None else own.first
-    earlier = [s.until for _, s in boards if (s.first or first) < first and s.until <= first + DAY]
-    return min(max(earlier), first) if earlier else 0
+    earlier = [s.until for s in stays if (s.first or first) < first and s.until <= first + DAY]
+    return max(min(max(earlier), first) if earlier else 0, own.span[0])

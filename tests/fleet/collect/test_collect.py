@@ -56,7 +56,7 @@ async def test_it_stores_and_notifies(broker, boards, webhook, tmp_path, monkeyp
         for payload in [*JUNK, SUMMARY | {"end": "never"}, SUMMARY, SUMMARY]:
             boards.say("d1", "summaries/door", payload)
         boards.say("d1", "status", b"", retain=True)
-        await until(lambda: database.devices()["d1"][1].until == 1_767_226_500 and messages[2:])
+        await until(lambda: database.stays()["d1"][-1].until == 1_767_226_500 and messages[2:])
         assert messages[2:] == ["Over: d1 (<b>Ulm) is offline"]
     finally:
         task.cancel()

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+from pydantic_core import to_json
 
 from agent.config.hours import Hours
 from agent.fleet.devices import Device
@@ -14,7 +15,7 @@ from agent.supervisor.summaries.figures import Figures
 from agent.supervisor.summaries.history import Dating, History
 from agent.supervisor.summaries.query import read_query
 from agent.supervisor.summaries.recorder import Interval
-from tests.fleet.report.test_database import BERLIN, at, summary
+from tests.fleet.report.test_database import BERLIN, Fleet, at, summary
 
 NOW = at("28T00:00")
 
@@ -57,3 +58,17 @@ async def test_a_summary_that_waits_on_a_suspected_fault_is_asked_for(tmp_path):
     archive = Archive(watcher_of(history, intervals), database)
     rows = await archive.report(Periods.parse("3h", None, "1h", BERLIN, NOW))
     assert [(row.observed_share, row.crossed_in) for row in rows] == [(1, 1)] * 6
+
+
+def test_a_move_that_collect_has_yet_to_hear_of_is_dated_by_the_status(tmp_path):
+    (fleet := Fleet(tmp_path / "fleet.db")).add("a")
+    fleet.count("a", "25T10:00", 5, 5)
+    fleet.count("a", "26T09:00", 7, 7)
+    watcher = watcher_of(History(tmp_path / "summaries.db"))
+    site = fleet.database.stays()["a"][0].device.site | {"name": "Ulm"}
+    status = to_json({"state": "online", "site": site, "ts": messages.timestamp(at("26T09:07"))})
+    watcher.devices["a"].take("status", status)
+    watcher.devices["a"].note_time("status", status)
+    fleet.archive = Archive(watcher, fleet.database)
+    visitors = [(row.site, row.crossed_in) for row in fleet.report()]
+    assert visitors == [("Köln", 5), ("Köln", 0), ("Ulm", None), ("Ulm", 7)]

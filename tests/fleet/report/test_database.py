@@ -16,7 +16,7 @@ from agent.fleet.collect.collector import stored_summary
 from agent.fleet.devices import Scope
 from agent.fleet.report import formats, sites
 from agent.fleet.report.archive import Archive
-from agent.fleet.report.database import Changes, Database, DatabaseError
+from agent.fleet.report.database import Changes, Database, DatabaseError, Place
 from agent.fleet.report.merge import merged
 from agent.fleet.report.periods import Periods
 from agent.protocol.messages import timestamp
@@ -48,18 +48,27 @@ class Fleet:
         self.database = Database(file, writes)
         self.archive = Archive(None, self.database)
 
-    def add(self, device, way_in="in", since="24T00:00", until="28T00:00", **site):
+    def add(self, device, way_in="in", since="24T00:00", until="28T00:00", moved=None, **site):
         usual = {"name": "Köln", "empty_at": "04:00", "timezone": "Europe/Berlin"}
-        place = None, usual | {"entrances": {"door": {"front": way_in}}} | site
+        site = usual | {"entrances": {"door": {"front": way_in}}} | site
+        place = Place(None, site, at(moved or since))
         quiet = [summary(device, start) for start in range(at(since), at(until), HOUR)]
         self.database.write(Changes({device: place}, heard=quiet))
 
     def count(self, device, time, *crossed, **options):
         self.database.write(Changes(fetched=[summary(device, at(time), crossed, **options)]))
 
-    def report(self, since="2025-10-25", until="2025-10-27", every="1d", hours=None, by="site"):
+    def report(
+        self,
+        since="2025-10-25",
+        until="2025-10-27",
+        every="1d",
+        hours=None,
+        by="site",
+        now="28T00:00",
+    ):
         def periods_in(zone):
-            return Periods.parse(since, until, every, zone, at("28T00:00"), hours and Hours(hours))
+            return Periods.parse(since, until, every, zone, at(now), hours and Hours(hours))
 
         async def read():
             if by == "device":
@@ -169,7 +178,7 @@ def test_totals_change_no_row_and_summaries_stay_whole(fleet):
     asked = [{"by": by, "every": every} for by in ("site", "device") for every in ("1w", "6h")]
     before = [list(fleet.report(**options)) for options in asked]
     with closing(sqlite3.connect(fleet.database.file)) as db, db:
-        assert db.execute("DELETE FROM totals").rowcount == 16
+        assert db.execute("DELETE FROM totals").rowcount == 24
         query = "SELECT json_extract(figures, '$.later.figure[0]') FROM summaries WHERE start = ?"
         assert (1,) in db.execute(query, [at("25T12:00")]).fetchall()
     assert [list(fleet.report(**options)) for options in asked] == before
@@ -227,3 +236,42 @@ def test_another_file_is_refused_and_left_alone(tmp_path, writes):
         with pytest.raises(DatabaseError, match="not a database"):
             Database(tmp_path / file, writes)
         assert (tmp_path / file).read_bytes() == before
+
+
+def test_a_board_that_moves_leaves_its_past_at_its_old_site(fleet):
+    fleet.add("c", name="Ulm")
+    before = list(fleet.report(until="2025-10-28"))
+    fleet.add("b", since="28T00:00", until="30T00:00", name="Ulm")
+    fleet.add("a", since="28T00:00", until="30T00:00")
+    fleet.add("c", since="28T00:00", until="30T00:00", name="Ulm")
+    fleet.count("b", "28T10:00", 7, 7)
+    assert list(fleet.report(until="2025-10-28")) == before
+    after = fleet.report("2025-10-28", "2025-10-29", now="30T00:00")
+    assert [(r.site, r.crossed_in, r.observed) for r in after] == [("Köln", 0, 1), ("Ulm", 7, 1)]
+    rows = fleet.report("2025-10-27", "2025-10-29", by="device", now="30T00:00")
+    own = [(r.site, r.start[8:10], r.crossed_in) for r in rows if r.device == "b"]
+    assert own == [("Köln", "27", 0), ("Ulm", "28", 7)]
+
+
+def test_summaries_that_are_fetched_after_a_move_go_to_the_site_of_their_time(fleet):
+    fleet.add("b", since="28T00:00", until="30T00:00", moved="29T09:00", name="Ulm")
+    fleet.count("b", "28T10:00", 5, 5)
+    fleet.count("b", "29T09:00", 7, 7)
+    rows = fleet.report("2025-10-28", "2025-10-30", now="30T00:00")
+    assert [(r.site, r.crossed_in) for r in rows] == [
+        ("Köln", 5),
+        ("Köln", 0),
+        ("Ulm", None),
+        ("Ulm", 7),
+    ]
+
+
+@pytest.mark.parametrize("entrances", [{}, {"door": {"main": "in"}}, {"hall": {"front": "in"}}])
+def test_a_door_that_goes_changes_no_earlier_row(fleet, entrances):
+    asked = [{"by": by, "until": "2025-10-28"} for by in ("site", "device")]
+    before = [list(fleet.report(**options)) for options in asked]
+    for device in "ab":
+        fleet.add(device, since="28T00:00", until="29T00:00", entrances=entrances)
+    assert [list(fleet.report(**options)) for options in asked] == before
+    (row,) = fleet.report("2025-10-28", "2025-10-29", now="30T00:00")
+    assert (row.crossed_in, row.observed) == (None, 0) and row.note
