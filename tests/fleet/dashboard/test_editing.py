@@ -83,6 +83,8 @@ def start_editing(page, url, source="cam", device="d1"):
 
 def at(page, x, y):
     """Where that part of the frame is on the screen."""
+    # Until the first result comes, the page guesses the frame's proportions.
+    expect(page.locator("#frame")).to_contain_text("frame")
     page.locator("#handles").scroll_into_view_if_needed()
     box = page.locator("#handles").bounding_box()
     return box["x"] + x * box["width"], box["y"] + y * box["height"]
