@@ -24,7 +24,7 @@ class Part(NamedTuple):
 
     start: int
     end: int
-    period: int  # It is -1 before the first.
+    period: int  # the number of the period that it lies in, or -1 before the first
     is_open: bool
 
     def is_counted(self, now: float) -> bool:
@@ -34,9 +34,9 @@ class Part(NamedTuple):
 @dataclass(frozen=True)
 class Periods:
     bounds: list[int]  # the start of each, and the end of the last
-    zone: tzinfo | None  # None: this machine's
+    zone: tzinfo | None  # None stands for this machine's.
     now: float
-    hours: Hours | None = None  # None: all
+    hours: Hours | None = None  # None stands for all hours.
 
     @classmethod
     def parse(
@@ -48,7 +48,7 @@ class Periods:
         now: float,
         hours: Hours | None = None,
     ) -> "Periods":
-        """Whole periods that cover that time. A day begins at midnight, and a week on Monday."""
+        """Return whole periods that cover that time. Weeks begin on Monday."""
         step = _duration(WORDS.get(every, every))
         if not step or (step != WEEK and DAY % step):
             raise SettingsError(f"--every takes 1d, 1w or a part of a day, such as 1h: {every!r}")
@@ -76,18 +76,24 @@ class Periods:
         ]
 
     def _edges(self) -> Iterator[int]:
+        """Yield each moment at which the opening hours start or end."""
+        if not self.hours:
+            return
         first, last = self.bounds[0], self.bounds[-1]
         for day in _days(self.zone, first, last):
-            for minute in self.hours.edges(day.weekday()) if self.hours else ():
-                wall = datetime.combine(day, time(minute // 60, minute % 60), self.zone)
-                if first < (moment := int(wall.timestamp())) < last:
+            start, end = _midnight(day, self.zone), _midnight(day + timedelta(1), self.zone)
+            moments: Iterable[int] = (start + 60 * n for n in self.hours.edges(day.weekday()))
+            if end - start != DAY:  # The clocks change, so a time may be skipped or come twice.
+                moments = range(start, end + 1, 60)
+            for moment in moments:
+                if first < moment < last and self._is_open(moment) != self._is_open(moment - 1):
                     yield moment
 
     def _is_open(self, moment: int) -> bool:
         return not self.hours or self.hours.include(datetime.fromtimestamp(moment, self.zone))
 
     def local_times(self) -> list[str]:
-        """The bounds in ISO 8601, each with its offset from UTC."""
+        """Return the bounds in ISO 8601, each with its offset from UTC."""
         return [datetime.fromtimestamp(b).astimezone(self.zone).isoformat() for b in self.bounds]
 
 
@@ -113,14 +119,16 @@ def _days(zone: tzinfo | None, first: float, last: float) -> list[date]:
     return list(map(date.fromordinal, range(start, end + 1)))
 
 
-def _bounds(day: date, step: int, zone: tzinfo | None) -> Iterator[int]:
-    def midnight(day: date) -> int:
-        return int(datetime.combine(day, time(), zone).timestamp())
+def _midnight(day: date, zone: tzinfo | None) -> int:
+    return int(datetime.combine(day, time(), zone).timestamp())
 
+
+def _bounds(day: date, step: int, zone: tzinfo | None) -> Iterator[int]:
+    """Yield the start of each period from that day on, without end."""
     days = timedelta(7 if step == WEEK else 1)
     day -= timedelta(day.weekday() if step == WEEK else 0)
     while True:
-        start, end = midnight(day), midnight(day + days)
+        start, end = _midnight(day, zone), _midnight(day + days, zone)
         if step >= DAY:
             yield start
         elif HOUR % step == 0 and (end - start) % step == 0:  # an hour that repeats comes twice

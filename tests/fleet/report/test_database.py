@@ -275,3 +275,9 @@ def test_a_door_that_goes_changes_no_earlier_row(fleet, entrances):
     assert [list(fleet.report(**options)) for options in asked] == before
     (row,) = fleet.report("2025-10-28", "2025-10-29", now="30T00:00")
     assert (row.crossed_in, row.observed) == (None, 0) and row.note
+
+
+@pytest.mark.parametrize(("day", "minutes"), [("2025-03-30", 60), ("2025-10-26", 120)])
+def test_opening_hours_follow_the_wall_clock_when_it_skips_or_repeats_their_start(day, minutes):
+    periods = Periods.parse(day, f"{day}T23:00", "1d", BERLIN, at("28T00:00"), Hours("02:30-04:00"))
+    assert sum(part.end - part.start for part in periods.parts() if part.is_open) == 60 * minutes
