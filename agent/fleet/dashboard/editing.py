@@ -19,6 +19,7 @@ from agent.errors import AgentError
 from agent.fleet import parse
 from agent.fleet.dashboard.access import is_token
 from agent.fleet.dashboard.live_view import WATCH_SECONDS, rules_of
+from agent.fleet.devices import Scope
 from agent.fleet.orders import run
 from agent.fleet.orders.kinds.settings import SettingsRequest
 from agent.fleet.orders.outcomes import Outcome
@@ -87,9 +88,9 @@ def _first_mistake(error: ValidationError, *path: str) -> str:
 
 
 class Editing:
-    def __init__(self, watcher: FleetWatcher, signer: Signer) -> None:
+    def __init__(self, watcher: FleetWatcher, signer: Signer, scope: Scope) -> None:
         self.token = secrets.token_urlsafe(24)  # never a cookie, which a browser sends unasked
-        self._watcher, self._signer = watcher, signer
+        self._watcher, self._signer, self._scope = watcher, signer, scope
         self._busy: set[str] = set()
 
     def routes(self) -> list[web.RouteDef]:
@@ -125,6 +126,8 @@ class Editing:
         device = self._watcher.devices.get(drawing.device)
         if not (device and device.reachable and device.status):
             raise web.HTTPConflict(text="the device is not online; the command can wait for it")
+        if not self._scope.holds(device):
+            raise web.HTTPNotFound(text="no such device is known")
         if drawing.source not in device.status["sources"]:
             raise web.HTTPConflict(text=f"the device has no source {drawing.source}")
         if drawing.device in self._busy:

@@ -10,22 +10,23 @@ from aiohttp import web
 
 from agent.config.hours import own_time_zone, time_zone
 from agent.errors import SettingsError
-from agent.fleet.devices import Device
+from agent.fleet.devices import Device, Scope
 from agent.fleet.logs import LogReader
 from agent.fleet.report import formats
 from agent.fleet.report.archive import Archive
-from agent.fleet.report.database import DatabaseError, Stay
+from agent.fleet.report.database import END_OF_TIME, DatabaseError, Stay
 from agent.fleet.report.periods import Periods
 from agent.fleet.report.rows import Report
-from agent.fleet.requests import RequestError, Requests
+from agent.fleet.requests import RequestError
+from agent.fleet.watcher import FleetWatcher
 
 SPANS = {"hour": (1, 31), "day": (30, 366)}  # the days that are shown at first, and at most
 MAX_LOG_LINES = 500
 
 
 class Queries:
-    def __init__(self, requests: Requests, archive: Archive) -> None:
-        self._requests, self._archive = requests, archive
+    def __init__(self, watcher: FleetWatcher, archive: Archive, scope: Scope) -> None:
+        self._watcher, self._archive, self._scope = watcher, archive, scope
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -34,9 +35,16 @@ class Queries:
             web.get("/log", self._log),
         ]
 
+    def _device_name(self, request: web.Request) -> str:
+        name = request.query.get("device", "")
+        if not self._scope.holds(self._watcher.devices.get(name) or Device(name)):
+            raise web.HTTPNotFound(text="no such device is known")
+        return name
+
     async def _log(self, request: web.Request) -> web.Response:
+        reader = LogReader(self._watcher.requests, self._device_name(request))
         try:
-            lines = await LogReader(self._requests, request.query.get("device", "")).new_lines()
+            lines = await reader.new_lines()
         except RequestError as error:
             raise web.HTTPBadGateway(text=str(error)) from None
         return web.json_response(lines[-MAX_LOG_LINES:])
@@ -53,11 +61,13 @@ class Queries:
 
     async def _report(self, request: web.Request) -> tuple[Report, dict[str, object]]:
         """Fetch one device's report from the day `first` to `last`, and say what it covers."""
-        name, every = request.query.get("device", ""), request.query.get("every", "hour")
+        name, every = self._device_name(request), request.query.get("every", "hour")
         with _database_errors():
-            devices = {stay.device.name: stay.device for stay in await self._archive.stays()}
-        device = devices.get(name) or Device(name)
-        zone, zone_in_words = _zone_of(device)
+            stays = [stay for stay in await self._archive.stays() if stay.device.name == name]
+        # One site's page leaves out what the device counted before it came to that site.
+        since = max((s.span[1] for s in stays if not self._scope.holds(s.device)), default=0)
+        stay = Stay(stays[-1].device if stays else Device(name), (since, END_OF_TIME))
+        zone, zone_in_words = _zone_of(stay.device)
         now = time.time()
         today = datetime.fromtimestamp(now, zone).date()
         try:
@@ -66,7 +76,7 @@ class Queries:
         except (ValueError, OverflowError, SettingsError) as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         with _database_errors():
-            (history,) = await self._archive.histories([(Stay(device), periods.bounds)])
+            (history,) = await self._archive.histories([(stay, periods.bounds)])
         if history.unanswered is not None:
             raise web.HTTPBadGateway(text=history.unanswered)
         report = Report(periods, [history])

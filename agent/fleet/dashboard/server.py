@@ -70,13 +70,13 @@ async def serve(
             await stack.enter_async_context(Roster(watcher, liveness, seen_file).kept())
         for job in (liveness.run(), live_views.run()):
             stack.callback(asyncio.create_task(job).cancel)
-        editing = Editing(watcher, signer) if signer else None
+        editing = Editing(watcher, signer, scope) if signer else None
         offer = {"flags": flags or ["--broker", mqtt.name()], "applies": bool(editing)}
         fleet = Fleet(
             watcher, liveness, History(watcher, liveness), live_views, offer, scope, bool(database)
         )
         archive = Archive(watcher, database, devices)
-        routes = Queries(watcher.requests, archive).routes() + SiteQueries(archive, scope).routes()
+        routes = Queries(watcher, archive, scope).routes() + SiteQueries(archive, scope).routes()
         routes += editing.routes() if editing else []
         app = _application(access, fleet, routes)
         url = await stack.enter_async_context(listening(app, host, port))

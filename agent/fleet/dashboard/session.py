@@ -133,10 +133,11 @@ class Session:
 
     async def _follow_selection(self, selection: Selection) -> None:
         # Only what the watcher holds may become part of a topic.
-        if selection["device"] not in self._fleet.watcher.devices:
+        device = self._fleet.watcher.devices.get(selection["device"])
+        if not (device and self._fleet.scope.holds(device)):
             return
         source = selection["source"] if is_device_id(selection["source"]) else ""
-        about = {"look": selection.get("number", 0)}  # the field keeps its released name
+        about = {"look": selection.get("number", 0)}
         while True:
             try:
                 with self._fleet.live_views.open(

@@ -9,6 +9,7 @@ from yarl import URL
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import dashboard
+from agent.fleet.devices import Scope
 from agent.fleet.dashboard.access import Access
 from agent.signing.minisign import SecretKey
 from tests.fleet.retained_relay import no_retained_for_wildcards
@@ -164,3 +165,17 @@ async def test_only_rules_are_signed_and_only_with_their_own_token(page, session
 async def test_a_key_is_refused_beyond_loopback(page):
     with pytest.raises(AgentError, match="--key needs a --host on loopback"):
         await page(host="0.0.0.0", signer=dashboard.Signer(SecretKey.generate()))
+
+
+async def test_one_sites_page_asks_no_device_of_another_site(page, session, boards):
+    boards.add("own", site={"name": "Ulm"})
+    boards.add("other", site={"name": "Köln"})
+    url = await page(scope=Scope(site="Ulm"))
+    async with session.ws_connect(f"{url}live") as socket:
+        while not (await socket.receive_json())["fleet"]["rows"]:
+            pass
+        for path in ("counts", "counts.csv", "log"):
+            assert await code(session, f"{url}{path}?device=other") == 404
+        await socket.send_json({"number": 1, "device": "other", "source": "door"})
+        assert "look" not in await socket.receive_json()  # The fleet's heartbeat comes instead.
+    assert {command for name, command in boards.commands if name == "other"} <= {"ping"}
