@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from typing import Any, NamedTuple, TypeVar
 
@@ -175,6 +175,10 @@ class _Counts:
             door: [max(due - seen, 0) for due, seen in zip(self._due[door], own, strict=True)]
             for door, own in self._observed.items()
         }
+        # Between one board's leaving and another's coming, there is no door to be missed.
+        self._passed = days.seconds(0, math.inf)
+        gaps = [days.seconds(*gap) for gap in _times_without(self._doors)]
+        self._doorless = [sum(seconds) for seconds in zip(*gaps, strict=True)]
 
     def _take(self, summaries: Sequence[Any], doors: Sequence[Door]) -> None:
         """Add one source's crossings, each by the `entrance` that its line had at the time.
@@ -241,11 +245,11 @@ class _Counts:
 
     def _coverage(self, row: _RowParts) -> tuple[float, list[str]]:
         """Return the worst door's share of the period, and all that there is to say of it."""
-        if not any(_sum(due, row.open) for due in self._due.values()):
-            return 0, ["the site had no entrance at this time"]
         worst, notes, earlier = 1.0, [], False
+        if self._doorless and (worst := _share(self._doorless, self._passed, row.open)) < 1:
+            notes.append(f"the site had no entrance for {'part' if worst else 'all'} of this time")
         for door, history in self._doors.items():
-            if (share := self._share(door, row.open)) < 1:
+            if (share := _share(self._missed[door], self._due[door], row.open)) < 1:
                 start = self._days.parts[row.open[0]].start
                 why = _why_missing(history, start)
                 how = f"observed for {int(share * 100) or 'under 1'}%" if share else "not observed"
@@ -253,18 +257,33 @@ class _Counts:
                 worst = min(worst, share)
             elif not earlier:
                 days = row.since_empty, *row.ended_days
-                earlier = any(self._share(door, parts) < 1 for parts in days)
+                earlier = any(_share(self._missed[door], self._due[door], day) < 1 for day in days)
+        if self._doorless and worst == 1:
+            earlier = earlier or _share(self._doorless, self._passed, row.since_empty) < 1
         if earlier:
             notes.append("a door was not wholly observed since `empty_at`")
         notes += sorted({text for number in row.open for text in self._remarks.get(number, ())})
         return math.floor(worst * 1000) / 1000, notes
 
-    def _share(self, door: Door, parts: Sequence[int]) -> float:
-        if not (missed := _sum(self._missed[door], parts)):
-            return 1
-        whole = _sum(self._due[door], parts)
-        is_whole = missed <= min(max(SLACK_SECONDS, SLACK_SHARE * whole), whole / 2)
-        return 1 if is_whole else 1 - missed / whole
+
+def _share(missed: Sequence[float], due: Sequence[float], parts: Sequence[int]) -> float:
+    """Return the share of the seconds that were due in these parts, and were not missed."""
+    if not (lost := _sum(missed, parts)):
+        return 1
+    whole = _sum(due, parts)
+    is_whole = lost <= min(max(SLACK_SECONDS, SLACK_SHARE * whole), whole / 2)
+    return 1 if is_whole else 1 - lost / whole
+
+
+def _times_without(doors: Iterable[Door]) -> Iterator[tuple[float, float]]:
+    """Yield the start and the end of each time in which none of these doors was in use."""
+    covered = 0.0
+    for since, until in sorted((door.since, door.until) for door in doors):
+        if covered < since:
+            yield covered, since
+        covered = max(covered, until)
+    if covered < math.inf:
+        yield covered, math.inf
 
 
 def _is_too_much_left_over(entered: int, left: int) -> bool:

@@ -281,3 +281,11 @@ def test_a_door_that_goes_changes_no_earlier_row(fleet, entrances):
 def test_opening_hours_follow_the_wall_clock_when_it_skips_or_repeats_their_start(day, minutes):
     periods = Periods.parse(day, f"{day}T23:00", "1d", BERLIN, at("28T00:00"), Hours("02:30-04:00"))
     assert sum(part.end - part.start for part in periods.parts() if part.is_open) == 60 * minutes
+
+
+def test_the_part_of_a_day_in_which_a_site_had_no_board_is_not_observed(tmp_path):
+    (fleet := Fleet(tmp_path / "fleet.db")).add("a", until="25T18:00")
+    fleet.add("a", since="25T18:00", name="Ulm")
+    rows = list(fleet.report(until="2025-10-26"))
+    assert [(row.site, row.observed) for row in rows] == [("Köln", 0.75), ("Ulm", 0.25)]
+    assert all("had no entrance" in row.note for row in rows)
