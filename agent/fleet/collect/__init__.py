@@ -1,4 +1,4 @@
-"""`edge-agent collect`: history that outlives a board, and word to a person of what goes wrong."""
+"""`edge-agent collect`: storing the devices' summaries, and telling a person of faults."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,17 +19,23 @@ async def collect(
     urls: Sequence[str] = (),
     patience: float = 60,
 ) -> None:
-    """Run until cancelled. The broker need not be up. `urls` are Apprise's."""
+    """Run until cancelled. The broker need not be up.
+
+    `urls` are Apprise's addresses, which are told of a fault once it has lasted `patience` seconds.
+    """
     recipients = [Recipient(url, number) for number, url in enumerate(urls, 1)]
     database = Database(file, writes=True)
     topics = ["summaries/+", "counts/+"] if recipients else ["summaries/+"]
     async with follow(mqtt, names, also=topics, patient=True) as watcher:
         collector = Collector(watcher, database)
         jobs = [collector.run(), *(recipient.run() for recipient in recipients)]
-        if recipients:
-            jobs.append(Notifier(watcher, database, recipients, patience).run())
+        notifier = Notifier(watcher, database, recipients, patience) if recipients else None
+        if notifier:
+            jobs.append(notifier.run())
         log.info("collecting", broker=mqtt.name(), file=str(file))
         try:
             await first_of(*jobs)
         finally:
             await collector.finish()
+            if notifier:
+                await notifier.save()

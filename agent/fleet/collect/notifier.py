@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from agent.errors import AgentError, SettingsError
 from agent.fleet.collect.troubles import Troubles
@@ -12,10 +13,18 @@ from agent.fleet.report.database import Database, DatabaseError
 from agent.fleet.watcher import FleetWatcher
 from agent.system.logs import log
 
-GATHER_SECONDS = 3  # after the first news, for any that has the same cause
-PAUSE_SECONDS = 15  # at least, between two messages to one address
+TICK_SECONDS = 1
+GATHER_SECONDS = 3  # A message waits so long for further news, which may have the same cause.
+PAUSE_SECONDS = 15  # the least time between two messages to one address
 RETRY_SECONDS = 60
 MAX_LINES = 30  # in a message; the rest are only counted
+
+
+class Told(NamedTuple):
+    """The troubles that a person knows of, after reading all news up to a time."""
+
+    at: float  # by the monotonic clock
+    standing: dict[str, str]
 
 
 class Recipient:
@@ -29,13 +38,16 @@ class Recipient:
         self._service, self._number = apprise.Apprise(), number
         if not self._service.add(url):
             raise SettingsError(f"--notify: Apprise cannot use address {number}; see its wiki")
-        self.waiting = 0
+        self.delivered = self._after_news = Told(-math.inf, {})
+        self._waiting = 0  # lines of news, also those beyond MAX_LINES
         self._lines: list[str] = []
         self._has_news = asyncio.Event()
 
-    def add(self, news: Sequence[str]) -> None:
+    def add(self, news: Sequence[str], told: Told) -> None:
+        """`told` becomes `delivered` once this news has reached the address."""
+        self._after_news = told
         self._lines += news[: MAX_LINES - len(self._lines)]
-        self.waiting += len(news)
+        self._waiting += len(news)
         self._has_news.set()
 
     async def run(self) -> NoReturn:
@@ -43,14 +55,15 @@ class Recipient:
             await self._has_news.wait()
             await asyncio.sleep(GATHER_SECONDS)
             self._has_news.clear()
-            lines, count = self._lines, self.waiting
+            lines, count, told = self._lines, self._waiting, self._after_news
             self._lines = []
             body = "\n".join(lines)
             if count > len(lines):
                 body += f"\nand {count - len(lines):,} more"
             title = "edge-agent" if count == 1 else f"edge-agent: {count:,} changes"
             if await asyncio.to_thread(self._service.notify, body, title, body_format="text"):
-                self.waiting -= count
+                self._waiting -= count
+                self.delivered = told
                 await asyncio.sleep(PAUSE_SECONDS)
             else:
                 log.warning("a notification was not delivered; trying again", address=self._number)
@@ -70,8 +83,10 @@ class Notifier:
         patience: float,
     ) -> None:
         self._watcher, self._database, self._recipients = watcher, database, recipients
-        self._told = database.notified()
-        self._troubles = Troubles(self._told, patience)
+        self._saved_at = -math.inf
+        latest = (stays[-1] for stays in database.stays().values())
+        self._in_service = [stay.device for stay in latest if stay.until == math.inf]
+        self._troubles = Troubles(database.notified(), patience)
         watcher.listeners.append(self._hear)
 
     async def run(self) -> NoReturn:
@@ -80,19 +95,28 @@ class Notifier:
             now = time.monotonic()
             if watcher.client or watcher.error:
                 troubles.see_broker(watcher.error, now)
-            if connections != watcher.connections:  # The broker may have forgotten some.
+            if watcher.connections and not (connections or watcher.listed):
+                # The broker may have forgotten devices while `collect` was away.
+                for device in self._in_service:
+                    if device.name not in watcher.devices:
+                        troubles.see_status(device, now)
+            if connections != watcher.connections:  # It may also do so between two connections.
                 connections = watcher.connections
                 for device in watcher.devices.values():
                     troubles.see_status(device, now)
             if news := troubles.news(now):
                 for recipient in self._recipients:
-                    recipient.add(news)
-            elif troubles.standing != self._told and not all(r.waiting for r in self._recipients):
-                told = dict(troubles.standing)
-                with contextlib.suppress(DatabaseError):  # The collector reports that.
-                    await asyncio.to_thread(self._database.set_notified, told)
-                    self._told = told
-            await asyncio.sleep(1)
+                    recipient.add(news, Told(now, dict(troubles.standing)))
+            await self.save()
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def save(self) -> None:
+        """Store what has reached any address, and nothing that is still waiting."""
+        told = max((each.delivered for each in self._recipients), key=lambda each: each.at)
+        if told.at > self._saved_at:
+            with contextlib.suppress(DatabaseError):  # The collector reports that.
+                await asyncio.to_thread(self._database.set_notified, told.standing)
+                self._saved_at = told.at
 
     def _hear(self, name: str, kind: str, payload: bytes) -> None:
         device, now = self._watcher.devices.get(name), time.monotonic()

@@ -9,7 +9,7 @@ from aiohttp import web
 from agent.config.broker import Mqtt
 from agent.errors import SettingsError
 from agent.fleet.collect import collect, collector, notifier
-from agent.fleet.report.database import Database
+from agent.fleet.report.database import Changes, Database, Place
 from tests.fleet.boards import JUNK
 
 pytest.importorskip("apprise")
@@ -42,14 +42,29 @@ async def webhook():
     await runner.cleanup()
 
 
-async def test_it_stores_and_notifies(broker, boards, webhook, tmp_path, monkeypatch):
-    for name in ("GATHER_SECONDS", "PAUSE_SECONDS", "RETRY_SECONDS"):
+@pytest.fixture
+def database(tmp_path, monkeypatch):
+    for name in ("GATHER_SECONDS", "PAUSE_SECONDS", "RETRY_SECONDS", "TICK_SECONDS"):
         monkeypatch.setattr(notifier, name, 0.05)
     monkeypatch.setattr(collector, "TICK_SECONDS", 0.05)
-    (url, messages), database = webhook, Database(tmp_path / "fleet.db", writes=True)
-    boards.add(*(f"d{n}" for n in range(40)), state="offline", site={"name": "<b>Ulm"})
+    return Database(tmp_path / "fleet.db", writes=True)
+
+
+@contextlib.asynccontextmanager
+async def collecting(broker, database, url):
     task = asyncio.create_task(collect(Mqtt(url=broker.url), database.file, None, [url], 0))
     try:
+        yield
+    finally:
+        task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+
+async def test_it_stores_and_notifies(broker, boards, webhook, database):
+    url, messages = webhook
+    boards.add(*(f"d{n}" for n in range(40)), state="offline", site={"name": "<b>Ulm"})
+    async with collecting(broker, database, url):
         await until(lambda: len(database.notified()) == 40)
         assert messages[0] == messages[1] and len(messages) == 2
         assert "(<b>Ulm) is offline" in messages[0] and messages[0].endswith("and 10 more")
@@ -58,10 +73,32 @@ async def test_it_stores_and_notifies(broker, boards, webhook, tmp_path, monkeyp
         boards.say("d1", "status", b"", retain=True)
         await until(lambda: database.stays()["d1"][-1].until == 1_767_226_500 and messages[2:])
         assert messages[2:] == ["Over: d1 (<b>Ulm) is offline"]
-    finally:
-        task.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await task
+
+
+async def test_a_restart_repeats_nothing_that_was_told_and_loses_nothing_that_waited(
+    broker, boards, webhook, database, monkeypatch
+):
+    url, messages = webhook
+    monkeypatch.setattr(notifier, "PAUSE_SECONDS", 600)
+    boards.add("told", state="offline")
+    async with collecting(broker, database, url):
+        await until(lambda: messages[1:])
+        boards.add("waits", state="offline")
+        await until(lambda: "waits" in database.stays() and database.notified())
+    async with collecting(broker, database, url):
+        await until(lambda: messages[2:])
+    assert messages[1:] == ["told is offline", "waits is offline"]
+
+
+async def test_a_dead_device_is_told_of_although_the_broker_has_forgotten_it(
+    broker, webhook, database
+):
+    url, messages = webhook
+    places = dict.fromkeys(["dead", "retired"], Place(None, None, 0))
+    database.write(Changes(places, retired={"retired"}))
+    async with collecting(broker, database, url):
+        await until(lambda: messages)
+    assert messages[0] == "dead is offline"
 
 
 def test_a_wrong_address_is_refused_and_not_repeated():
