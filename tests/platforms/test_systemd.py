@@ -223,3 +223,21 @@ def test_installs_that_could_not_work_are_refused_with_the_fix(board):
         refused = board.run(command)
         assert refused.returncode == 1 and fix in refused.stderr
     assert not board.path("/etc/edge-agent").exists()
+
+
+def test_the_documented_service_of_collect_fills_its_database(serving):
+    unit = "systemd/edge-agent-collect.service"
+    serving.do("mkdir /opt/systemd; echo 127.0.0.1 broker >> /etc/hosts")
+    serving.path(f"/opt/{unit}").write_text((roots.CHECKOUT / unit).read_text())
+    serving.do("cd /opt\n" + documented("As a service", "collect.md"))
+    assert serving.do("systemd-analyze verify edge-agent-collect.service 2>&1") == ""
+
+    door = GOOD["sources"]["door"] | {"lines": {"front": {"points": [[0.5, 0], [0.5, 1]]}}}
+    reload(serving, GOOD | {"sources": {"door": door}, "summaries": {"every": 2}})
+    report = f"{COMMAND} report --db /var/lib/edge-agent-collect/fleet.db"
+    wait_for(
+        lambda: "front" in serving.run(report).stdout,
+        explain=lambda: serving.do("journalctl -u edge-agent-collect"),
+    )
+    serving.do("systemctl stop edge-agent-collect")
+    assert serving.do("systemctl show --value --property=Result edge-agent-collect") == "success"
