@@ -51,7 +51,7 @@ def _absent(watcher: FleetWatcher, scope: Scope) -> set[str]:
 
 
 async def _date_counts(watcher: FleetWatcher, names: set[str]) -> None:
-    """They are often a device's newest retained messages, but too many to follow all the time."""
+    """Read when these devices last sent their counts, which tells when they were last alive."""
     if not (names and watcher.client):
         return
     few = len(names) <= retained.FILTERS_AT_ONCE

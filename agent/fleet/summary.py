@@ -172,7 +172,7 @@ def unwell_first(rows: Iterable[Row]) -> list[Row]:
 
 
 def _fingerprint(device: Device) -> str | None:
-    """The status of an offline device has none."""
+    """Return its settings' fingerprint. An offline status has none, so try `settings/state`."""
     status, state = device.status, device.under("settings").state
     if status and "settings_fingerprint" in status:
         return status["settings_fingerprint"]

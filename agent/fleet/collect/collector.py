@@ -27,7 +27,7 @@ NOT_FIGURES -= {"clock_synced", "truncated"}
 
 
 class Collector:
-    """A device is asked for all that it made after the last one that it was asked for.
+    """Besides listening, it asks each device for all summaries after the last id that it gave.
 
     So nothing depends on hearing every message, or on anybody's clock.
     """
@@ -125,7 +125,7 @@ class Collector:
             self._refusals[name] = str(error)
 
     async def _write(self) -> None:
-        """What the file does not take is tried again before anything newer."""
+        """Write one batch. A batch that failed is tried again before anything newer."""
         if self._unwritten == Changes():
             self._unwritten, self._changes = self._changes, Changes()
         if self._unwritten == Changes():
@@ -141,7 +141,7 @@ class Collector:
 
 
 def stored_summary(device: str, payload: bytes) -> StoredSummary | None:
-    """The figures are kept whole, with any that a later release adds."""
+    """Return a message as a row, or None for junk. Figures that we do not know are kept too."""
     try:
         message = from_json(payload[: messages.MAX_BYTES], allow_inf_nan=False)
         key, source, *times = texts = [message[key] for key in ("id", "source", "start", "end")]

@@ -17,10 +17,10 @@ class Troubles:
     """A trouble's key is a path that starts with its device, such as `d1/alert/door/queue/type`."""
 
     def __init__(self, told: Mapping[str, str], patience: float) -> None:
-        """All but alerts must last for `patience` seconds before they begin."""
+        """A trouble is news once it has lasted for `patience` seconds. An alert is news at once."""
         self.standing = dict(told)  # the text of each that has begun and not ended
         self._patience = patience
-        self._found: dict[str, dict[str, str]] = {}  # by the start of their keys
+        self._found: dict[str, dict[str, str]] = {}  # the present troubles, by `_subject`
         self._first_seen: dict[str, float] = {}
         self._news: list[str] = []
         for key, text in told.items():
@@ -94,6 +94,7 @@ class Troubles:
 
 
 def _subject(key: str) -> str:
+    """Return the start of the key, which all troubles that one message reports have in common."""
     levels = key.split("/")
     return "/".join(levels[: 3 if levels[1] == "alert" else 2])
 

@@ -95,7 +95,7 @@ class History:
             "fps": {source: rate.get("fps") for source, rate in telemetry["sources"].items()},
             "latency": telemetry["latency_ms"],
             "memory": summary.memory_used(telemetry),
-            "outages": self._liveness.record(name).outages,  # no line joins two that differ in it
+            "outages": self._liveness.record(name).outages,  # The plot has a gap where this rises.
         }
         # An answer to a ping may be the last report over again.
         key = hash(messages.encode(telemetry))

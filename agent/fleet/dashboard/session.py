@@ -132,7 +132,7 @@ class Session:
         }
 
     async def _follow_selection(self, selection: Selection) -> None:
-        # Only what the watcher holds may become part of a topic.
+        # The name becomes part of a topic, so it must be that of a device which the page lists.
         device = self._fleet.watcher.devices.get(selection["device"])
         if not (device and self._fleet.scope.holds(device)):
             return

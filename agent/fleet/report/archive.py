@@ -29,7 +29,7 @@ MAX_RUNS = 200  # of periods of one length in a request, which has a limit on it
 
 
 class Archive:
-    """A database gives all that it has, and the devices give what came after."""
+    """Reads the database first, if there is one, and asks the devices for what is newer."""
 
     def __init__(
         self,

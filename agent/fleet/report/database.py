@@ -111,6 +111,8 @@ class Changes:
 
 
 class _Sum(NamedTuple):
+    """One source's summaries that start in one period, added up."""
+
     start: int
     last_end: int
     source: str
@@ -119,7 +121,7 @@ class _Sum(NamedTuple):
 
 class Database:
     def __init__(self, file: Path, writes: bool = False) -> None:
-        """Raises DatabaseError unless the file is one of these, or `writes` can make it one."""
+        """Raises DatabaseError if the file is not `collect`'s. With `writes`, a new one is made."""
         self.file, self._mode = file, "rwc" if writes else "ro"
         if not (writes or file.exists()):
             raise DatabaseError(f"{file} does not exist; `edge-agent collect --db` makes it")
@@ -203,7 +205,9 @@ def _write_devices(db: sqlite3.Connection, changes: Changes) -> None:
         if place.ends_stay_at(from_json(before or "null")):
             # What is stored was counted before the move, whatever the device's clock says.
             _, stored_until = _extent(db, name, 0, int(time.time()))
-            row = name, max(place.since, stored_until), before
+            query = "SELECT coalesce(max(until), 0) FROM former_sites WHERE device = ?"
+            (arrived_at,) = db.execute(query, [name]).fetchone()
+            row = name, max(place.since, stored_until, arrived_at), before
             db.execute("INSERT OR IGNORE INTO former_sites VALUES (?, ?, ?)", row)
         query = 'UPDATE devices SET "group" = ?, site = ?, retired = 0 WHERE device = ?'
         db.execute(query, [place.group, place.site and to_json(place.site).decode(), name])
@@ -247,7 +251,7 @@ def _history(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> Devi
 
 
 def _ends(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> dict[str, int]:
-    """Return where each source's summaries end. One that stopped a day before the rest is gone."""
+    """Return when each source's summaries end, unless it stopped a day before the others."""
     query = """SELECT source, max("end") FROM summaries WHERE device = :device AND start < :until
         AND start >= (SELECT max(start) FROM summaries WHERE device = :device AND start < :until)
             - :day
@@ -257,6 +261,7 @@ def _ends(db: sqlite3.Connection, device: str, bounds: Sequence[int]) -> dict[st
 
 
 def _within(bounds: Sequence[int], start: int, end: int) -> list[int]:
+    """Return `start`, the bounds between the two, and `end`."""
     return [start, *bounds[bisect.bisect(bounds, start) : bisect.bisect_left(bounds, end)], end]
 
 

@@ -21,12 +21,12 @@ WORD_AND_NUMBER = re.compile(r"([a-z]{3,})[ ./-]*\d[\d ,./-]*")
 
 
 class Layout(NamedTuple):
-    """A kind of row. Its columns are names, then `start` and `end`, and then the rest."""
+    """How one kind of row is printed. Its columns are names, `start`, `end` and then figures."""
 
     columns: list[str]
     names: list[str]  # the table's headings before START
     figures: list[str]  # and those after it
-    cells: Callable[[Any], tuple[list[str | None], list[str]]]  # what stands under those two
+    cells: Callable[[Any], tuple[list[str | None], list[str]]]  # a row's names and figures
     optional: int = 0  # so many of the last figures are left out of a table that has none of them
 
 

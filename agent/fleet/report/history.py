@@ -25,7 +25,8 @@ class DeviceHistory:
     lost: HistoryLoss | None = None
     site: str | None = None
     span: tuple[float, float] = (0, math.inf)  # the time in which the device was at that site
-    # By source. They stay JSON until they are needed, which takes a tenth of the memory.
+    # Each source's figures, with their period and whether they overrun it. The figures stay JSON
+    # until they are needed, which takes a tenth of the memory.
     _summaries: dict[str, list[tuple[bytes, int, bool]]] = field(default_factory=dict)
 
     def add(self, item: Any, first_period: int = 0) -> None:
@@ -39,7 +40,7 @@ class DeviceHistory:
         self._summaries.setdefault(source, []).append((figures, period, overruns))
 
     def sources(self) -> Iterator[tuple[str | None, list[PeriodSummary]]]:
-        """Yield each source with its summaries. With none at all, yield one that has no name."""
+        """Yield each source with its summaries. An empty history yields None, so it gets rows."""
         if not self._summaries:
             yield None, []
         for source, kept in sorted(self._summaries.items()):

@@ -1,4 +1,4 @@
-"""Sites, as their boards describe them, and the two questions that are asked about them."""
+"""Finding the sites from their boards' statuses, and asking for their visitors and occupancy."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -60,7 +60,7 @@ async def _report(
         (tz, at): SiteDays(periods_of(time_zone(tz), at), time_zone(tz), at) for tz, at in clocks
     }
     asked = [(site, days[site.timezone, site.empty_at]) for site in sites]
-    asked = [(site, own) for site, own in asked if site.retired_at > own.parts[0].start]
+    asked = [(site, own) for site, own in asked if _had_boards(site, own)]
     boards = [
         (board.stay, bounds_of(own.parts))
         for site, own in asked
@@ -69,6 +69,11 @@ async def _report(
     ]
     histories = await archive.histories(boards)
     return SiteReport(asked, {(each.device, each.span): each for each in histories})
+
+
+def _had_boards(site: Site, days: SiteDays) -> bool:
+    arrived_at = min(board.stay.span[0] for board in site.boards)
+    return arrived_at < days.parts[-1].end and site.retired_at > days.parts[0].start
 
 
 def _site(name: str, stays: Sequence[Stay]) -> Site:

@@ -12,9 +12,9 @@ from agent.protocol import ipc
 from agent.supervisor.summaries.figures import Figures
 
 JUMP_SECONDS = 2  # between the wall clock and the monotonic one
-SMALL_STEP_BACK = 60  # Up to this, the interval runs longer, so that none comes twice.
+SMALL_STEP_BACK = 60  # If the clock steps back by no more, the open interval just runs longer.
 ANY_PAUSE = 2  # seconds between frames that always count as observed
-LONGEST_WAIT = 7200  # seconds. A stream that stops decoding never settles a suspicion.
+LONGEST_WAIT = 7200  # seconds for which a summary waits on a suspected fault that never settles
 NO_RESULTS = "no_results"  # the cause, when the camera has no fault
 
 
@@ -71,7 +71,7 @@ class _View:
     unbooked: float = 0  # observed seconds, gathered here as frames come too often to book each
 
     def is_watched(self, monotonic: float) -> bool:
-        """A slow model or a low rate loses nothing, but a stall does."""
+        """Return whether frames still come at their usual pace, however slow that is."""
         return monotonic - self.last_frame <= max(ANY_PAUSE, 2 * self.usual_pause)
 
 
@@ -234,7 +234,7 @@ class Recorder:
         self._start_apart()
 
     def _start_apart(self) -> None:
-        """A database that keys summaries by their start would keep only the second of two."""
+        """Give the interval a start of its own, as InfluxDB keeps one summary for each start."""
         if (interval := self.interval).start == self._sent_start:
             interval.start = min(max(int(self._now.wall), interval.start + 1), interval.end - 1)
 

@@ -9,8 +9,8 @@ from yarl import URL
 from agent.config.broker import Mqtt
 from agent.errors import AgentError
 from agent.fleet import dashboard
-from agent.fleet.devices import Scope
 from agent.fleet.dashboard.access import Access
+from agent.fleet.devices import Scope
 from agent.signing.minisign import SecretKey
 from tests.fleet.retained_relay import no_retained_for_wildcards
 

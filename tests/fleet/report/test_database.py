@@ -289,3 +289,10 @@ def test_the_part_of_a_day_in_which_a_site_had_no_board_is_not_observed(tmp_path
     rows = list(fleet.report(until="2025-10-26"))
     assert [(row.site, row.observed) for row in rows] == [("Köln", 0.75), ("Ulm", 0.25)]
     assert all("had no entrance" in row.note for row in rows)
+
+
+def test_a_clock_that_is_behind_takes_nothing_from_an_earlier_site(fleet):
+    before = fleet.figures()
+    fleet.add("b", since="29T00:00", until="29T00:00", name="Ulm")
+    fleet.add("b", since="29T00:00", until="29T00:00", moved="01T00:00", name="Bonn")
+    assert fleet.figures() == before
