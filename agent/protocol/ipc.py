@@ -66,7 +66,9 @@ class SourceState:
     @property
     def may_have_moved(self) -> bool:
         """Whether the camera may have moved, so that its privacy masks may be out of place."""
-        return self.fault == "source_moved" or (self.onset is not None and not self.fault)
+        if self.fault:  # A starved source does not say what the check of its view suspects.
+            return self.fault in ("source_moved", "source_starved")
+        return self.onset is not None
 
 
 @dataclass(frozen=True, kw_only=True)

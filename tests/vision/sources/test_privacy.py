@@ -88,6 +88,7 @@ def test_a_masked_camera_that_may_have_moved_gives_no_picture():
         (SourceState("up"), True),
         (SourceState("up", onset=1), False),
         (SourceState("up", "source_moved", onset=1), False),
+        (SourceState("up", "source_starved", onset=1), False),
         (SourceState("up", "source_blocked", onset=1), True),
     ]:
         for name in sources:
