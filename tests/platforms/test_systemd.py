@@ -160,8 +160,11 @@ def test_a_stop_is_clean(serving):
     assert '"stopped"' in log and "SIGKILL" not in log and "crashed" not in log
 
 
-def test_wrong_settings_at_start_are_not_retried(serving):
+def test_wrong_settings_run_as_they_last_were_or_else_are_not_retried(serving):
     serving.path(SETTINGS).write_text("modle: x\n")
+    serving.do("systemctl restart edge-agent")
+    assert "bad_settings" in serving.do("journalctl -u edge-agent")
+    serving.do("systemctl stop edge-agent; rm /var/lib/edge-agent/last-good-settings.*")
     assert serving.run("systemctl restart edge-agent").returncode != 0
     assert (show(serving, "ActiveState"), show(serving, "ExecMainStatus")) == ("failed", "2")
 
