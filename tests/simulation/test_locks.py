@@ -157,6 +157,51 @@ async def test_a_spare_board_takes_no_lock_that_a_stranger_has_signed(device):
     assert device.state("settings")["locked"] == ["snapshots"]
 
 
+def gives_pictures(device):
+    return running(device).snapshots != "never" or running(device).audit
+
+
+@pytest.mark.parametrize("loss", ["board", "record", "board, with a forged order in force"])
+@simulated
+async def test_no_picture_leaves_a_board_that_has_yet_to_learn_its_masks(device, loss):
+    await device.start(sources={"door": camera("door", snapshots="events", audit=True)})
+    assert await send(device, door(privacy=MASK)) == "active"
+    await device.switch_off()
+    device.broker.reach(False)
+    if loss == "record":
+        device.lose_record(device.state_dir / "settings.json")
+        device.switch_on()
+    else:
+        await device.replace_board()
+    if "forged" in loss:
+        forged = device.set({}, key=THIEF)
+        device.broker.retained["edge/d/settings/in_force"] = forged.payload
+    await device.run(5)
+    await device.reload()
+    await device.run(5)
+    assert not gives_pictures(device)
+
+    device.broker.reach(True)
+    if "forged" in loss:
+        await device.run(60)
+        assert "pictures are off" in str(device.broker.retained["edge/d/status"]["warnings"])
+        device.set(door(privacy=MASK))
+    await device.until(lambda: gives_pictures(device))
+    assert set(running(device).privacy) == {"window"}
+    await device.run(1)
+    assert "pictures are off" not in str(device.broker.retained["edge/d/status"])
+
+
+@simulated
+async def test_a_board_that_replaces_none_needs_the_broker_only_once_to_give_pictures(device):
+    await device.start(sources={"door": camera("door", snapshots="events")})
+    assert gives_pictures(device)
+    device.broker.reach(False)
+    await device.cut_power()
+    await device.run(5)
+    assert gives_pictures(device)
+
+
 MANY = [{"updates": {"locked": [f"{letter}{n}" for n in range(40)]}} for letter in "ab"]
 
 

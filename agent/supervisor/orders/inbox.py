@@ -161,6 +161,8 @@ class Inbox:
         for topic in self._topics:
             if payload := found.get(topic.named("in_force")):
                 topic.inherit(payload)
+            elif topic.named("in_force") in blank:
+                topic.kind.inherit_nothing()
             if topic.kind.changes_keys:  # the others may have been signed again by a later key
                 await self._consider(topic)
 

@@ -96,6 +96,9 @@ class SignedKind(Kind):
     def check_timing(self, order: Any) -> None:
         """Raises OrderError if it would undo a change that its sender knew nothing of."""
 
+    def inherit_nothing(self) -> None:
+        """Note that the broker holds no order of this kind that an earlier board had in force."""
+
     def first_state(self, order: Any) -> OrderState:
         return "checking"
 

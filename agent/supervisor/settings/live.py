@@ -13,9 +13,17 @@ from agent.supervisor.broker.status import Status
 from agent.supervisor.serving.models import ServedModels
 from agent.supervisor.worker.watchdog import WorkerWatchdog
 
+WITHHELD = (
+    "pictures are off until the board has its predecessor's settings, which may hold privacy "
+    "masks; if this lasts, see its log, and send the settings again"
+)
+
 
 class LiveSettings:
-    """The watchdog holds the settings in force, as they change in step with the worker's."""
+    """Applies the device's file and its overlay to the running worker.
+
+    The watchdog holds the result, because that must change in step with the worker.
+    """
 
     def __init__(
         self,
@@ -25,9 +33,11 @@ class LiveSettings:
         serving: ServedModels,
         status: Status,
     ) -> None:
-        self.local, self.overlay = local, overlay  # what they were made from
+        self.local, self.overlay = local, overlay  # The settings in force were made from these.
         self.serving = serving
-        self.upcoming_overlay: Callable[[], Overlay | None] = lambda: None  # it has no verdict yet
+        # This returns the overlay of an order that has no verdict yet.
+        self.upcoming_overlay: Callable[[], Overlay | None] = lambda: None
+        self._withholds_pictures = False
         self._watchdog, self._status = watchdog, status
         self._one_at_a_time = asyncio.Lock()
 
@@ -53,7 +63,7 @@ class LiveSettings:
             if keeps_models and (reason := self._why_unsuited(new)):
                 raise SettingsError(reason)
             if not changed:
-                await self._watchdog.reconfigure(new)
+                await self._watchdog.reconfigure(self._as_allowed(new))
                 self.local = local
                 self.warn_of(left_out)
             return changed
@@ -62,6 +72,18 @@ class LiveSettings:
         """Apply settings from afar. New ones may be refused; of others, what fits is applied."""
         # The worker's answer is awaited even if the caller is cancelled, or the two would differ.
         await asyncio.shield(self._change(overlay, is_new))
+
+    def withhold_pictures(self) -> None:
+        """Turn every source's snapshots and audits off. Call this before the worker starts."""
+        self._withholds_pictures = True
+        self._watchdog.settings = self._as_allowed(self.settings)
+
+    async def allow_pictures(self) -> None:
+        async with self._one_at_a_time:
+            if self._withholds_pictures:
+                self._withholds_pictures = False
+                new, _ = await asyncio.to_thread(self.resolve, self.overlay, False)
+                await self._watchdog.reconfigure(self._as_allowed(new))
 
     def resolve(self, overlay: Overlay, whole: bool = True) -> tuple[Settings, list[str]]:
         """Apply an overlay to the running settings, but change only the live keys."""
@@ -81,9 +103,19 @@ class LiveSettings:
             new, left_out = await asyncio.to_thread(self.resolve, overlay, is_new)
             if is_new and (reason := self._why_unsuited(new)):
                 raise UnsuitedError(reason)
-            await self._watchdog.reconfigure(new)
+            await self._watchdog.reconfigure(self._as_allowed(new))
             self.overlay = overlay
             self.warn_of(left_out)
+
+    def _as_allowed(self, settings: Settings) -> Settings:
+        """Return the settings less any pictures that are withheld, and warn if there are some."""
+        withheld = {
+            name: source.model_copy(update={"snapshots": "never", "audit": False})
+            for name, source in settings.sources.items()
+            if self._withholds_pictures and (source.snapshots != "never" or source.audit)
+        }
+        self._status.warn("pictures", "pictures_withheld", [WITHHELD] if withheld else [])
+        return settings.model_copy(update={"sources": settings.sources | withheld})
 
     def _why_unsuited(self, new: Settings) -> str | None:
         """A rule that is idle already does not stand in the way of other changes."""

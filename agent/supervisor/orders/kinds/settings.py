@@ -32,9 +32,16 @@ FILE = "settings.json"
 
 
 class SettingsRecord(Record):
-    """Its `orders` are those from which a spare board can work out `held`, oldest first."""
+    """`orders` holds, oldest first, the orders from which a spare board can work out `held`."""
 
-    held: dict[str, Any] = Field(default_factory=dict)  # what the locks keep
+    held: dict[str, Any] = Field(default_factory=dict)  # The locks keep these settings for good.
+    replaces_no_board: bool = False  # The broker had no settings in force for this id.
+
+    @property
+    def may_lack_masks(self) -> bool:
+        """Tell whether this may be a spare board that has yet to take over its privacy masks."""
+        has_own_verdict = self.job and self.job.finished and not self.job.inherited
+        return not (self.in_force or self.replaces_no_board or has_own_verdict)
 
     @field_validator("in_force")
     @classmethod
@@ -48,7 +55,7 @@ class SettingsRecord(Record):
 
 
 def overlay_of(payload: str | None, state_dir: Path) -> Overlay:
-    """With its secrets opened."""
+    """Return the overlay in a signed order, with its secrets unsealed."""
     overlay = settings_orders.claimed(payload.encode()).overlay if payload else {}
     return expanded(secrets.opened(overlay, partial(device_key.unseal, state_dir)))
 
@@ -68,19 +75,23 @@ def _after(payloads: Iterable[str | None], locks: Locks, state_dir: Path) -> Loc
 
 def stored_overlay(local: LocalSettings, settings: Settings) -> Overlay:
     """Read the overlay to start with. If that fails, the record's keeper tries again later."""
-    with contextlib.suppress(OSError, AgentError):
-        if record := records.read(settings.state_dir / FILE, SettingsRecord):
-            overlay = overlay_of(record.in_force, settings.state_dir)
-            return locks_of(record, local, settings).applied_to(overlay)
+    record = _stored_record(settings)
+    with contextlib.suppress(AgentError):
+        overlay = overlay_of(record.in_force, settings.state_dir)
+        return locks_of(record, local, settings).applied_to(overlay)
     return {}
 
 
 def stored_locks(settings: Settings) -> list[str]:
     """Name the locks of the device's file, and those that were added from afar."""
-    record = None
+    return Locks({}, settings.updates.locked, _stored_record(settings).held).names
+
+
+def _stored_record(settings: Settings) -> SettingsRecord:
+    """Read the record at once. One that is missing or unreadable counts as blank."""
     with contextlib.suppress(OSError, AgentError):
-        record = records.read(settings.state_dir / FILE, SettingsRecord)
-    return Locks({}, settings.updates.locked, record.held if record else {}).names
+        return records.read(settings.state_dir / FILE, SettingsRecord) or SettingsRecord()
+    return SettingsRecord()
 
 
 class RemoteSettings(SignedKind):
@@ -94,6 +105,11 @@ class RemoteSettings(SignedKind):
         self.live, self.is_pending, self._status = live, is_pending, status
         self.locked = live.settings.updates.locked  # with the locks that were added from afar
         live.upcoming_overlay = self._upcoming_overlay
+        if _stored_record(live.settings).may_lack_masks:
+            live.withhold_pictures()
+
+    def inherit_nothing(self) -> None:
+        self.record.change(replaces_no_board=True)
 
     def check_timing(self, order: SettingsOrder) -> None:
         in_force, job = self.record.value.in_force, self.record.value.job
@@ -122,7 +138,9 @@ class RemoteSettings(SignedKind):
 
     async def run(self, lifecycle: Lifecycle) -> None:
         await self._status.changed.until(lambda: self.record.is_read)
-        await self.restore()  # the record may have been unreadable at the start
+        await self.restore()  # The record may have been unreadable at the start.
+        await self._status.changed.until(lambda: not self.record.value.may_lack_masks)
+        await self.live.allow_pictures()
         await super().run(lifecycle)
 
     async def restore(self) -> None:
