@@ -193,6 +193,25 @@ async def test_no_picture_leaves_a_board_that_has_yet_to_learn_its_masks(device,
 
 
 @simulated
+async def test_a_spare_board_keeps_pictures_off_for_a_source_that_uses_a_named_model(device):
+    device.configure(updates=device.own["updates"] | {"locked": []})
+    await device.start(sources={"door": camera("door", snapshots="events")})
+    device.deploy()
+    device.deploy(name="second")
+    assert await device.verdict("models/second") == "active"
+    locked = door(model="second", snapshots="never") | {"updates": {"locked": ["snapshots"]}}
+    assert await send(device, locked) == "active"
+    await device.switch_off()
+    retained = device.broker.retained
+    for topic in [topic for topic in retained if topic.startswith("edge-models/")]:
+        del retained[topic]  # The spare board now waits long for its models.
+    await device.replace_board()
+    for _ in range(20):
+        await device.run(1)
+        assert not gives_pictures(device)
+
+
+@simulated
 async def test_a_board_that_replaces_none_needs_the_broker_only_once_to_give_pictures(device):
     await device.start(sources={"door": camera("door", snapshots="events")})
     assert gives_pictures(device)

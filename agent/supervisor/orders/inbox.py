@@ -59,7 +59,6 @@ class Inbox:
         verify = partial(self._verifier.check_again, kind)
         lifecycle = Lifecycle(kind, self._queue, self._health, self._changed, verify)
         self._topics.append(topic := OrderTopic(kind, lifecycle, self._verifier, self._connection))
-        self._topics.sort(key=lambda each: not each.kind.changes_keys)
         return topic
 
     def admit(self, new_models: NewModels) -> None:
@@ -129,14 +128,18 @@ class Inbox:
             self._changed.fire()
 
     async def _consider_all(self) -> None:
-        """A new model may be signed by a new key, and new settings may name that model."""
-        keys = [topic for topic in self._topics if topic.kind.changes_keys]
-        for topic in keys:
-            await self._consider(topic)
+        await self._consider_keys_and_new_models()
+        for topic in self._topics:
+            if not topic.kind.changes_keys:
+                await self._consider(topic)
+
+    async def _consider_keys_and_new_models(self) -> None:
+        """These go first, since any order may be signed by a new key or name a new model."""
+        for topic in self._topics:
+            if topic.kind.changes_keys:
+                await self._consider(topic)
         if self._new_models:
             await self._new_models.consider()
-        for topic in self._topics[len(keys) :]:
-            await self._consider(topic)
 
     async def _consider(self, topic: OrderTopic) -> None:
         """Keys are judged by the chain in force, and all other orders by the newest keys."""
@@ -158,13 +161,13 @@ class Inbox:
             )
             async with listening:
                 await self._connection.catch_up()
-        for topic in self._topics:
-            if payload := found.get(topic.named("in_force")):
-                topic.inherit(payload)
-            elif topic.named("in_force") in blank:
-                topic.kind.inherit_nothing()
-            if topic.kind.changes_keys:  # the others may have been signed again by a later key
-                await self._consider(topic)
+        for name, topic in blank.items():
+            if topic.kind.changes_keys:
+                topic.inherit(found.get(name))
+        await self._consider_keys_and_new_models()
+        for name, topic in blank.items():
+            if not topic.kind.changes_keys:
+                topic.inherit(found.get(name))
 
         def is_inheriting(lifecycle: Lifecycle) -> bool:
             return lifecycle.is_pending and lifecycle.job is not None and lifecycle.job.inherited

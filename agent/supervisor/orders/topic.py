@@ -53,8 +53,11 @@ class OrderTopic:
             except OrderError as error:
                 self._refuse(payload, error)
 
-    def inherit(self, payload: bytes) -> None:
+    def inherit(self, payload: bytes | None) -> None:
         """Take the order that was in force on the board before this one, even if it has expired."""
+        if not payload:
+            self.kind.inherit_nothing()
+            return
         try:
             order, key = self._verifier.open(self.kind, payload)
             spent = self._verifier.spend(self.kind, order.serial, key)
