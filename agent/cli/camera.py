@@ -1,13 +1,13 @@
 """`edge-agent camera accept`"""
 
 import asyncio
-from functools import partial
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from agent.cli import options
-from agent.cli.config import send_edit
+from agent.cli.config import EditFlags, send_edit
 
 commands = typer.Typer(help="Accept a camera's new view.", no_args_is_help=True)
 
@@ -29,26 +29,20 @@ def accept(
     as_json: options.Json = False,
 ) -> None:
     """Take what a moved camera now sees as its usual view."""
-    from agent.cli import orders
-    from agent.config.load import load_settings
     from agent.fleet.orders.settings.accept import accepting
 
-    orders.check_flags(key, dry_run, timeout)
-    options.chosen([device], None, None, None)  # It refuses a malformed id.
-    mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
-    edit = asyncio.run(accepting(mqtt, device, source, move_rules))
-    send = partial(
-        send_edit,
-        edit,
+    flags = EditFlags(
         device=[device],
         key=key,
         trust_key=trust_key,
+        dry_run=dry_run,
         timeout=timeout,
         ignore_clock=ignore_clock,
         broker=broker,
         config=config,
         as_json=as_json,
     )
+    edit = asyncio.run(accepting(flags.mqtt, device, source, move_rules))
     if move_rules and not (dry_run or as_json):
-        send(dry_run=True)  # This shows the new points.
-    send(dry_run=dry_run)
+        send_edit(edit, replace(flags, dry_run=True))  # This shows the new points.
+    send_edit(edit, flags)

@@ -8,33 +8,23 @@ from typing import Annotated
 import typer
 
 from agent.cli import options, pack
+from agent.cli.shared_flags import RolloutFlags, with_shared_flags
 from agent.errors import SettingsError
 
 
+@with_shared_flags
 def deploy(
     model: Annotated[
         Path | None, typer.Argument(metavar="MODEL", help="A model directory, file or bundle.")
     ] = None,
     more: pack.MorePictures = None,
-    device: options.Device = None,
-    devices: options.Devices = None,
-    group: options.Group = None,
-    site: options.Site = None,
     as_name: Annotated[
         str, typer.Option("--as", metavar="NAME", help="Which of the devices' `models` it is.")
     ] = "default",
-    key: options.Key = None,
-    broker: options.Broker = None,
-    config: options.Config = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="Devices fetch it from here.")
     ] = None,
-    timeout: options.Timeout = 900,
-    expires: options.Expires = None,
     min_fps: Annotated[float | None, options.option("N", "Roll back if it runs slower.")] = None,
-    stages: options.Stages = None,
-    max_failures: options.MaxFailures = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan only.")] = False,
     revert: Annotated[bool, typer.Option("--revert", help="Back to the previous model.")] = False,
     from_version: Annotated[
         str | None,
@@ -49,8 +39,8 @@ def deploy(
     no_compare: Annotated[
         bool, typer.Option("--no-compare", help="Take it even if it misses what the old one finds.")
     ] = False,
-    ignore_clock: options.IgnoreClock = False,
-    as_json: options.Json = False,
+    *,
+    flags: RolloutFlags,
 ) -> None:
     """Send a model to devices, and follow each to its verdict."""
     from agent.cli import deploy_output, orders
@@ -59,9 +49,6 @@ def deploy(
     from agent.fleet.orders.kinds.model import ModelRequest
     from agent.signing.orders import MAX_FPS
 
-    names, scope = options.chosen(device, devices, group, site)
-    staged = stages is not None or max_failures is not None
-    orders.check_flags(key, dry_run, timeout)
     mistakes = {
         "name a model, or give --revert or --reset": not (model or revert or reset),
         "--reset takes neither a model nor --revert": reset and (model or revert),
@@ -69,7 +56,7 @@ def deploy(
             from_version is not None and (model or not revert)
         ),
         "--url, --stages and --max-failures are for installing a model, not for going back": (
-            (revert or reset) and (url or staged)
+            (revert or reset) and (url or flags.is_staged)
         ),
         "--as takes a name, of letters, digits, - and _": not is_device_id(as_name),
         f"--min-fps must be above 0, and at most {MAX_FPS}": (
@@ -83,25 +70,13 @@ def deploy(
     request = ModelRequest(
         "revert" if revert else "reset" if reset else "install",
         model=as_name,
-        expires=options.read_expiry(expires),
+        expires=options.read_expiry(flags.expires),
         min_fps=min_fps,
         compare=not no_compare or revert or reset,
         from_version=from_version,
     )
-    job = orders.make_job(
-        request, config, broker, names, scope, stages, max_failures, timeout, ignore_clock
-    )
-    target = {
-        "--device": ",".join(device or ()),
-        "--devices": devices,
-        "--group": group,
-        "--site": site,
-        "--as": request.is_named and as_name,
-        "--key": key,
-        "--config": config,
-        "--broker": broker and job.mqtt.name(),  # with no login
-    }
-    secret = None if dry_run else orders.read_key(key)
+    job = orders.make_job(request, flags)
+    secret = None if flags.dry_run else orders.read_key(flags.key)
     with tempfile.TemporaryDirectory() as scratch:
         if model:
             release = prepare(model, recipe, Path(scratch))
@@ -114,7 +89,8 @@ def deploy(
                     advice = f"upload {file} there and run this again, or add --no-check"
                     asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))
         if secret:
-            way_back = deploy_output.how_to_revert("deploy", request.bundle, target)
-            orders.send(job, secret, as_json, way_back)
+            named = ["--as", as_name] if request.is_named else []
+            way_back = deploy_output.how_to_revert("deploy", request.bundle, flags, *named)
+            orders.send(job, secret, flags.as_json, way_back)
         else:
-            deploy_output.print_plan(orders.dry_run(job), request, staged, as_json)
+            deploy_output.print_plan(orders.dry_run(job), request, flags)

@@ -2,35 +2,44 @@
 
 import json
 import shlex
-from collections.abc import Mapping
 
 from agent.cli.order_output import print_line, print_names, print_offline, print_stages
+from agent.cli.shared_flags import OrderFlags, RolloutFlags
 from agent.fleet.orders.kinds.bundle import BundleRequest
 from agent.fleet.orders.run import DryRun
 from agent.signing.orders import BundleRef
 
 
-def how_to_revert(verb: str, bundle: BundleRef | None, flags: Mapping[str, object]) -> str:
-    """What is said of the devices that a failed rollout did not take back."""
+def how_to_revert(verb: str, bundle: BundleRef | None, flags: OrderFlags, *more: str) -> str:
+    """Return the advice for devices that a failed rollout did not take back."""
     if not bundle:
         return ""
-    words = [word for flag, value in flags.items() if value for word in (flag, str(value))]
-    command = shlex.join(["edge-agent", verb, "--revert", "--from", bundle.version, *words])
+    given = {
+        "--device": ",".join(flags.device or ()),
+        "--devices": flags.devices,
+        "--group": flags.group,
+        "--site": flags.site,
+        "--key": flags.key,
+        "--config": flags.config,
+        "--broker": flags.broker and flags.mqtt.name(),  # This leaves out any login.
+    }
+    words = [word for flag, value in given.items() if value for word in (flag, str(value))]
+    command = shlex.join(["edge-agent", verb, "--revert", "--from", bundle.version, *more, *words])
     return (
         f"had {bundle.name} {bundle.version} before this run, and kept it. "
         f"To take it back from them too:\n  {command}"
     )
 
 
-def print_plan(found: DryRun, request: BundleRequest, staged: bool, as_json: bool) -> None:
-    plan, action = found.plan, request.action
+def print_plan(found: DryRun, request: BundleRequest, flags: RolloutFlags) -> None:
+    plan, action, staged = found.plan, request.action, flags.is_staged
     named = [request.bundle] if request.bundle else request.leaving.values()
     bundles = list({bundle.sha256: bundle for bundle in named}.values())
     left_alone = [name for name in found.skipped if name not in found.unknown]
     running: dict[str, list[str]] = {}
     for name, release in found.preview.items():
         running.setdefault(release, []).append(name)
-    if as_json:
+    if flags.as_json:
         first = bundles[0].model_dump(exclude={"url"}) if bundles else None
         turns = {"stages": plan.stages(), "left_out": plan.left_out()}
         listed = {k: getattr(plan, k) for k in ("current", "offline", "unsuited", "max_failures")}

@@ -4,13 +4,14 @@ import asyncio
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from agent.cli import options
-from agent.cli.shared_flags import with_flags_of
+from agent.cli.shared_flags import DeviceFlags, OrderFlags, with_shared_flags
 from agent.errors import AgentError
 
 commands = typer.Typer(
@@ -18,86 +19,67 @@ commands = typer.Typer(
 )
 
 
-def _send(
-    change: Mapping[str, Any],
-    *,
-    key: Annotated[Path, options.option("FILE", "A secret key that stays.")],
-    device: options.Device = None,
-    devices: options.Devices = None,
-    group: options.Group = None,
-    site: options.Site = None,
-    upgrade: Annotated[bool, typer.Option("--upgrade", help="Change the upgrade keys.")] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only show the keys that each device would have.")
-    ] = False,
-    timeout: options.Timeout = 900,
-    ignore_clock: options.IgnoreClock = False,
-    broker: options.Broker = None,
-    config: options.Config = None,
-    as_json: options.Json = False,
-) -> None:
-    from agent.cli import orders
-    from agent.fleet.orders.kinds.keys import KeysRequest
-
-    names, scope = options.chosen(device, devices, group, site)
-    orders.check_flags(key, dry_run, timeout)
-    key_list: Literal["upgrade", "trusted"] = "upgrade" if upgrade else "trusted"
-    signer = orders.read_key(key)
-    assert signer
-    request = KeysRequest(key_list=key_list, signer=signer, **change)
-    job = orders.make_job(request, config, broker, names, scope, None, None, timeout, ignore_clock)
-    if not dry_run:
-        orders.send(job, signer, as_json)
-        return
-    found = orders.dry_run(job)
-    _print({name: keys.as_ids() for name, keys in found.preview.items()}, found.skipped, as_json)
+@dataclass(kw_only=True)
+class KeysFlags(OrderFlags):
+    key: Annotated[Path, options.option("FILE", "A secret key that stays.")] = field()  # required
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Change the upgrade keys.")] = False
 
 
 @commands.command("add")
-@with_flags_of(_send)
+@with_shared_flags
 def _add(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The key's .pub file.")],
     only: Annotated[bool, typer.Option("--only", help="Remove the list's other keys.")] = False,
-) -> dict[str, Any]:
+    *,
+    flags: KeysFlags,
+) -> None:
     """Let another key sign orders."""
     from agent.signing.minisign import PublicKey
 
-    return {"action": "add_key", "key": PublicKey.read(file), "only": only}
+    _send(flags, action="add_key", key=PublicKey.read(file), only=only)
 
 
 @commands.command("remove")
-@with_flags_of(_send)
+@with_shared_flags
 def _remove(
     which: Annotated[str, typer.Argument(metavar="FILE", help="The key's .pub file, or its id.")],
     stolen: Annotated[
         bool, typer.Option("--stolen", help="Sign none of its orders again.")
     ] = False,
-) -> dict[str, Any]:
+    *,
+    flags: KeysFlags,
+) -> None:
     """Refuse a key from now on, and sign again what is in force under it."""
     from agent.signing.minisign import PublicKey
 
     is_id = re.fullmatch(r"[0-9A-Fa-f]{16}", which)
     key = which.upper() if is_id else PublicKey.read(Path(which))
-    return {"action": "remove_key", "key": key, "signs_again": not stolen}
+    _send(flags, action="remove_key", key=key, signs_again=not stolen)
 
 
 @commands.command("list")
-def _list(
-    device: options.Device = None,
-    devices: options.Devices = None,
-    group: options.Group = None,
-    site: options.Site = None,
-    broker: options.Broker = None,
-    config: options.Config = None,
-    as_json: options.Json = False,
-) -> None:
+@with_shared_flags
+def _list(flags: DeviceFlags) -> None:
     """Show the ids of the keys that devices last reported."""
-    from agent.config.load import load_settings
     from agent.fleet.orders.kinds.keys import reported_keys
 
-    names, scope = options.chosen(device, devices, group, site)
-    mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
-    _print(*asyncio.run(reported_keys(mqtt, names, scope)), as_json)
+    _print(*asyncio.run(reported_keys(flags.mqtt, flags.names, flags.scope)), flags.as_json)
+
+
+def _send(flags: KeysFlags, **change: Any) -> None:
+    from agent.cli import orders
+    from agent.fleet.orders.kinds.keys import KeysRequest
+
+    key_list: Literal["upgrade", "trusted"] = "upgrade" if flags.upgrade else "trusted"
+    signer = orders.read_key(flags.key)
+    assert signer
+    job = orders.make_job(KeysRequest(key_list=key_list, signer=signer, **change), flags)
+    if flags.dry_run:
+        found = orders.dry_run(job)
+        ids = {name: keys.as_ids() for name, keys in found.preview.items()}
+        _print(ids, found.skipped, flags.as_json)
+    else:
+        orders.send(job, signer, flags.as_json)
 
 
 def _print(

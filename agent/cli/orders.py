@@ -1,7 +1,6 @@
 """What every command that sends orders does with its flags."""
 
 import asyncio
-import math
 import sys
 from collections.abc import Coroutine
 from pathlib import Path
@@ -10,10 +9,9 @@ from typing import Any, TypeVar
 from agent.cli import options
 from agent.cli.keygen import existing_password
 from agent.cli.order_output import ProgressPrinter, print_outcomes
-from agent.config.load import load_settings
+from agent.cli.shared_flags import OrderFlags, RolloutFlags
 from agent.config.urls import Url
 from agent.errors import AgentError, SettingsError
-from agent.fleet.devices import Scope
 from agent.fleet.orders import run
 from agent.fleet.orders.request import Request
 from agent.fleet.orders.rollout import Share, parse_stages
@@ -23,34 +21,18 @@ from agent.signing.orders import check_url
 T = TypeVar("T")
 
 
-def check_flags(key: Path | None, dry_run: bool, timeout: float) -> None:
-    if not (key or dry_run):
-        raise SettingsError("give the key that signs the orders, with --key")
-    if not 0 <= timeout < math.inf:
-        raise SettingsError("--timeout must be 0 or more seconds")
-
-
-def make_job(
-    request: Request,
-    config: Path | None,
-    broker: str | None,
-    names: list[str] | None,
-    scope: Scope,
-    stages: str | None,
-    max_failures: str | None,
-    timeout: float,
-    ignore_clock: bool,
-) -> run.Job:
-    """A limit on failures alone makes one stage of all."""
-    stages = "100%" if stages is None and max_failures is not None else stages
-    totals = options.parse("--stages", parse_stages, stages)
-    limit = options.parse("--max-failures", Share.parse, max_failures)
-    mqtt = load_settings(config, {"mqtt.url": broker}).mqtt
-    return run.Job(request, mqtt, names, scope, totals, limit, timeout, not ignore_clock)
+def make_job(request: Request, flags: OrderFlags) -> run.Job:
+    totals = limit = None
+    if isinstance(flags, RolloutFlags) and flags.is_staged:
+        stages = "100%" if flags.stages is None else flags.stages
+        totals = options.parse("--stages", parse_stages, stages)
+        limit = options.parse("--max-failures", Share.parse, flags.max_failures)
+    target = flags.mqtt, flags.names, flags.scope
+    return run.Job(request, *target, totals, limit, flags.timeout, not flags.ignore_clock)
 
 
 def read_url(text: str | None) -> str | None:
-    """An order is not sealed, and a spare board must be able to use its URL too."""
+    """Refuse a URL with a login. It cannot be sealed, as a spare board must use it too."""
     url = options.parse("--url", lambda given: Url.parse(check_url(given)), text)
     if url and (url.username or url.password):
         raise SettingsError(

@@ -8,32 +8,22 @@ from typing import Annotated
 import typer
 
 from agent.cli import options
+from agent.cli.shared_flags import RolloutFlags, with_shared_flags
 from agent.errors import SettingsError
 
 
+@with_shared_flags
 def upgrade(
     wheels: Annotated[
         list[Path] | None,
         typer.Argument(metavar="WHEEL...", help="edge-agent's wheel, and any that boards lack."),
     ] = None,
-    device: options.Device = None,
-    devices: options.Devices = None,
-    group: options.Group = None,
-    site: options.Site = None,
-    key: options.Key = None,
-    broker: options.Broker = None,
-    config: options.Config = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="Devices fetch it from here.")
     ] = None,
     output: Annotated[
         Path | None, options.option("FILE", "Write the file that --url must serve.")
     ] = None,
-    timeout: options.Timeout = 900,
-    expires: options.Expires = None,
-    stages: options.Stages = None,
-    max_failures: options.MaxFailures = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan only.")] = False,
     revert: Annotated[bool, typer.Option("--revert", help="Back to the previous release.")] = False,
     from_version: Annotated[
         str | None,
@@ -41,21 +31,18 @@ def upgrade(
     ] = None,
     reset: Annotated[bool, typer.Option("--reset", help="Back to the installed release.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Do not try the URL here.")] = False,
-    ignore_clock: options.IgnoreClock = False,
-    as_json: options.Json = False,
+    *,
+    flags: RolloutFlags,
 ) -> None:
     """Send a release of edge-agent to devices, and follow each to its verdict."""
     from agent.cli import deploy_output, orders
     from agent.fleet.orders.kinds.agent import AgentRequest
 
-    names, scope = options.chosen(device, devices, group, site)
-    staged = stages is not None or max_failures is not None
-    orders.check_flags(key, dry_run, timeout)
     mistakes = {
         "give either wheels, --revert or --reset": bool(wheels) + revert + reset != 1,
         "--from goes with --revert": from_version is not None and not revert,
         "--url, --output, --stages and --max-failures are for wheels, not for going back": (
-            not wheels and (url or output or staged)
+            not wheels and (url or output or flags.is_staged)
         ),
     }
     if mistake := next((text for text, made in mistakes.items() if made), None):
@@ -63,22 +50,11 @@ def upgrade(
     url = orders.read_url(url)
     request = AgentRequest(
         "revert" if revert else "reset" if reset else "install",
-        expires=options.read_expiry(expires),
+        expires=options.read_expiry(flags.expires),
         from_version=from_version,
     )
-    job = orders.make_job(
-        request, config, broker, names, scope, stages, max_failures, timeout, ignore_clock
-    )
-    target = {
-        "--device": ",".join(device or ()),
-        "--devices": devices,
-        "--group": group,
-        "--site": site,
-        "--key": key,
-        "--config": config,
-        "--broker": broker and job.mqtt.name(),  # with no login
-    }
-    secret = None if dry_run else orders.read_key(key)
+    job = orders.make_job(request, flags)
+    secret = None if flags.dry_run else orders.read_key(flags.key)
     with tempfile.TemporaryDirectory() as scratch:
         if wheels:
             release = request.pack(wheels, Path(scratch), url)
@@ -93,7 +69,7 @@ def upgrade(
                 advice = f"upload {file} there and run this again, or add --no-check"
                 asyncio.run(url_check.check(url, release.ref.size, release.ref.sha256, advice))
         if secret:
-            way_back = deploy_output.how_to_revert("upgrade", request.bundle, target)
-            orders.send(job, secret, as_json, way_back)
+            way_back = deploy_output.how_to_revert("upgrade", request.bundle, flags)
+            orders.send(job, secret, flags.as_json, way_back)
         else:
-            deploy_output.print_plan(orders.dry_run(job), request, staged, as_json)
+            deploy_output.print_plan(orders.dry_run(job), request, flags)

@@ -25,6 +25,9 @@ class AgentRequest(BundleRequest):
         self.use(release := Release(archive, bundle, backends=frozenset()), url)
         return release
 
+    def title(self) -> str:
+        return "Reset to the installed release" if self.action == "reset" else super().title()
+
     def order(self, to: Device, **fields: Any) -> AgentOrder:
         bundle = self.bundle or self.leaving.get(to.name)
         return AgentOrder(action=self.action, software="edge-agent", bundle=bundle, **fields)
