@@ -64,9 +64,10 @@ def commission(
     done = folders.commission(output, names, template)
 
     print(f"Made {len(done.made):,} of {len(names):,} folders in {output / 'devices'}.")
-    print(f"Give {output / 'broker' / 'passwords'} to the broker.")
     if done.new_passwords:
         print(f"Send these boards their new passwords first: {_some(done.new_passwords)}.")
+    give = "Only then give" if done.new_passwords else "Give"
+    print(f"{give} {output / 'broker' / 'passwords'} to the broker.")
     if done.different:
         print(
             f"Kept, although different: {_some(done.different)}. Delete one to have it made anew."

@@ -62,7 +62,7 @@ def test_a_second_run_adds_boards_and_replaces_only_the_hashes(commission, tmp_p
     users = [line.partition(":")[0] for line in passwords.read_text().splitlines()]
     assert users == ["a", "b", "c", "operator", "viewer"]
     (tmp_path / "logins/b").unlink()
-    assert "new passwords first: b." in commission("--device b --pictures")
+    assert "new passwords first: b.\nOnly then give" in commission("--device b --pictures")
 
 
 @pytest.mark.parametrize(

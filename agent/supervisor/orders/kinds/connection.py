@@ -26,7 +26,7 @@ from agent.system.tasks import backoff, first_of
 
 FILE = "connection.json"
 MIN_TRIAL_SECONDS = 15
-TOO_EARLY = "the device tries it again when its present login stops working"
+TOO_EARLY = "not usable yet, and kept for when the present connection stops working"
 
 
 class ConnectionRecord(Record):
@@ -175,7 +175,7 @@ class _NewConnection(Change):
                         return await self._prove()
         reason = connection.failure or f"{self._new.name()} did not answer in time"
         if not self._is_a_move:
-            raise OrderFailedError(f"{reason}; {TOO_EARLY}", "too_early")
+            raise OrderFailedError(f"{TOO_EARLY} ({reason})", "too_early")
         if "login" in reason and not self._order.password:
             reason += "; a stored password never goes to a new address, so give it with --secret"
         raise OrderFailedError(reason)
