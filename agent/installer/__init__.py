@@ -40,7 +40,7 @@ def uninstall(system: System, purge: bool) -> None:
 
 
 def _check(settings: Path) -> None:
-    """A restart would stop a daemon that still runs well on its older settings."""
+    """Refuse wrong settings, or the restart would stop a daemon that runs on older ones."""
     try:
         load_settings(settings)
     except SettingsError as error:

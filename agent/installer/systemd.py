@@ -18,7 +18,7 @@ def is_installed(system: System) -> bool:
 
 
 def check_in_reach(paths: Iterable[Path]) -> None:
-    """Left to systemd, these fail with only `status=203/EXEC`."""
+    """Refuse a program that the service cannot run, as systemd says only `status=203/EXEC`."""
     for path in (form for given in paths for form in (given, given.resolve())):
         if hidden := next(filter(path.is_relative_to, HIDDEN), None):
             raise AgentError(
@@ -31,7 +31,7 @@ def check_in_reach(paths: Iterable[Path]) -> None:
 
 
 def add_user(system: System) -> int:
-    """Return its group's id."""
+    """Make the service's user, and return the id of its group."""
     lines = [f'u {USER} - "edge-agent" /{STATE}']
     lines += [f"m {USER} {group}" for group in DEVICE_GROUPS if group in system.groups()]
     run("systemd-sysusers", f"--root={system.root}", "--inline", *lines)

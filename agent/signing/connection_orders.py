@@ -20,5 +20,5 @@ class ConnectionOrder(orders.Addressed):
     expires: orders.Expiry = None
 
     def password_context(self, present_broker: str) -> Any:
-        """What the password's seal is bound to."""
+        """Return the address and the authority to which the password's seal is bound."""
         return [["mqtt", "password"], self.url or present_broker, self.ca]

@@ -31,7 +31,7 @@ class KeysOrder(orders.Addressed):
     after: Digest  # of the order before it, or else of the device's own keys
     # New signatures for orders that the removed key had signed, by the digests of their texts.
     signatures: dict[Digest, str] | None = None
-    expires: None = None  # or a board with a wrong clock could be stranded
+    expires: None = None  # An expiry could strand a board whose clock is wrong.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Chain:
     digests: tuple[str, ...]  # of the device's own keys, and then of each order
     links: tuple[dict[str, Any], ...] = ()  # each order with its signature
     recovered_at: int = -1  # the serial of the last one that a recovery key signed
-    removed: frozenset[tuple[str, str]] = frozenset()  # each list, and a key that has left it
+    # Each pair is a list's name and a former key.
+    removed: frozenset[tuple[str, str]] = frozenset()
 
     @classmethod
     def start(cls, own: KeyLists, prefix: str, device: str) -> "Chain":
@@ -48,7 +49,7 @@ class Chain:
         return cls(own, (hashlib.sha256(text.encode()).hexdigest(),))
 
     def signers(self, key_list: ListName) -> tuple[PublicKey, ...]:
-        """An upgrade key can run any code, so nothing would be gained by denying it a list."""
+        """Return the keys that may change a list. An upgrade key runs code, so it may always."""
         keys = self.keys
         return (*keys.recovery, *keys.upgrade, *(keys.trusted if key_list == "trusted" else ()))
 

@@ -39,7 +39,7 @@ class PublicKey:
 
     @property
     def text(self) -> str:
-        """The second line of its file."""
+        """The key as Base64, which is the second line of its .pub file."""
         return base64.b64encode(PUBLIC.pack(ED25519, self.number, self.point)).decode()
 
     @classmethod
@@ -115,7 +115,7 @@ class SecretKey:
 
 
 def sign(data: bytes, key: SecretKey, comment: str) -> str:
-    """The text of a `.minisig` file. The one-line comment is signed too."""
+    """Return the text of a `.minisig` file. The one-line comment is signed too."""
     signer = _signer(key.seed)
     signature = signer.sign(hashlib.blake2b(data).digest())
     lines = [
@@ -128,7 +128,7 @@ def sign(data: bytes, key: SecretKey, comment: str) -> str:
 
 
 def verify(data: bytes, minisig: str, keys: Sequence[PublicKey]) -> PublicKey:
-    """The one of `keys` that signed `data`."""
+    """Return the one of `keys` that signed `data`."""
     lines = minisig.strip().replace("\r\n", "\n").split("\n")
     if len(lines) != 4 or len(_decode(lines[1])) != SIGNATURE.size:
         raise SignatureError("the signature is not the text of a .minisig file")

@@ -113,7 +113,7 @@ class Order(BundleOrder):
 
 
 class AgentOrder(BundleOrder):
-    software: Literal["edge-agent"]  # so that no order for a model can be replayed as this
+    software: Literal["edge-agent"]  # No order for a model can thus be replayed as an upgrade.
 
 
 def sign(order: Addressed, key: SecretKey, **beside: Any) -> bytes:
@@ -154,7 +154,7 @@ def verify(payload: bytes, keys: Sequence[PublicKey]) -> tuple[Order, str]:
 
 
 def verify_as(kind: type[OrderT], payload: bytes, keys: Sequence[PublicKey]) -> tuple[OrderT, str]:
-    """The order, and the id of the key that signed it. Target, expiry and serial are unchecked."""
+    """Return the order and its signer's id. Its address, expiry and serial are not checked."""
     text, signature = split(payload, kind)
     try:
         if not signature:
@@ -172,12 +172,12 @@ def claimed(payload: bytes) -> Order:
 
 
 def claimed_as(kind: type[OrderT], payload: bytes) -> OrderT:
-    """What a payload says, whoever signed it. Never act on this as a device."""
+    """Read an order without checking its signature. A device must have verified it before."""
     return _parse(kind, split(payload, kind)[0])
 
 
 def split(payload: bytes, kind: type[Addressed]) -> tuple[bytes, str]:
-    """The signed text, and its signature."""
+    """Return the signed text and its signature."""
     if len(payload) > kind.MAX_BYTES:
         raise OrderError(f"the order is over the limit of {kind.MAX_BYTES:,} bytes")
     fields = _fields(payload)

@@ -40,7 +40,7 @@ def unseal(secret_key: bytes, text: str, context: Any) -> str | None:
 
 
 def sealed(overlay: Overlay, seal: Seal, urls: Collection[KeyPath] = ()) -> Overlay:
-    """With every password sealed, every URL that may hold one, and these other `urls`."""
+    """Seal every password, every URL that may hold one, and the URLs at the paths in `urls`."""
     for path, text in _texts(overlay):
         is_url = path[-1] == "url"
         if not is_sealed(text) and (not is_url or path in urls or may_hold_secret(text)):
@@ -64,7 +64,7 @@ def sealed_texts(overlay: Overlay) -> dict[KeyPath, str]:
 
 
 def context_of(overlay: Overlay, path: KeyPath) -> Any:
-    """An address that the overlay lacks is in the device's own file, which no order changes."""
+    """Return what a secret is bound to: its key, and the overlay's address for its source."""
     source = overlays.look_up(overlay, path[:-1])
     return [path, {key: source[key] for key in ADDRESS_KEYS if key in source and key != path[-1]}]
 

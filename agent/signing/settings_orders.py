@@ -10,7 +10,7 @@ from agent.signing.minisign import PublicKey
 
 
 class SettingsOrder(orders.Addressed):
-    """No action is also one of a model's order, so neither can be replayed as the other."""
+    """Its actions differ from those of a model's order, so neither passes for the other."""
 
     MAX_BYTES: ClassVar[int] = 60_000
 
@@ -27,7 +27,7 @@ class SettingsOrder(orders.Addressed):
         return self
 
     def takes_back(self, other: "SettingsOrder") -> bool:
-        """The device checked the other's base, so it is known to have been in force."""
+        """Tell whether this order undoes `other`, by returning to the base of that order."""
         undone = self.action, self.replaces, self.base, other.action
         return undone == ("revert_settings", other.serial, other.base, "set_settings")
 

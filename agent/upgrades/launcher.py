@@ -54,7 +54,7 @@ def launch() -> None:
 
 
 def read_record(state_dir: Path) -> Fields:
-    """It is empty if there is none, or if another user could have written it."""
+    """Return the record, or {} if there is none or another user could have written it."""
     record = state_dir / RECORD
     for file in (record, record.with_suffix(".copy")):
         with contextlib.suppress(OSError, ValueError, KeyError, AttributeError, TypeError):
@@ -116,7 +116,7 @@ def restart(damage: str | None = None) -> NoReturn:
 
 
 def explain(error: BaseException) -> str:
-    """Why a release has ended. The text of an unexpected error may hold a password."""
+    """Say why a release ended. An unexpected error's text is left out: it may hold a secret."""
     cause = error.__context__ if isinstance(error, SystemExit) else error
     if isinstance(cause, ImportError | SyntaxError):
         return f"it cannot be imported: {cause}"

@@ -11,7 +11,7 @@ from agent.config import defaults
 
 
 def find(arguments: list[str]) -> Path:
-    """The daemon takes no upgrade if this is not the one that its settings name."""
+    """Find the state directory. If this is wrong, the daemon takes no upgrade."""
     given = _flag(arguments, "--state-dir") or os.environ.get("EDGE_AGENT_STATE_DIR")
     config = _flag(arguments, "--config") or os.environ.get("EDGE_AGENT_CONFIG")
     if config and not given:
@@ -20,7 +20,7 @@ def find(arguments: list[str]) -> Path:
 
 
 def is_private(folder: Path) -> bool:
-    """Whether no other user can put code there. Root trusts no group either. Raises OSError."""
+    """Tell whether no other user can put code there. Root trusts no group. Raises OSError."""
     user = os.geteuid()
     open_to = stat.S_IWOTH | (0 if user else stat.S_IWGRP)
     for each in (folder, *folder.parents) if os.path.lexists(folder) else folder.parents:
@@ -42,7 +42,7 @@ def _split(word: str) -> list[str]:
 
 
 def _named_in(config: Path) -> str | None:
-    """A file that has been lost or emptied has left a link to its state directory."""
+    """Read `state_dir` from the settings, or else follow the link that the daemon left."""
     text = ""
     with contextlib.suppress(OSError):
         text = config.read_text("utf-8", "replace")

@@ -33,7 +33,7 @@ class WheelError(AgentError):
 
 
 class Wheel:
-    """Its headers, and where its files belong. Raises WheelError, or one of DAMAGE."""
+    """A wheel's headers, and where its files belong. Raises WheelError, or one of DAMAGE."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
@@ -69,7 +69,7 @@ class Wheel:
             return email.message_from_string(stream.read(MAX_METADATA_BYTES).decode())
 
     def _place(self, name: str) -> str | None:
-        """None for scripts and headers, which nothing here would use."""
+        """Return where a file belongs, or None for scripts and headers, which are not used."""
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or "\\" in name or not path.parts:
             raise WheelError(f"{self} has a path that leaves its folder: {name[:200]!r}")
@@ -79,7 +79,7 @@ class Wheel:
 
 
 def pack(files: Sequence[Path], bundle: Path) -> str:
-    """Returns edge-agent's version. The same wheels always make the same bundle."""
+    """Bundle the wheels, always into the same bytes, and return edge-agent's version."""
     by_name: dict[str, Path] = {}
     with contextlib.ExitStack() as stack:
         wheels = []
@@ -102,7 +102,7 @@ def pack(files: Sequence[Path], bundle: Path) -> str:
 
 
 def unpack(bundle: Path, folder: Path) -> str:
-    """Into a new folder, if this board can run it. Returns edge-agent's version."""
+    """Unpack a bundle that this board can run into a new folder, and return its version."""
     with _checked(bundle) as wheels:
         folder.mkdir()
         for wheel in wheels:

@@ -29,7 +29,7 @@ def new_serial() -> int:
 
 
 def is_far_ahead(serial: int) -> bool:
-    """Whether it is from a wrong clock, and so says nothing of which order came later."""
+    """Tell whether a serial is from a wrong clock, and so cannot show which order came later."""
     return serial > new_serial() + DAY * 1000
 
 
@@ -55,7 +55,7 @@ async def check(watcher: FleetWatcher) -> None:
 
 
 async def _leads(watcher: FleetWatcher) -> dict[str, float]:
-    """How many seconds we are ahead of each device. They are pinged, as a status may be old."""
+    """Ping the devices, and return how many seconds our clock is ahead of each."""
     online = [d for d in watcher.devices.values() if d.reachable and is_device_id(d.name)]
     leads = {}
 

@@ -57,7 +57,7 @@ def has_verdict(state: Report | None, order: Addressed, payload: bytes) -> bool:
 
 
 def succeeded(outcomes: Mapping[str, Outcome]) -> bool:
-    """Every device that answered took it, and one did."""
+    """Tell whether at least one device took the order, and none failed."""
     taken = any(outcome.state == "active" for outcome in outcomes.values())
     return taken and not any(outcome.failed for outcome in outcomes.values())
 

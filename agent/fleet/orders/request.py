@@ -14,35 +14,35 @@ Lapse = datetime | timedelta | None  # a span starts when each order is signed
 
 
 class Request(ABC):
-    """What is asked of devices: their orders, but for the addresses and serials."""
+    """A change that the operator wants, from which each device's order is built."""
 
     order_type: ClassVar[type[Addressed]]
     noun: ClassVar[str]  # as in "it runs this bundle already"
-    must_reach_all: ClassVar[bool] = True  # whether a device that cannot be sent it is a failure
-    is_sent_again: ClassVar[bool] = False  # where there are no stages, to a device that has it
+    must_reach_all: ClassVar[bool] = True  # If so, a skipped device fails the command.
+    is_sent_again: ClassVar[bool] = False  # If so, an unstaged run skips no device that has it.
 
-    topic: str  # of a device: the one that `desired`, `state` and `in_force` lie under
+    topic: str  # A device's `desired`, `state` and `in_force` lie under this level.
     expires: Lapse = None
-    backends: Collection[str] | None = None  # a device needs one of these
+    backends: Collection[str] | None = None  # A device needs one of these.
 
     @abstractmethod
     def order(self, to: Device, **fields: Any) -> Addressed:
-        """`fields` are its address, its serial and its expiry."""
+        """Build one device's order. `fields` are its address, its serial and its expiry."""
 
     @abstractmethod
     def is_held(self, device: Device) -> bool:
-        """Whether the device has what is asked for, and would start with it."""
+        """Tell whether the device has what is asked for, and would start with it."""
 
     @abstractmethod
     def is_met(self, device: Device) -> bool:
-        """Whether it is also online, and has no other order in hand."""
+        """Tell whether the device holds it, is online, and has no other order in hand."""
 
     @abstractmethod
     async def preview(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, Any]:
-        """What a dry run shows of each device."""
+        """Return what a dry run shows of each device."""
 
     def title(self) -> str:
-        """A few words for the rollout's record, with no setting's value. Empty for no record."""
+        """Name the rollout, with no setting's value. An empty title keeps it off the record."""
         return ""
 
     async def prepare(self, watcher: FleetWatcher, devices: Sequence[Device]) -> dict[str, str]:
@@ -50,7 +50,7 @@ class Request(ABC):
         return {}
 
     def undoing(self, sent: Mapping[str, Addressed]) -> "Request | None":
-        """The request that takes back these orders, if that can be done."""
+        """Return the request that takes back these orders, if that can be done."""
         return None
 
     async def forward(self, orders: Mapping[str, bytes]) -> None:
@@ -58,11 +58,11 @@ class Request(ABC):
         return
 
     def beside(self, to: Device) -> dict[str, Any]:
-        """Fields that travel beside the order, unsigned."""
+        """Return the fields that travel beside the order, unsigned."""
         return {}
 
     def obstacle(self, device: Device) -> str | None:
-        """Why the device must not be sent its order, now that its turn has come."""
+        """Say why the device must not be sent its order, now that its turn has come."""
         return None
 
     async def upload(self, watcher: FleetWatcher) -> None:

@@ -49,10 +49,10 @@ def parse_stages(text: str) -> list[Share]:
 class Plan:
     queue: list[str]  # the devices that are online, in the order of their turns
     totals: list[int]  # how many of them have the change after each stage
-    followed: list[int]  # those totals after which another stage has devices, online or not
+    followed: list[int]  # These totals have a further stage after them.
     offline: list[str]
     unsuited: list[str]  # no file in the bundle is for any of their backends
-    current: list[str]  # those of the queue that run it already
+    current: list[str]  # These devices of the queue run it already.
     everyone: bool  # whether the last stage leaves nobody out
     max_failures: int
 
@@ -69,7 +69,7 @@ def make_plan(
     stages: Sequence[Share] | None = None,
     max_failures: Share | None = None,
 ) -> Plan:
-    """Needs no record of an earlier run: the devices that it reached come first again."""
+    """Devices that an earlier run reached come first, so no record of that run is needed."""
     stages, backends = stages or [EVERYONE], request.backends
 
     def turn(device: Device) -> tuple[bool, bool, bool, str]:
@@ -113,7 +113,7 @@ class Rollout:
         self._had_it_before = {
             name for name in [*plan.queue, *plan.offline] if request.is_held(sender.device(name))
         }
-        self.not_taken_back: list[str] = []  # after a failure: those that an earlier run gave it
+        self.not_taken_back: list[str] = []  # These keep what an earlier run gave them.
 
     async def run(self) -> str | None:
         """Returns why it stopped short, if it did."""
@@ -163,7 +163,7 @@ class Rollout:
                     sender.note(name, Outcome("timed_out", "it is online, but never answered"))
 
     async def _await_comparisons(self, names: list[str]) -> None:
-        """An empty scene is no failure, and each later device compares for itself."""
+        """Wait for devices to compare the new model with the old. A timeout is no failure."""
         sender = self._sender
 
         def comparing() -> list[str]:

@@ -16,7 +16,7 @@ from agent.fleet.orders.sender import OrderSender
 from agent.fleet.watcher import FleetWatcher, follow
 from agent.signing.minisign import SecretKey
 
-Progress = Callable[[int, str, Outcome], None]  # how many devices in all, and news of one
+Progress = Callable[[int, str, Outcome], None]  # It gets the total, one device and its outcome.
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Job:
     mqtt: Mqtt
     names: list[str] | None
     scope: Scope = WHOLE_FLEET
-    stages: list[Share] | None = None  # None: all at once, with no rollback
+    stages: list[Share] | None = None  # None sends to all at once, with no rollback.
     max_failures: Share | None = None
     timeout: float = 900
     check_clock: bool = True
@@ -36,15 +36,15 @@ class Job:
 
 class DryRun(NamedTuple):
     plan: Plan
-    preview: dict[str, Any]  # by device; the kind says what
-    skipped: dict[str, str]  # and why
+    preview: dict[str, Any]  # This is what `Request.preview` returned.
+    skipped: dict[str, str]  # the reason, by device
     unknown: list[str]  # the broker has never heard of them
 
 
 class Result(NamedTuple):
     outcomes: dict[str, Outcome]
     failure: str | None  # None if it succeeded
-    not_taken_back: list[str]  # by a rollout that failed, as an earlier run gave it to them
+    not_taken_back: list[str]  # A failed rollout left these, as they had the change before it.
     sites: dict[str, str]  # of the devices that have one
 
 

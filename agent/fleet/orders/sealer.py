@@ -29,7 +29,7 @@ class Sealer:
     def __init__(
         self, key_file: Path | None, signer: SecretKey | None, accepts_new: bool = False
     ) -> None:
-        """A dry run may have no key."""
+        """Only a dry run may lack the signing key."""
         self._file = key_file and key_file.with_name(FILE)
         self._seed = signer.seed if signer else None  # A repeated command repeats its orders.
         self._accepts_new = accepts_new
@@ -54,7 +54,7 @@ class Sealer:
         return secrets.seal(bytes.fromhex(key), self._seed, secret, context)
 
     def remember(self) -> None:
-        """Call this before a secret is sent. Raises AgentError."""
+        """Store the devices' new keys. Call this before a secret is sent. Raises AgentError."""
         if not (self._file and self._new):
             return
         known = KnownKeys(keys=dict(sorted((self._read() | self._new).items())))

@@ -16,9 +16,9 @@ from agent.protocol import mqtt
 from agent.signing.minisign import SecretKey
 from agent.signing.orders import Addressed, OrderError, sign, verify_as
 
-POLL_SECONDS = 0.1  # however fast a large fleet reports
-ORDERS_AT_ONCE = 20  # or a large fleet would wait for one round trip each
-REUPLOAD_SECONDS = 15  # another sender's sweep may take chunks that no order named yet
+POLL_SECONDS = 0.1  # Outcomes are read no more often, however fast a large fleet reports.
+ORDERS_AT_ONCE = 20  # One at a time, a large fleet would wait for a round trip each.
+REUPLOAD_SECONDS = 15  # Another desk may clear chunks that no order names yet.
 REPEAT_SECONDS = 5  # between copies of an unanswered order that the broker does not retain
 NOT_KEPT = "the broker retains no order for it; run this again when it returns"
 SUPERSEDED = Outcome("superseded", "somebody sent it a newer order")
@@ -29,7 +29,7 @@ class _PendingOrder:
     order: Addressed
     payload: bytes = field(repr=False)
     earlier_serial: int | None  # what the device reported beforehand
-    published_on: int = 0  # which of the watcher's connections; 0 if none yet
+    published_on: int = 0  # This is the number of the watcher's connection, or 0 if not yet.
     published_at: float = 0
 
 
@@ -47,7 +47,7 @@ class OrderSender:
         self.outcomes: dict[str, Outcome] = {}
         self.has_skipped = False  # whether an order had to be held back
         self._key, self._report = key, report
-        self._request: Request  # the last that was sent; all have the same topic
+        self._request: Request  # This is the latest. All of a run's have the same topic.
         self._pending_orders: dict[str, _PendingOrder] = {}
         self._serial = 0
         self._uploaded_on, self._uploaded_at = 0, 0.0
@@ -99,7 +99,7 @@ class OrderSender:
         return {name: pending.order for name, pending in self._pending_orders.items()}
 
     def awaits(self, names: Iterable[str]) -> bool:
-        """Whether any of them has begun, or is online and should."""
+        """Tell whether a verdict is still to be expected from any of these devices."""
         return any(self.outcomes[name].state in ("waiting", *UNDER_WAY) for name in names)
 
     def _sign(self, device: Device) -> _PendingOrder:
@@ -119,7 +119,7 @@ class OrderSender:
         return _PendingOrder(order, sign(order, self._key, **request.beside(device)), earlier)
 
     async def _try_to_publish(self, names: list[str]) -> mqtt.BrokerError | None:
-        """A lost link is returned, after a pause. A refusal is raised: it would only repeat."""
+        """Return a lost link's error, after a pause. Raise a refusal, as it would only repeat."""
         try:
             await self._publish(names)
         except mqtt.BrokerError as error:

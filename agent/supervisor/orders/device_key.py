@@ -22,7 +22,7 @@ class DeviceKey(BaseModel):
 
 
 def public_key(state_dir: Path) -> str | None:
-    """The key is made at the first call. A card that cannot keep one has none."""
+    """Return the key, which the first call makes. Return None if the card cannot store it."""
     try:
         with contextlib.suppress(records.DamagedRecordError):
             if key := records.read(state_dir / FILE, DeviceKey):

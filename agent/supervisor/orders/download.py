@@ -43,7 +43,7 @@ class BundleDownload:
         )
 
     async def _watch(self, stall_seconds: float, on_progress: Callable[[float], None]) -> None:
-        """A link that is down only delays us. One that is up must bring a chunk now and then."""
+        """Fail the download if no chunk comes for too long. Time with no link does not count."""
         mark, waited = self._done, 0.0
         while waited < stall_seconds:
             await asyncio.sleep(TICK_SECONDS)

@@ -48,7 +48,8 @@ class Health:
         for model in (self.models[each] for each in source.models()):
             if model.why_stopped:
                 return Fault(f"the model stopped: {model.why_stopped}", 0)
-            if not (model.model or model.problem):  # else it is being built, which takes long
+            # A model with a problem may be building its engine.
+            if not (model.model or model.problem):
                 return Fault(f"the model of the source {name} did not load", self.load_seconds)
         if camera.state != "down" or camera_fault is None:
             return None
@@ -85,8 +86,8 @@ class Probation:
     ) -> None:
         self.is_passed = False
         self.failure: str | None = None
-        self.may_be_chance = False  # the failure may outlast a rollback, which would then do harm
-        self.note: str | None = None  # on what does not work, and is not held against the change
+        self.may_be_chance = False  # If so, something other than the change may have caused it.
+        self.note: str | None = None  # It names faults that are not held against the change.
         self.wake_at = self._ends = now + seconds
         self._before, self._worked = before, before.working
         self._seconds, self._is_strict, self._all_cameras = seconds, is_strict, all_cameras
@@ -99,7 +100,7 @@ class Probation:
         self._all_cameras, self._can_go_back_to_compare = True, False
 
     def observe(self, health: Health, now: float) -> bool:
-        """Returns whether it has yet to be decided."""
+        """Judge the device's health now, and tell whether the probation goes on."""
         faults = self._faults(health) if self._is_strict else {}
         gained = health.working - self._worked
         if gained or not self._before.sources:
@@ -118,7 +119,7 @@ class Probation:
         return not (self.is_passed or self.failure)
 
     def progress(self, now: float, steps: int) -> tuple[float, float]:
-        """The share that has passed, in whole steps, and when the next step comes."""
+        """Return the share that has passed, in whole steps, and when the next step comes."""
         if now >= self._ends:
             return (steps - 1) / steps if self._seconds else 0, math.inf
         left = math.ceil(steps * (self._ends - now) / self._seconds)

@@ -31,7 +31,8 @@ class Inbox:
         self._topics: list[OrderTopic] = []
         self._new_models: NewModels | None = None
         self._has_news = self._has_retained = False
-        self._awaited: set[OrderTopic] = set()  # a sender waits for their state, even the same one
+        # Their senders wait for a state, even an unchanged one.
+        self._awaited: set[OrderTopic] = set()
 
     def add(self, kind: Kind) -> None:
         if not isinstance(kind, SignedKind):
@@ -118,7 +119,7 @@ class Inbox:
         while True:
             is_any_left = any(topic.offered for topic in self._topics)
             await self._changed.until(lambda: self._has_news, RETRY if is_any_left else None)
-            while self._has_retained:  # all must be heard before any begins, to be put in order
+            while self._has_retained:  # All orders must be heard first, to be sorted by age.
                 self._has_retained = False
                 await self._connection.catch_up()
             self._has_news = False
@@ -142,13 +143,13 @@ class Inbox:
             await self._new_models.consider()
 
     async def _consider(self, topic: OrderTopic) -> None:
-        """Keys are judged by the chain in force, and all other orders by the newest keys."""
+        """Take a topic's orders. A change of keys must end before any other order is verified."""
         await self._changed.until(lambda: not topic.is_changing_keys)
         topic.consider()
         await self._changed.until(lambda: not topic.is_changing_keys)
 
     async def _inherit(self) -> None:
-        """A spare board first becomes its predecessor, whose last orders may have failed."""
+        """Take over what an earlier board with this id had in force, before any new order."""
         blank = {
             topic.named("in_force"): topic
             for topic in self._topics

@@ -52,7 +52,7 @@ class Change:
         return True
 
     def kept(self) -> Mapping[str, Any]:
-        """It has passed. These fields go into the record, in one write with the verdict."""
+        """Return the fields to write to the record with the verdict, once it has passed."""
         return {}
 
     async def settle(self) -> None:

@@ -60,7 +60,7 @@ RecordT = TypeVar("RecordT", bound=Record)
 
 
 class RecordKeeper(Generic[RecordT]):
-    """`value` changes at once, and the disk follows."""
+    """Keeps one record. A change shows in `value` at once, and is written in the background."""
 
     def __init__(self, file: Path, shape: type[RecordT], status: Status) -> None:
         self.value = self.saved = shape()  # `saved` is the last that the disk is known to have
@@ -125,7 +125,7 @@ class RecordKeeper(Generic[RecordT]):
             self.change(incomplete=True)
 
     def _read_now(self, is_last_try: bool) -> tuple[RecordT, str | None]:
-        """The record and, if it is a new one in place of a damaged one, the reason."""
+        """Return the record, and the reason if it is a blank one in place of a damaged one."""
         try:
             value = records.read(self.file, self.shape)
         except (records.DamagedRecordError, OSError) as error:

@@ -82,7 +82,7 @@ class OrderTopic:
         self._connection.retain(self.named("state"), state, again)
 
     def _as_one_message(self, in_force: list[str]) -> bytes:
-        """A spare board may need the earlier orders, and the desk may have to sign them again."""
+        """Join the order in force with the earlier ones whose effects last, if they fit."""
         if not in_force:
             return b""
         payload, *earlier = (each.encode() for each in in_force)

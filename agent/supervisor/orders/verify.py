@@ -36,7 +36,7 @@ class OrderVerifier:
 
     @property
     def why_incomplete(self) -> str | None:
-        """Why a key that should be among them may be missing."""
+        """Why `keys` may lack a key that the device should obey, or None if it lacks none."""
         return KEYS_LOST if self.keys_in_force() is None else next(iter(self.unreadable), None)
 
     def read_keys(self) -> None:
@@ -53,7 +53,7 @@ class OrderVerifier:
         return tuple(keys)
 
     def open(self, kind: SignedKind, payload: bytes) -> tuple[Any, str]:
-        """An order that a trusted key signed for this device, and that key's id."""
+        """Verify that an order was signed for this device, and return it with its key's id."""
         order, key = verify_as(kind.order_type, payload, kind.signers(self.keys, payload))
         if (order.prefix, order.device) != self._address:
             reason = f"the order is for another device, {order.prefix}/{order.device}"
@@ -67,10 +67,10 @@ class OrderVerifier:
             self.open(kind, job.payload.encode())
 
     def spend(self, kind: SignedKind, serial: int, key: str) -> dict[str, Any]:
-        """The changes to the record after which this serial, if it is fresh, no longer is."""
+        """Return the record's fields that mark this serial as used. Raises OrderError if it was."""
         record = kind.record.value
         trusted = [*record.serials] if self.why_incomplete else self.keys.as_ids()[kind.key_list]
-        if kind.changes_keys:  # or a stolen key could hold back the one that is to remove it
+        if kind.changes_keys:  # A stolen key's high serial must not block its own removal.
             trusted = [key]
         return spend_serial(
             serial, key, trusted, record, int(time.time() * 1000), clock.is_synced()

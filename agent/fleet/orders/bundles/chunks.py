@@ -20,7 +20,7 @@ from agent.protocol.topics import CHUNK_BYTES, Topics, chunk_topic
 from agent.signing.orders import MAX_BUNDLE_BYTES, AgentOrder, BundleOrder, BundleRef, Order
 from agent.system.logs import log
 
-SHARING = ["model", "agent"]  # the kinds whose chunks lie together
+SHARING = ["model", "agent"]  # These kinds keep their chunks under the same topic.
 POWERS_OF_TWO = [1 << n for n in range((MAX_BUNDLE_BYTES // CHUNK_BYTES).bit_length())]
 
 
@@ -79,7 +79,7 @@ async def _needed(client: mqtt.Client, prefix: str, named: bool) -> set[str | No
 
 
 def _needed_by(topics: OrderTopics, kind: type[BundleOrder]) -> Iterator[str | None]:
-    """A damaged board, or the spare that replaces it, must be able to fetch what it ran."""
+    """Name the bundles to keep, so that a damaged or a spare board can fetch what it ran."""
     state = topics.state or {}
     yield from (state.get("bundle"), state.get("previous"))
     if (order := claimed_or_none(kind, topics.in_force)) and order.bundle:
@@ -93,7 +93,7 @@ def _needed_by(topics: OrderTopics, kind: type[BundleOrder]) -> Iterator[str | N
 
 
 async def _clear(client: mqtt.Client, prefix: str, sha256: str, named: bool) -> None:
-    """A few samples bound how many chunks there are, without fetching them all."""
+    """Clear a bundle. A few of its chunks are fetched, to learn how many there may be."""
     samples = {chunk_topic(prefix, sha256, number, named): number for number in POWERS_OF_TWO}
     present = [samples[topic] for topic in await retained.read(client, list(samples))]
     for number in reversed(range(2 * max(present, default=0) or 1)):

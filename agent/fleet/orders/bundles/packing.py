@@ -44,7 +44,7 @@ class Recipe:
 class Release:
     archive: Path
     ref: BundleRef
-    backends: frozenset[str]  # those that it has a file for
+    backends: frozenset[str]  # The bundle has a file for each of these.
 
     def save(self, output: Path | None) -> Path:
         """Copy the bundle to a file, into a folder, or else into the current one."""
@@ -117,7 +117,7 @@ def _record_answers(
 
 
 def _check(candidates: list[Candidate], answers: Path | None, lenient: bool) -> Metadata:
-    """Refuse what is broken. Returns what the first file that loads says of itself."""
+    """Refuse a broken model, and return what those of its files that load say of it."""
     from agent.vision.checks.known_answers import MismatchError, verify
     from agent.workbench.load_check import loaded_here
 
@@ -138,7 +138,7 @@ def _check(candidates: list[Candidate], answers: Path | None, lenient: bool) -> 
 
 
 def _require_settled(unpacked: Path, archive: Path) -> None:
-    """Whether a finished bundle loads is otherwise for the devices to judge."""
+    """Refuse a finished bundle with unsettled facts. Devices judge whether it loads."""
     from agent.workbench.load_check import loaded_here
 
     candidates = [each for each in find_candidates(unpacked) if not is_code(each.file.name)]

@@ -22,14 +22,14 @@ class _DeviceRelease:
     """A release that a device has, is getting, or was last told to leave."""
 
     bundle: BundleRef
-    serial: float  # it was first ordered no later than this
-    dated: bool  # whether `serial` is of an order that names it
+    serial: float  # The release was first ordered no later than this.
+    dated: bool  # If so, `serial` is that of an order which names the release.
 
 
 def choose(
     devices: Mapping[str, OrderTopics], version: str | None, kind: type[BundleOrder]
 ) -> dict[str, BundleRef]:
-    """The bundle to leave, for each device on `version`, or else on the newest release."""
+    """Return the bundle to leave for each device on `version`, or else on the newest release."""
     releases = {name: _releases(topics, kind) for name, topics in devices.items()}
     if version is not None:
         return _on_version(releases, version)
@@ -55,9 +55,9 @@ def title(bundle: BundleRef) -> str:
 
 
 def _releases(topics: OrderTopics, kind: type[BundleOrder]) -> list[_DeviceRelease]:
-    """The one that a plain revert would leave comes first.
+    """List a device's releases, starting with the one that a plain revert would leave.
 
-    So an unfinished install is withdrawn, and a revert is repeated, not taken a step further.
+    A revert thus withdraws an unfinished install, and running it twice goes no further back.
     """
     order, state, held = topics.standing(kind), topics.state, _held(topics.state)
     found = [held] if held else []

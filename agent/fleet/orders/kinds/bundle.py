@@ -20,19 +20,19 @@ class BundleRequest(Request):
     action: Action
     bundle: BundleRef | None = None  # the one to install, or to leave
     expires: Lapse = None
-    from_version: str | None = None  # that a revert with no bundle leaves; else the newest
-    leaving: dict[str, BundleRef] = field(default_factory=dict)  # by device, in such a revert
+    from_version: str | None = None  # A revert leaves this version, or else the newest.
+    leaving: dict[str, BundleRef] = field(default_factory=dict)  # by device, in a revert
     upload_from: chunks.ChunkTopics | None = None
 
     order_type: ClassVar[type[BundleOrder]]
     deployed: ClassVar[str]  # as in "it reports no deployed model"
     must_reach_all = False
     is_sent_again = True
-    is_named = False  # whether its chunks lie with those of the named models
+    is_named = False  # The chunks of named models have a topic of their own.
 
     @abstractmethod
     def running(self, device: Device) -> str:
-        """The name and version of what the device last reported."""
+        """Return the name and version of the release that the device last reported."""
 
     def title(self) -> str:
         if self.action == "reset":
@@ -44,7 +44,7 @@ class BundleRequest(Request):
         return f"Revert from {releases}" if releases else "Revert"
 
     def use(self, release: Release, url: str | None) -> None:
-        """Devices fetch it from the URL, or else from the broker."""
+        """Choose the release, which devices fetch from the URL or else from the broker."""
         self.bundle, self.backends = release.ref.model_copy(update={"url": url}), release.backends
         if self.action == "install" and not url:
             self.upload_from = chunks.ChunkTopics(release.ref, release.archive, self.is_named)

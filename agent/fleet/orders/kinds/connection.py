@@ -80,7 +80,7 @@ class ConnectionRequest(Request):
         return outcome is not None and outcome.state == "active"
 
     def is_met(self, device: Device) -> bool:
-        """One that has moved is offline on this broker."""
+        """The device need not be online, since one that has moved is offline on this broker."""
         return self.is_held(device)
 
     async def upload(self, watcher: FleetWatcher) -> None:
@@ -90,7 +90,7 @@ class ConnectionRequest(Request):
             self._to_copy = []
 
     async def forward(self, orders: Mapping[str, bytes]) -> None:
-        """A device knows the right broker by finding its order there."""
+        """Put the orders on the new broker too, as a device stays only if it finds its own."""
         if self.new_broker:
             await broker_copy.retain(self.new_broker, orders)
 

@@ -29,11 +29,11 @@ FIXED = "its keys cannot be changed from afar; set updates.access in its file"
 @dataclass
 class KeysRequest(Request):
     action: Literal["add_key", "remove_key"]
-    key: PublicKey | str  # one that is to be removed may be given by its id
+    key: PublicKey | str  # A key to remove may be given by its id.
     key_list: ListName
     signer: SecretKey
     only: bool = False
-    signs_again: bool = True  # whatever is in force under the key that is removed
+    signs_again: bool = True  # The removed key's orders in force get a new signature.
     _chains: dict[str, Chain] = field(default_factory=dict)
     _keys: dict[str, PublicKey] = field(default_factory=dict)
     _signed_again: dict[str, dict[str, bytes]] = field(default_factory=dict)  # by device and topic
@@ -94,7 +94,7 @@ class KeysRequest(Request):
         return device.reachable and is_idle and self.is_held(device)
 
     async def upload(self, watcher: FleetWatcher) -> None:
-        """A spare board, or one that is off, must find orders that it can still verify."""
+        """Publish the orders that were signed again, for spare boards and offline ones."""
         if self._is_uploaded:  # Newer orders may have replaced these since.
             return
         for signed in self._signed_again.values():
@@ -136,7 +136,7 @@ class KeysRequest(Request):
         return held
 
     def _sign_again(self, name: str, held: Mapping[str, bytes]) -> None:
-        """The text stays as it is, so a device that has taken the order knows it again."""
+        """Sign the removed key's orders. Their text stays, so that devices recognise them."""
         signed = self._signed_again[name] = {}
         signatures = self._signatures[name] = {}
 
@@ -163,7 +163,7 @@ class KeysRequest(Request):
 async def reported_keys(
     settings: Mqtt, names: Sequence[str] | None, scope: Scope
 ) -> tuple[dict[str, dict[str, list[str]]], dict[str, str]]:
-    """The ids in each device's lists, and why the other devices report none."""
+    """Return the ids of each device's keys, and why the other devices report none."""
     async with follow(settings, names, orders="keys") as watcher:
         devices = choose(watcher, scope)
     states = {d.name: state for d in devices if (state := d.under("keys").state)}
@@ -176,7 +176,7 @@ def _why_fixed(device: Device) -> str:
 
 
 def latest_chain(device: Device, prefix: str) -> Chain:
-    """The chain that the device has, or will have once it takes the order that waits for it."""
+    """Return the device's chain of keys, with any order that it has yet to take."""
     held = device.under("keys")
     if not (held.state and held.state["access"]):
         raise AgentError(_why_fixed(device))

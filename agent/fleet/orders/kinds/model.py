@@ -41,11 +41,11 @@ class ModelRequest(BundleRequest):
             return None
         starting = any(problem["code"] == "starting" for problem in status["problems"])
         if "models" in status and (starting or not device.reachable):
-            return None  # it may yet report one
+            return None  # It may yet report a model of that name.
         if self.model in status.get("models", {}):
             return f"it reports nothing on {self.topic}/state; check the broker's ACL"
         if self.action == "install" and device.takes_settings and "fixed" in status:  # 0.3 or later
-            return None  # the order adds the name
+            return None  # The order itself adds the name.
         return f"it has no model named {self.model}; add that to `models` in its settings"
 
     def undoing(self, sent: Mapping[str, Addressed]) -> "ModelRequest":

@@ -28,13 +28,13 @@ from agent.signing.settings_orders import SettingsOrder
 @dataclass
 class SettingsRequest(Request):
     edit: Edit
-    keys: Sequence[PublicKey]  # those whose settings it may build on
+    keys: Sequence[PublicKey]  # It may build on settings that these have signed.
     expires: Lapse = None
     replaces: bool = False  # whether an order that has no verdict yet may be overridden
-    staged: bool = False  # a reset then names its base too, so that it can be taken back
+    staged: bool = False  # A staged reset names its base, so that it can be taken back.
     sealer: Sealer | None = None  # An edit that holds no secret needs none.
-    overlays: dict[str, Overlay] = field(default_factory=dict, repr=False)  # as each will be
-    bases: dict[str, Base] = field(default_factory=dict)  # of the devices that can be sent it
+    overlays: dict[str, Overlay] = field(default_factory=dict, repr=False)  # new, by device
+    bases: dict[str, Base] = field(default_factory=dict)  # Skipped devices have none.
     undoes: Mapping[str, Addressed] | None = None
 
     order_type = SettingsOrder
@@ -111,7 +111,7 @@ class SettingsRequest(Request):
             self.sealer.remember()
 
     def _overlay(self, device: Device, prefix: str) -> Overlay:
-        """Raises AgentError if a secret that stays would no longer open."""
+        """Return the new overlay. Raises AgentError if it would break an earlier secret's seal."""
         old = self.bases[device.name].overlay
         new: Overlay = self.edit.for_device(device.name).applied_to(old)
         if self.sealer:
@@ -125,7 +125,7 @@ class SettingsRequest(Request):
         return new
 
     def _base(self, device: Device, prefix: str) -> Base:
-        """Raises AgentError if it would never answer an order. One that is not known yet may."""
+        """Return the settings to build on. Raises AgentError if the device can take none."""
         if device.status and not device.takes_settings:
             raise AgentError("remote settings are off; set updates.settings in its file")
         if device.status and not self.topics_of(device).state:

@@ -38,7 +38,7 @@ async def accepting(mqtt: Mqtt, name: str, source: str, move_rules: bool) -> Edi
 
 
 def moved_masks(settings: Sequence[Setting], source: str, problem: Problem) -> dict[str, Any]:
-    """A lock may keep each privacy mask where it is, so what it hid gets a further one."""
+    """Add a mask over what each old one hid, since a lock may forbid moving the old one."""
     old = {
         each["key"][3]: each["value"]
         for each in settings

@@ -23,7 +23,7 @@ class ConnectionEdit:
 
     @classmethod
     def of(cls, edit: Edit) -> "ConnectionEdit | None":
-        """None if the edit is of other settings. Raises SettingsError."""
+        """Return None if the edit is of other settings. Raises SettingsError."""
         groups = {*edit.patch, *(path[0] for path in edit.secrets)}
         if "mqtt" not in groups:
             return None
@@ -47,7 +47,7 @@ class ConnectionEdit:
         return read_secret_for(device, self.password_file) if self.password_file else self.password
 
     def with_login_of(self, desk: Mqtt) -> Mqtt:
-        """The desk's connection to the new broker."""
+        """Return the settings with which the desk tries its present login on the new broker."""
         return desk.changed(self.url, None, desk.address().password, self.ca)
 
 

@@ -15,7 +15,7 @@ from agent.config.urls import is_url
 from agent.errors import SettingsError
 from agent.fleet.orders.sealer import read_secret_for
 
-SWITCHES = ("summaries", "motion", "health", "site")  # groups that any key of theirs turns on
+SWITCHES = ("summaries", "motion", "health", "site")  # Any key in such a group turns it on.
 DEFINING_KEYS = {
     "sources": "url",
     "lines": "points",
@@ -30,8 +30,8 @@ DEFINING_KEYS = {
 @dataclass(frozen=True)
 class Edit:
     patch: Overlay = field(default_factory=dict, repr=False)  # shaped as a settings file
-    unset: Sequence[KeyPath] = ()  # these go back to the device's own file
-    reset: bool = False  # all do
+    unset: Sequence[KeyPath] = ()  # These keys go back to the device's own file.
+    reset: bool = False  # If so, every key does.
     secrets: Mapping[KeyPath, str] = field(default_factory=dict)  # the file that holds each
 
     @classmethod
@@ -42,7 +42,7 @@ class Edit:
         secrets: Sequence[str] = (),
         ca: Path | None = None,
     ) -> "Edit":
-        """From a YAML file, then each `dotted.key=YAML`, and then each `dotted.key=FILE`."""
+        """Merge a YAML file, then each `dotted.key=YAML`, and then each `dotted.key=FILE`."""
         try:
             patch = overlays.expanded(read_yaml(file)) if file else {}
             for assignment in assignments:
@@ -70,7 +70,7 @@ class Edit:
             check_overlay(overlays.nested(path, None))
 
     def for_device(self, name: str) -> "Edit":
-        """With that device's secrets in the patch. Raises SettingsError."""
+        """Return the edit with this device's secrets in its patch. Raises SettingsError."""
         patch = self.patch
         for path, file in self.secrets.items():
             patch = _patched(patch, overlays.nested(path, read_secret_for(name, file)))
@@ -88,7 +88,7 @@ class Edit:
 
 
 def _patched(overlay: Overlay, patch: Overlay) -> dict[str, Any]:
-    """A key inside a removed group would undo the removal, which only `unset` should do."""
+    """Merge the patch in, but refuse a key that would bring back a group that was removed."""
     patch = overlays.expanded(patch)
     for path, value in overlays.leaves(overlay):
         group = overlays.look_up(patch, path)

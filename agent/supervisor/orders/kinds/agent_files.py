@@ -46,7 +46,7 @@ class AgentFiles:
         return version
 
     async def rehearse(self, running: str | None, other: str | None) -> None:
-        """Raises OrderFailedError unless each of the two can read what the other one writes."""
+        """Raises OrderFailedError unless each release can read the state that the other writes."""
         await on_disk(disk.remove, self.folder / "rehearsal")
         try:
             usual = await self._complaints_of(running)
@@ -86,7 +86,7 @@ class AgentFiles:
 
 
 def _added(usual: list[str], found: list[str]) -> str | None:
-    """Their number decides, since two releases may put one complaint in different words."""
+    """Return a new complaint. They are counted, as two releases may word one differently."""
     if len(found) <= len(usual):
         return None
     return next((text for text in found if text not in usual), found[0])

@@ -21,7 +21,7 @@ class Release(BaseModel, frozen=True):
 
 
 class Trial(BaseModel, frozen=True):
-    """It counts only while the record's job is in the state `probation`."""
+    """The release that the launcher is to try, while the record's job is on `probation`."""
 
     release: Release | None  # None for the installed one
     patience: float  # seconds in which it must start
@@ -33,7 +33,7 @@ class Trial(BaseModel, frozen=True):
 
 
 class AgentRecord(Record):
-    """Its `orders` has the one that brought `previous`, under that release's key."""
+    """`orders` holds the order that installed `previous`, under that release's key."""
 
     active: Release | None = None  # None for the installed one
     previous: Release | None = None

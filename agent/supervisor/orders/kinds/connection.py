@@ -31,10 +31,10 @@ TOO_EARLY = "not usable yet, and kept for when the present connection stops work
 
 class ConnectionRecord(Record):
     proven: dict[str, str | None] | None = None  # as `Mqtt.login` gives it
-    own: dict[str, str | None] | None = None  # the same of the device's file, at that time
+    own: dict[str, str | None] | None = None  # The device's file had this login at that time.
 
     def applied_to(self, own: Mqtt) -> Mqtt:
-        """Whoever edits the file's broker or login means that to be used."""
+        """Return the proven connection, unless the file's `mqtt` login was edited since."""
         is_current = self.proven and self.own == own.login()
         return own.with_login(self.proven or {}) if is_current else own
 
@@ -85,13 +85,13 @@ class Connection(SignedKind):
         self.connection.sender.hold_events(False)
 
     async def _start(self) -> None:
-        """The record may have been unreadable at first."""
+        """Apply the record once it is read, since it may have been unreadable at the start."""
         await self.changed.until(lambda: self.record.is_read)
         await self.restore()
         await asyncio.Future()
 
     async def _tell_verdicts(self, lifecycle: Lifecycle) -> None:
-        """The sender may be following the order on either broker."""
+        """Tell the other broker of a move its verdict too, as the desk may listen on either."""
 
         def is_due() -> bool:
             return bool(self.other_broker and lifecycle.shown and lifecycle.shown.finished)
@@ -106,7 +106,7 @@ class Connection(SignedKind):
                 log.warning("cannot tell the other broker the verdict", cause=str(error))
 
     async def _retry(self, lifecycle: Lifecycle) -> None:
-        """A broker knows one password for a device, which is cut off the moment that changes."""
+        """Try a login that came before the broker knew it, whenever the present one fails."""
 
         def is_due() -> bool:
             job = lifecycle.job

@@ -26,9 +26,10 @@ class KeysRecord(Record):
 
 
 class Keys(SignedKind):
-    """An empty file is named after the chain's two ends, since damage can hardly change a name.
+    """Beside the record lies an empty file, named after the chain's first and last digests.
 
-    If the record is lost, that name keeps a removed key from returning with a shorter chain.
+    Damage seldom changes a name. So even if the record is lost, the device refuses a shorter
+    chain, which could bring back a removed key.
     """
 
     topic = "keys"
@@ -88,7 +89,7 @@ class Keys(SignedKind):
 
     @property
     def _own(self) -> KeyLists:
-        """It is no edit if a key's file goes missing, or if a missing one returns."""
+        """The keys that the chain starts from. A key file that goes or returns changes none."""
         remembered, now = self._record.own, self._verifier.own.as_text()
         if not remembered:
             return self._verifier.own

@@ -44,7 +44,7 @@ class LocalModel(Kind):
         await self.record.looked_for()
         while True:
             await self._follow_while_unchanged(lifecycle, self.record.is_read, self._is_wanted)
-            lifecycle.interrupt()  # what stood in for an unreadable record must now earn its place
+            lifecycle.interrupt()  # Files that served with no record must now be tried.
 
     @property
     def _is_wanted(self) -> bool:
@@ -106,7 +106,7 @@ class LocalModel(Kind):
                 await asyncio.sleep(next(waits))
 
     def _is_due(self, job: Job | None) -> bool:
-        """Whether these files, which have not changed since `job`, are to be tried."""
+        """Tell whether to try the files, given that they have not changed since `job`."""
         releases = self._releases
         if job is None or not job.finished:
             return job is None
@@ -118,7 +118,7 @@ class LocalModel(Kind):
         return job.code not in ("crashed", "blind") and self._tried_with is not self._live.settings
 
     def _follow(self, lifecycle: Lifecycle) -> None:
-        """Say why the files failed. While they are read again, that reason stands."""
+        """Report why the files failed, and keep that reason while they are read again."""
         releases, job = self._releases, lifecycle.job
         if lifecycle.queue.current not in (None, lifecycle):
             releases.unpause()

@@ -107,7 +107,7 @@ class DeployedModel(SignedKind):
         if job and job.state == "active" and (slot == "local" or job.payload == record.in_force):
             verdict = {"state": "rolled_back", "reason": blind, "code": "blind"}
             fields[slot] = job.model_copy(update=verdict if blind else {"reason": note})
-        elif blind:  # its verdict has made way for that of a later order
+        elif blind:  # The state topic now tells of a later order, so this becomes a problem.
             name, message = releases.serving.name, f"{blind}; the model from before serves again"
             self._status.report_for_a_while(f"blind {name}", "model_rejected", about(name, message))
         releases.record.change(**fields)

@@ -15,7 +15,7 @@ from agent.supervisor.settings.live import LiveSettings
 
 
 class ModelChange(Change):
-    is_new = True  # if not, the device is going back to it, whatever its labels
+    is_new = True  # Otherwise the device goes back to it, whatever its labels.
     compare = True
     min_fps: float | None = None
 
@@ -82,7 +82,7 @@ class ModelChange(Change):
         await self._releases.prune()
 
     async def _required(self) -> list[Sequence[Requirement]]:
-        """It must idle no rule that counts now, or else suit the settings that wait for it."""
+        """Return what the present rules need, and what pending ones need. Either set will do."""
         if not self._releases.can_serve:
             return []
         name, settings = self._serving.name, self._live.settings

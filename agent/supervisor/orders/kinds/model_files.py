@@ -75,13 +75,13 @@ class ModelFiles:
             reason = str(error).replace(str(folder), shown_as)
             return Release(model, [], folder, shown_as, error=reason)
         answers = folder / KNOWN_ANSWERS
-        # From the listing that was verified, so that a failing card cannot hide them.
+        # The verified listing is asked, so that a failing card cannot hide the known answers.
         has_answers = model.deployed and any(n.startswith(f"{KNOWN_ANSWERS}/") for n in known)
         return Release(model, candidates, folder, shown_as, answers if has_answers else None)
 
 
 def fingerprint(path: Path) -> str:
-    """Changes whenever the files do, without reading them."""
+    """Return a text that changes whenever the files do, without reading them."""
     try:
         stats = [(file, file.stat()) for file in model_files(path)]
     except (ModelError, OSError) as error:

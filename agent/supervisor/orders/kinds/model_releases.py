@@ -28,12 +28,12 @@ NO_MODEL = "no model is set; name one in the settings, or deploy one"
 
 
 class ModelRecord(Record):
-    """Its `orders` brought `previous` and `reference`, and are filed under their keys."""
+    """`orders` holds the orders that installed `previous` and `reference`, under their keys."""
 
     active: Stored | None = None
     previous: Stored | None = None
     reference: Stored | None = None  # the active one has yet to be compared with this one
-    local: Job | None = None  # for the files that the settings name; its payload is their mark
+    local: Job | None = None  # This tries the local files. Its payload is their fingerprint.
     # The releases from before 0.3, by their keys. They keep serving even with unsettled facts.
     may_assume: list[str] = Field(default_factory=list)
 
@@ -75,7 +75,7 @@ class ModelReleases:
         self.record = RecordKeeper(settings.state_dir / FILE, ModelRecord, status)
         self.is_examined = False
         self.is_paused = bool(self.local_path)  # the local files may have to go first
-        self.stand_in: Release | None = None  # it leads with no trial, as nothing else can serve
+        self.stand_in: Release | None = None  # It serves untried, as nothing else can.
         self.missing: str | None = None  # why there is no release of the local files
         self.arriving: dict[object, Release | None] = {}  # by its order; None until it is stored
         self._known: dict[Stored, Release] = {}
@@ -128,7 +128,7 @@ class ModelReleases:
             self.line_up()
 
     def promoting(self, release: Release, is_new: bool, uncompared: bool = False) -> dict[str, Any]:
-        """The changes to the record. A model that the device leaves by going back is not kept."""
+        """Return the record's fields that make a release active. Going back keeps no previous."""
         record, machine = self.record.value, self.serving.machine
         self._known = {each.stored: each for each in (*self.held, release)}
         if release.stored == record.active:
@@ -160,7 +160,7 @@ class ModelReleases:
             raise ModelError(str(error)) from None
 
     async def prune(self) -> None:
-        """Files are deleted only on the word of a whole record, which is on the disk."""
+        """Delete unused models, but only while a complete record is on the disk."""
         await self.record.flush()
         record, machine = self.record.value, self.serving.machine
         if record.incomplete or not self.record.is_saved:
