@@ -72,7 +72,7 @@ class LocalSettings:
                 kept = overlays.merged(kept, part)
             except SettingsError as error:
                 left_out.append(str(error))
-        return settings, left_out
+        return _without_unsafe_pictures(settings, overlay, kept), left_out
 
     def overrides(self, overlay: Overlay) -> list[KeyPath]:
         """List the overlay's keys that have no effect, since a flag or a variable sets them."""
@@ -90,6 +90,17 @@ class LocalSettings:
         for name in self.added_models:
             given = _assign(given, ["models", name], None)
         return overlays.expanded(given)
+
+
+def _without_unsafe_pictures(settings: Settings, overlay: Overlay, kept: Overlay) -> Settings:
+    """What was left out of a source may have turned its pictures off, or placed its masks."""
+    picture_keys = {"privacy", "snapshots", "snapshots_full", "audit"}
+    sources = dict(settings.sources)
+    for name, source in settings.sources.items():
+        sent, applied = (overlays.look_up(each, ["sources", name]) for each in (overlay, kept))
+        if sent != applied and picture_keys.intersection(sent or ()):
+            sources[name] = source.model_copy(update={"snapshots": "never", "audit": False})
+    return settings.model_copy(update={"sources": sources})
 
 
 def check_overlay(overlay: Overlay) -> None:

@@ -66,8 +66,9 @@ class Locks:
             if not has_url:
                 held = overlays.without(held, ("sources", name))
             elif _shows_the_same(self.held, overlay, name):  # It may have a newer login.
-                for key in {"url", "password"} - set(self.added):
-                    held = overlays.without(held, ("sources", name, key))
+                for path in (("sources", name, "url"), ("sources", name, "password")):
+                    if set(self.added).isdisjoint(path):
+                        held = overlays.without(held, path)
         result: Overlay = merged(held, settings)
         return result
 
@@ -126,6 +127,10 @@ class Locks:
 
     def _why_locked(self, overlay: Overlay, path: KeyPath, value: Any) -> str | None:
         present, (name, key) = merged(self.own, self.held), _source_and_key(path)
+        # A spare board cannot open its predecessor's secrets, so it must be able to get them again.
+        is_login = key == "password" or (key == "url" and _shows_the_same(self.held, overlay, name))
+        if is_login and isinstance(value, str) and is_sealed(str(look_up(self.held, path))):
+            return None
         if lock := overlays.lock_on(path, value, present, self.added):
             return f"a lock that was added from afar covers `{lock}`"
         if not (self._keeps_masks and (masks := _masks(present, name))):

@@ -1,10 +1,12 @@
 """A lock can be added from afar and never removed, and it keeps privacy masks where they are."""
 
 import json
+from functools import partial
 
 import pytest
 
 from agent.config.overlay import merged
+from agent.signing import secrets
 from tests.simulation.device import camera, simulated
 from tests.simulation.test_keys_orders import THIEF, rotate
 
@@ -219,6 +221,44 @@ async def test_a_board_that_replaces_none_needs_the_broker_only_once_to_give_pic
     await device.cut_power()
     await device.run(5)
     assert gives_pictures(device)
+
+
+@simulated
+async def test_a_source_whose_settings_are_left_out_gives_no_picture_that_they_forbid(device):
+    await device.start(sources={"door": camera("door", snapshots="events")})
+    turned = door(lines={"exit": {"classes": ["bus"]}}, rotate=90, privacy=MASK)
+    assert await send(device, turned) == "active"
+    device.configure(sources={"door": camera("door", snapshots="events", lines={})})
+    await device.replace_board()
+    await device.run(30)
+    assert running(device).rotate != 90 and not gives_pictures(device)
+
+
+@pytest.mark.parametrize("lock", ["yard", "sources"])
+@simulated
+async def test_a_camera_from_afar_stays_when_its_name_is_locked(device, lock):
+    await device.start()
+    overlay = {"sources": {"yard": camera("yard")}, "updates": {"locked": [lock]}}
+    assert await send(device, overlay) == "active"
+    await device.run(5)
+    assert running(device, "yard").url == "rtsp://yard/"
+
+
+@pytest.mark.parametrize("lock", ["door", "password"])
+@simulated
+async def test_a_spare_board_can_be_sent_a_locked_password_again(device, lock):
+    def sealed(password):
+        key = bytes.fromhex(device.broker.retained["edge/d/status"]["device_key"])
+        overlay = door(url="rtsp://me@door/", password=password) | {"updates": {"locked": [lock]}}
+        return secrets.sealed(overlay, partial(secrets.seal, key, None))
+
+    await device.start()
+    assert await send(device, sealed("secret")) == "active"
+    await device.replace_board()
+    await device.run(30)
+    assert await send(device, sealed("secret")) == "active"
+    assert running(device).address().password == "secret"
+    assert await send(device, sealed("other")) == "rejected"
 
 
 MANY = [{"updates": {"locked": [f"{letter}{n}" for n in range(40)]}} for letter in "ab"]
