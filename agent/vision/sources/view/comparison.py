@@ -9,7 +9,7 @@ import numpy as np
 from agent.config.sources import Polygon
 from agent.protocol.views import ViewFault
 from agent.vision.sources.view.alignment import STILL, Move, refine
-from agent.vision.sources.view.edges import Thumbnail, by_cell, matching
+from agent.vision.sources.view.edges import Thumbnail, by_cell, matching, median
 from backends.contract import Array
 
 MIN_LANDMARKS = 0.15  # of all cells. A plainer scene has too little to go by.
@@ -36,10 +36,10 @@ class View(NamedTuple):
     @classmethod
     def learn(cls, pictures: Sequence[Array], masks: Sequence[Polygon]) -> "View | None":
         """None if too little stays in place."""
-        median = Thumbnail(np.sort(pictures, axis=0, kind="stable")[len(pictures) // 2].copy())
-        seen = sum(matching(median.edges, Thumbnail(each).edges).astype(int) for each in pictures)
-        landmarks = median.detailed & (seen >= 0.6 * len(pictures))
-        return None if median.is_blank else cls(median.grey, landmarks).without(masks)
+        usual = Thumbnail(np.sort(pictures, axis=0, kind="stable")[len(pictures) // 2].copy())
+        seen = sum(matching(usual.edges, Thumbnail(each).edges).astype(int) for each in pictures)
+        landmarks = usual.detailed & (seen >= 0.6 * len(pictures))
+        return None if usual.is_blank else cls(usual.grey, landmarks).without(masks)
 
     def without(self, masks: Sequence[Polygon]) -> "View | None":
         """Leave out what privacy masks hide, since a view is stored. None if too little is left."""
@@ -109,8 +109,8 @@ def _align(before: Array, now: Array, guess: Move) -> Move:
 
 def _sharpness(view: View, before: Thumbnail, now: Thumbnail) -> float:
     """Only the strongest landmarks count, since noise adds the least to them."""
-    strong = view.landmarks & (before.contrast >= np.median(before.contrast[view.landmarks]))
-    return float(np.median(now.sharpness[strong] / before.sharpness[strong]))
+    strong = view.landmarks & (before.contrast >= median(before.contrast[view.landmarks]))
+    return median(now.sharpness[strong] / before.sharpness[strong])
 
 
 def _is_steady(now: Thumbnail, mean_edges: Array) -> bool:

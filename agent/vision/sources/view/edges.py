@@ -45,7 +45,7 @@ class Thumbnail:
     def _noise(self) -> float:
         """The variance of the noise."""
         chequer = cv2.sepFilter2D(self.grey, cv2.CV_32F, CHEQUER, CHEQUER)
-        return float(np.median(by_cell(chequer * chequer)))
+        return median(by_cell(chequer * chequer))
 
     @cached_property
     def _bands(self) -> list[Array]:
@@ -94,7 +94,7 @@ class Thumbnail:
         if not self.detailed.any():
             return True
         pixels = cv2.medianBlur(self.grey, 3)
-        ground = float(np.median(pixels))
+        ground = median(pixels)
         is_lit = DARK <= ground <= DAZZLED
         marks = np.abs(pixels - np.float32(ground)) > (2 if is_lit else DARK)
         is_even = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)) <= 2
@@ -120,6 +120,12 @@ def correlation(one: Array, other: Array) -> float:
 def by_cell(values: Array) -> Array:
     height, width = values.shape
     return cv2.resize(values, (width // CELL, height // CELL), interpolation=cv2.INTER_AREA)
+
+
+def median(values: Array) -> float:
+    """NumPy's own median imports `numpy.ma`, which takes more memory than the whole check."""
+    ordered = np.sort(values, axis=None, kind="stable")
+    return (float(ordered[(ordered.size - 1) // 2]) + float(ordered[ordered.size // 2])) / 2
 
 
 def as_complex(pairs: Array) -> Array:
