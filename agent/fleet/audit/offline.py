@@ -5,13 +5,16 @@ from collections.abc import Callable
 from pathlib import Path
 
 from agent.config.fields import unknown
+from agent.config.hours import Hours
 from agent.config.load import load_settings
 from agent.config.settings import Settings
 from agent.config.sources import Source
 from agent.errors import SettingsError
+from agent.fleet import parse
 from agent.fleet.audit.folder import Audit, Clip, Folder, clip_id
 from agent.fleet.audit.report import Report
 from agent.protocol.clips import counting_settings
+from agent.protocol.topics import DEFAULT_MODEL
 from agent.workbench import audit_clips
 from agent.workbench.offline import choose_sources, loaded_for
 from backends.library import chatter_to_stderr
@@ -29,7 +32,7 @@ def record_video(
 ) -> None:
     if folder.index.exists() and folder.read().clips:
         raise SettingsError(f"{folder.path} holds an audit already; choose another --output")
-    settings = load_settings(config, {"model": model})
+    settings = _settings(config, model)
     if name:
         if name not in settings.sources:
             raise SettingsError(unknown("source", name, settings.sources))
@@ -53,7 +56,7 @@ def replay(
     say: Callable[[str], None],
 ) -> Report:
     """A line is judged against the person's count of the line that had its name."""
-    settings, clips = load_settings(config, {"model": model}), []
+    settings, clips = _settings(config, model), []
     sources = [_source(settings, report.audit, clip) for clip in report.clips]
     with chatter_to_stderr(), loaded_for(settings, sources) as models:
         for clip, source in zip(report.clips, sources, strict=True):
@@ -66,6 +69,18 @@ def replay(
             clips.append(clip.model_copy(update=again))
             say(f"replayed {clip.id}")
     return report.replayed(clips)
+
+
+def _settings(config: Path | None, model: str | None) -> Settings:
+    """A model from the command line also replaces the one that a source names."""
+    settings = load_settings(config, {"model": model})
+    if not model:
+        return settings
+    sources = {
+        name: source.model_copy(update={"model": DEFAULT_MODEL})
+        for name, source in settings.sources.items()
+    }
+    return settings.model_copy(update={"sources": sources})
 
 
 def _source(settings: Settings, audit: Audit, clip: Clip) -> Source:
@@ -81,5 +96,21 @@ def _source(settings: Settings, audit: Audit, clip: Clip) -> Source:
         raise SettingsError("the clips were recorded with another `rotate` or `flip`")
     if not source.lines.keys() & set(audit.lines()):
         raise SettingsError(f"the settings name no counted line: {', '.join(audit.lines())}")
-    lines = {name: line for name, line in source.lines.items() if clip.was_counting(name)}
-    return source.model_copy(update={"lines": lines})
+    for name in source.models():
+        if name not in settings.model_paths:
+            raise SettingsError(f"the clips need a classifier; give --config with `models.{name}`")
+    counted = filter(clip.was_counting, audit.lines())
+    lines = {name: source.lines[name] for name in counted if name in source.lines}
+    ignore = {
+        name: area
+        for name, area in source.ignore.items()
+        if _was_active(area.active, source.timezone, clip)
+    }
+    return source.model_copy(update={"lines": lines, "ignore": ignore})
+
+
+def _was_active(hours: str | None, timezone: str | None, clip: Clip) -> bool:
+    """A clip from a video has no time of day, so it falls within any hours."""
+    if not hours or not isinstance(clip.start, str):
+        return True
+    return parse.seconds_of(clip.start) in Hours(hours, timezone)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -88,6 +89,6 @@ def _alike(text: str, names: Collection[str]) -> str | None:
     """A spreadsheet drops the zeros before a number, and capitalises words."""
 
     def plain(name: str) -> str:
-        return str(int(name)) if name.isdecimal() else name.casefold()
+        return str(int(name)) if name.isdecimal() else unicodedata.normalize("NFC", name).casefold()
 
     return text if text in names else next((n for n in names if plain(n) == plain(text)), None)
