@@ -93,6 +93,32 @@ def test_harmless_changes_raise_nothing(camera):
         assert not camera.show(change, 12)
 
 
+@pytest.mark.parametrize("is_round", [True, False])
+def test_the_black_border_of_a_picture_hides_no_cover(tmp_path, is_round):
+    y, x = np.ogrid[-120:120, -160:160]
+    inside = (np.hypot(x, y) < 120 if is_round else np.abs(x + 0 * y) < 70)[..., None]
+    camera, bag = Camera(tmp_path), np.full_like(ROOM, 150) * inside
+    assert camera.show(bag, 20) == {"source_blocked"}
+    assert not camera.show(ROOM * inside, 40)
+    assert camera.show(bag, 10) == {"source_blocked"}
+    assert not camera.show(ROOM * inside, 2)
+    assert camera.show(KNOCKED * inside, 10) == {"source_moved"}
+
+
+@pytest.mark.parametrize("ends", [((0, 50), (320, 62)), ((100, 180), (220, 180))])
+def test_a_line_on_a_plain_floor_is_not_taken_for_a_caption(tmp_path, ends):
+    floor = cv2.line(np.full_like(ROOM, 140), *ends, (90, 90, 90), 2, cv2.LINE_AA)
+    assert not Camera(tmp_path).show(floor, 12)
+
+
+def test_an_infrared_lamp_does_not_drown_faint_edges(tmp_path):
+    camera, faint = Camera(tmp_path), tampering.gain(ROOM, 0.15, 130)
+    y, x = np.ogrid[-1:1:240j, -1:1:320j]
+    lamp = np.exp(-2 * (x * x + y * y))[..., None]
+    assert not camera.show(faint, 24) and camera.writes
+    assert not camera.show((faint * lamp).astype(np.uint8), 12)
+
+
 def test_a_screen_is_not_also_frozen_and_a_black_picture_not_also_blocked(camera):
     camera.configure(health={"after": 30})
     camera.exact = True

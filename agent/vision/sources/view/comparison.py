@@ -38,7 +38,7 @@ class View(NamedTuple):
         """None if too little stays in place."""
         usual = Thumbnail(np.sort(pictures, axis=0, kind="stable")[len(pictures) // 2].copy())
         seen = sum(matching(usual.edges, Thumbnail(each).edges).astype(int) for each in pictures)
-        landmarks = usual.detailed & (seen >= 0.6 * len(pictures))
+        landmarks = usual.detailed_inside & (seen >= 0.6 * len(pictures))
         return None if usual.is_blank else cls(usual.grey, landmarks).without(masks)
 
     def without(self, masks: Sequence[Polygon]) -> "View | None":

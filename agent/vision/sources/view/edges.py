@@ -12,9 +12,11 @@ SAME_EDGES = 0.45  # the correlation from which a cell shows the same thing
 FAINT = 0.25, 0.008  # the slope of half an edge: in grey levels, plus a share of the brightness
 MIN_CONTRAST = 0.4, 0.008  # of a cell that shows something, in the same way
 SHARP = 0.4  # A crisp edge has a sharpness of about 0.9, and a smooth slope one of 0.25.
+STRAIGHT = 0.98  # The slopes along a line agree fully, and those of small print by 0.95 at most.
 CHEQUER = np.array([1, -2, 1]) / 6**0.5  # Applied each way, it passes noise and little else.
 NOISE_GAINS = 0.76, 0.042  # the share of the noise's power in the fine and the coarse detail
-DARK, DAZZLED = 40, 235  # of 255
+BLACK, DARK, DAZZLED = 12, 40, 235  # of 255
+MIN_INSIDE = 0.3  # A black border leaves at least this share of the frame to the picture.
 
 
 class Thumbnail:
@@ -34,6 +36,7 @@ class Thumbnail:
         field.imag = cv2.Sobel(smooth, -1, 0, 1, scale=1 / 8)
         power = np.square(FAINT[0] + FAINT[1] * smooth, out=smooth)
         for slope in (field.real, field.imag):
+            slope -= _from_lighting(slope)
             power += slope * slope
         field *= field
         for part in (field.real, field.imag):
@@ -72,6 +75,31 @@ class Thumbnail:
         least = np.maximum(least, 1.5 * (NOISE_GAINS[1] * self._noise) ** 0.5)
         return np.asarray((self.contrast > least) & (self.sharpness > SHARP))
 
+    @cached_property
+    def border(self) -> Array:
+        """Non-zero in the black surround of a fisheye or a letterboxed picture, and on its rim."""
+        border = np.zeros_like(self.grey)
+        if self.grey[[0, 0, -1, -1], [0, -1, 0, -1]].max() > BLACK:
+            return border
+        square = np.ones((7, 7), np.uint8)
+        # Opening removes a clock or a caption that is written on the border.
+        lit = cv2.morphologyEx((self.grey > BLACK).astype(np.uint8), cv2.MORPH_OPEN, square)
+        if lit.mean() < MIN_INSIDE:
+            return border
+        cv2.fillConvexPoly(border, cv2.convexHull(cv2.findNonZero(lit)), (255,))
+        return cv2.dilate(~border, square, iterations=2, borderValue=(255,))
+
+    @property
+    def detailed_inside(self) -> Array:
+        return np.asarray(self.detailed & (by_cell(self.border) == 0))
+
+    def without_border(self) -> "Thumbnail":
+        """Paint the border in the picture's usual grey, since its rim shows through any cover."""
+        if not self.border.any():
+            return self
+        usual = np.uint8(median(self.grey[self.border == 0]))
+        return Thumbnail(np.where(self.border, usual, self.grey))
+
     @property
     def is_dark(self) -> bool:
         return bool(self.grey.mean() < DARK)
@@ -84,23 +112,33 @@ class Thumbnail:
 
     def has_layout_of(self, other: "Thumbnail") -> bool:
         """Whether the large patches of light and dark are the same, as they are through a blur."""
-        ours, theirs = (_blur(each.grey.astype(np.float32), 4) for each in (self, other))
+        greys = (each.without_border().grey for each in (self, other))
+        ours, theirs = (_blur(grey.astype(np.float32), 4) for grey in greys)
         ours, theirs = ours - _blur(ours, 8), theirs - _blur(theirs, 8)
         return bool((np.sign(ours) * theirs).sum() > 0.6 * np.abs(theirs).sum())
 
     @property
     def is_blank(self) -> bool:
         """Whether it shows nothing at all, or only a caption on a flat, dark or dazzled ground."""
-        if not self.detailed.any():
+        if not self.detailed_inside.any():
             return True
-        pixels = cv2.medianBlur(self.grey, 3)
+        pixels = cv2.medianBlur(self.without_border().grey, 3)
         ground = median(pixels)
         is_lit = DARK <= ground <= DAZZLED
         marks = np.abs(pixels - np.float32(ground)) > (2 if is_lit else DARK)
         is_even = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)) <= 2
-        has_object = (marks & is_even).any() and is_lit  # Letters have no even inside.
+        # Letters have no even inside, and no long straight edge.
+        has_object = is_lit and ((marks & is_even).any() or self._has_straight_edge())
         is_caption = marks.any(axis=1).mean() < 0.3 and marks.mean(axis=1).max() < 0.75
-        return bool(is_caption and not has_object and self.detailed.mean() < 0.3)
+        return bool(is_caption and not has_object and self.detailed_inside.mean() < 0.3)
+
+    def _has_straight_edge(self) -> bool:
+        """Whether there are a few cells in each of which all slopes point the same way."""
+        smooth = _blur(self.grey.astype(np.float32), 0.7)
+        x, y = cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)
+        aligned = np.hypot(by_cell(x * x - y * y), by_cell(2 * x * y))
+        is_straight = aligned > STRAIGHT * by_cell(x * x + y * y)
+        return bool((is_straight & self.detailed_inside).sum() >= 3)
 
 
 def matching(edges: Array, other: Array) -> Array:
@@ -135,6 +173,12 @@ def as_complex(pairs: Array) -> Array:
 def as_pairs(numbers: Array) -> Array:
     """Complex numbers as OpenCV takes them."""
     return numbers.view(np.float32).reshape(*numbers.shape, 2)
+
+
+def _from_lighting(slope: Array) -> Array:
+    """The part of a slope that is too wide to be an edge, as where a lamp's light falls off."""
+    coarse = cv2.resize(slope, None, fx=1 / 4, fy=1 / 4, interpolation=cv2.INTER_AREA)
+    return cv2.resize(cv2.medianBlur(coarse, 5), slope.shape[::-1])
 
 
 def _blur(pixels: Array, sigma: float) -> Array:
