@@ -27,7 +27,7 @@ class Accuracy:
     error: float | None  # `wrong`, as a share of true
     interval: tuple[float, float] | None  # 95%, of the bias
     enough: bool  # whether there are enough crossings to tell
-    more_clips: int | None  # until there are; None if no crossing gives a rate to go by
+    more_clips: int | None  # to have enough; None if no crossing gives a rate to go by
     clips_for_5_percent: int | None  # how many more would narrow the interval to that, each way
 
 
@@ -51,7 +51,7 @@ def _more(clips: int, factor: float) -> int:
 
 
 def _interval(pairs: Sequence[Pair]) -> tuple[float, float]:
-    """Each end is the farther of two intervals' ends.
+    """Return the 95% interval of the bias. It is the union of two intervals.
 
     Mistakes come in groups, as people do, so the first takes the clip as its unit. It is Student's
     interval for a ratio, with the jackknife's variance and Kish's effective number of clips, both

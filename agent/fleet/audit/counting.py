@@ -120,7 +120,7 @@ class _Page:
 
 
 def _progress(saved: Progress, counts: Counts | None) -> Progress:
-    """Where the marks and `truth.csv` differ, the file holds, as a person may have edited it."""
+    """`truth.csv` overrides the saved key presses, since a person may have edited it."""
     if counts is None or counts == saved.counts():
         return saved.model_copy(update={"done": counts is not None})
     keys = itertools.islice(counts.elements(), MAX_MARKS_SHOWN)

@@ -163,7 +163,7 @@ class Fetcher:
         raise AgentError(f"{reason}; run this again to go on")
 
     async def _fetch_next(self, watcher: FleetWatcher, number: int, wait: bool) -> bool:
-        """Fetch the clip, or else wait for news. Returns False if that is not wanted."""
+        """Fetch the clip, or wait for news of it. Returns whether the caller should go on."""
         pending, device = self._pending, watcher.devices[self._pending.device]
         progress, was_reachable = _progress(device, pending.id), device.reachable
         if progress and progress["recorded"] > number and was_reachable:

@@ -28,7 +28,7 @@ class Report:
         return cls(audit, truth, read_marks(folder).revised)
 
     def replayed(self, clips: list[Clip]) -> "Report":
-        """Both accuracies are of the lines that the replay has, so that they can be compared."""
+        """Return the report of a replay, with the recorded accuracy of the same lines beside it."""
         lines = {line for clip in clips for line in clip.counts}
         recorded = accuracy([self.pair(clip, *lines) for clip in self.clips])
         audit = self.audit.model_copy(update={"clips": clips})

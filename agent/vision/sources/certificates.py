@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Certificates:
-    """The supervisor hands these over at the start, and stores what `on_accepted` is told."""
+    """The worker's copy of the known certificates. `on_accepted` has the supervisor save one."""
 
     known: dict[str, str] = field(default_factory=dict)  # SHA-256 fingerprints, by address
     on_accepted: Callable[[str, str], None] | None = None

@@ -100,7 +100,7 @@ class PictureHealth:
 
 
 class ViewHealth:
-    """Adds the check of the view, while the settings ask for it, so that a fault has one code."""
+    """Combines the view check with `PictureHealth`, so that one fault gives one problem code."""
 
     def __init__(self, name: str, memory: ViewMemory | None) -> None:
         self._name, self._memory = name, memory

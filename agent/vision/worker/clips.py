@@ -16,7 +16,7 @@ from agent.vision.sources.reader import RateLimit
 from backends.contract import Array
 
 WAITING_FRAMES = 10
-MAX_DROPPED = 0.2  # the share of frames without which a person can still count
+MAX_DROPPED = 0.2  # A person can still count a clip that lacks this share of its frames.
 
 
 class ClipRecorder:

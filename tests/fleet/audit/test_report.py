@@ -20,7 +20,7 @@ TRUTH = {"c01": {("007", "in", "Bär"): 4}, "03": {}}
         ("clip,line,direction,label,count\r\nc01,7,in,Bär,4\r\n3,,,,0\r\n,,,,\r\n", "utf-8-sig"),
         ("sep=;\nClip;Line;Direction;Label;Count;\nC01;7;In;bär;4,0;\n3;;;;0;\n", "cp1252"),
         ("count\tclip\tline\tdirection\tlabel\r4\tc01\t'007\tin\tBär\r0\t03\r", "utf-16"),
-        ('"clip","line","direction","label","count"\n"c01","7","in","Ba\u0308r",4\n3,,,,0', "utf-8"),
+        ('"clip","line","direction","label","count"\n"c01",7,"in","Ba\u0308r",4\n3,,,,0', "utf-8"),
     ],
 )
 def test_a_spreadsheet_changes_nothing(folder, text, encoding):

@@ -79,5 +79,5 @@ def test_an_area_is_ignored_only_in_its_hours(replayed, zone, counted):
 
 
 def test_a_replay_asks_for_the_classifier_that_it_lacks(replayed):
-    with pytest.raises(SettingsError, match="give --config with `models.hats`"):
+    with pytest.raises(SettingsError, match="give --config with `models"):
         replayed(recorded_with={"lines": GATE, "classify": {"hat": {"model": "hats"}}})

@@ -17,13 +17,13 @@ PLAYLIST_START = b"#EXTM3U"
 LIVE_SEGMENTS = 2  # to start with: one to play, and one in hand while the next is being made
 MAX_SEGMENT_SECONDS = 60.0
 MAX_BEHIND = 10  # segments
-STALE_AFTER = 3  # segments' lengths with no new segment
+STALE_AFTER = 3  # The stream has stalled after this many segments' time with no new one.
 _ATTRIBUTE = re.compile(r'([A-Z0-9-]+)=(?:"([^"]*)"|([^,]*))')
 
 
 class Part(NamedTuple):
     location: str
-    span: range | None = None  # of its bytes, where it is not a whole file
+    span: range | None = None  # its byte range, if it is only a part of a file
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Playlist:
     url: Url
     variants: list[tuple[int, str]] = field(default_factory=list)  # pixels, location
     segments: dict[int, tuple[Part | None, Part]] = field(default_factory=dict)  # header, media
-    seconds: float = 1.0  # that a segment lasts at most
+    seconds: float = 1.0  # the longest that a segment lasts
     ended: bool = False
 
     @property

@@ -158,7 +158,7 @@ class RemoteFile:
 
 
 def chunks(body: Iterator[bytes], timeout: float) -> Iterator[bytes]:
-    """No more of the body, and for no longer, than one frame may take."""
+    """Limits the bytes and the time that reading one frame from a body may take."""
     deadline, size = time.monotonic() + timeout, 0
     for chunk in body:
         yield chunk

@@ -138,7 +138,7 @@ class Backlog:
         self._missed = 0
         self._changed = threading.Condition()
         self._over = False
-        self.ended = False  # by the camera
+        self.ended = False  # The camera has ended the stream.
 
     def fill(self, packets: Iterator[Packet], resources: ExitStack) -> None:
         """Owns the container and its connection, which no other thread may close during a read."""

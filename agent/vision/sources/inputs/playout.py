@@ -9,7 +9,7 @@ RATE_WINDOW = 128  # frames
 
 
 class Timing(NamedTuple):
-    """Both are by the monotonic clock."""
+    """A frame's two times, by the monotonic clock."""
 
     captured: float
     due: float  # when to pass the frame on

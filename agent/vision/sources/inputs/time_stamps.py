@@ -7,8 +7,8 @@ from itertools import islice
 from agent.vision.sources.pixels.ffmpeg import Packet
 
 LOOK_AHEAD = 8  # packets, and so the longest run of stray stamps that is mended
-NEAR = 20  # frames' lengths; frames that are stored out of order lie closer than this
-FAR = 1000  # frames' lengths; at either end of a file, only a jump this long counts as stray
+NEAR = 20  # frame intervals; frames that are stored out of order lie closer than this
+FAR = 1000  # frame intervals; at either end of a file, only a jump this long counts as stray
 
 
 def without_strays(packets: Iterator[Packet], step: int) -> Iterator[Packet]:

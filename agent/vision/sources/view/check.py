@@ -1,4 +1,4 @@
-"""One source's view: its state for the supervisor, what is stored, and accepting a new one."""
+"""Running one source's view monitor: reporting its state, storing views and accepting new ones."""
 
 import base64
 import hashlib
@@ -19,7 +19,7 @@ from agent.vision.sources.view.memory import ViewMemory
 from agent.vision.sources.view.monitor import ViewMonitor
 from backends.contract import Array
 
-STORE_EVERY = 6 * 3600  # seconds, for views that only replace others
+STORE_EVERY = 6 * 3600  # seconds before a view that replaces another is written to the card
 SAME_MOVE = 0.005  # of the frame. A smaller change is not worth a new status.
 MESSAGES = {
     "source_blocked": "the view is covered, dazzled or too dark, or the camera has no signal",
@@ -29,7 +29,11 @@ MESSAGES = {
 
 
 class ViewCheck:
-    """Views belong to a drawing of the rules, so undoing a redrawing also undoes its acceptance."""
+    """Keeps the learnt views with the `Drawing`, the zones and lines, that was made for them.
+
+    Redrawing the rules of a moved camera accepts its new view. If that change is rolled back, the
+    old views return with the old rules, and the camera counts as moved again.
+    """
 
     def __init__(self, name: str, source: Source, memory: ViewMemory) -> None:
         self._name, self._memory = name, memory
@@ -123,6 +127,7 @@ def _digest(value: object) -> str:
 
 
 def _without(known: KnownViews, masks: list[Polygon]) -> KnownViews:
+    """Erase what the privacy masks hide from every stored view."""
     known = known.model_copy(deep=True)
     for drawing in known.drawings if masks else ():
         views = (view.without(masks) for view in _views_of(drawing))

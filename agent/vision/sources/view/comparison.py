@@ -15,27 +15,27 @@ from backends.contract import Array
 MIN_LANDMARKS = 0.15  # of all cells. A plainer scene has too little to go by.
 # These are shares of a view's landmarks.
 FAMILIAR = 0.7  # With fewer in place, the scene has changed, or is lit in a new way.
-FOLLOWED = 0.3  # So many must have moved together.
-HIDDEN = 0.65  # So many must have given way to nothing.
-LOST = 0.15  # Chance and a clock on the picture can keep so many in place.
+FOLLOWED = 0.3  # A move is believed if this share is found at the new place.
+HIDDEN = 0.65  # The view is covered if this share has gone, with no detail in its place.
+LOST = 0.15  # Below this, the view is gone. Chance and an on-screen clock match a few.
 
 MOVED = 0.018  # of the frame, at the corner that went furthest
-BETTER_FIT = 1.15  # A move must explain the picture so much better than none, as tiles repeat.
-NEAR_FIT = 0.15  # From a worse fit, only a search leads anywhere.
-BLURRED = 0.65  # of the view's sharpness
+BETTER_FIT = 1.15  # A move must fit this much better than no move, since floor tiles repeat.
+NEAR_FIT = 0.15  # A worse fit is not refined, and is left to the full search.
+BLURRED = 0.65  # A picture is blurred below this share of the view's sharpness.
 MIN_OBJECT = 1.0  # grey levels of contrast. A codec makes less than this out of a dark cover.
-EASING = 1.15  # A fault that was reported must be so far within these limits to end.
+EASING = 1.15  # The limits are this much stricter while a fault is reported, so it cannot flap.
 
 
 class View(NamedTuple):
-    """The scene without what passes through it, and the cells whose edges persist."""
+    """The empty scene, and its landmarks: the cells whose edges stay in place."""
 
     background: Array
     landmarks: Array
 
     @classmethod
     def learn(cls, pictures: Sequence[Array], masks: Sequence[Polygon]) -> "View | None":
-        """None if too little stays in place."""
+        """Return the view that the pictures share, or None if it has too few landmarks."""
         usual = Thumbnail(np.sort(pictures, axis=0, kind="stable")[len(pictures) // 2].copy())
         seen = sum(matching(usual.edges, Thumbnail(each).edges).astype(int) for each in pictures)
         landmarks = usual.detailed_inside & (seen >= 0.6 * len(pictures))
@@ -55,14 +55,14 @@ class View(NamedTuple):
 
 class Finding(NamedTuple):
     fault: ViewFault | None
-    found: float = 0  # the share of the landmarks, once `move` is undone
+    found: float = 0  # the share of the landmarks that match, once `move` is undone
     move: Move = STILL
     sharpness: float = 1  # relative to the view's
     is_displaced: bool = False  # The view was found, and away from its place.
 
     @property
     def is_clear(self) -> bool:
-        """Whether the view is plainly there. With no fault either, the look proves nothing."""
+        """Whether the view is plainly there. In a crowd, a look is neither clear nor faulty."""
         return not self.fault and self.found >= FAMILIAR and self.sharpness >= BLURRED
 
 

@@ -9,8 +9,9 @@ from backends.contract import Array
 
 CELL = 12  # pixels each way. Cells vote, so that whatever hides one part spoils only that part.
 SAME_EDGES = 0.45  # the correlation from which a cell shows the same thing
-FAINT = 0.25, 0.008  # the slope of half an edge: in grey levels, plus a share of the brightness
-MIN_CONTRAST = 0.4, 0.008  # of a cell that shows something, in the same way
+# Each of these two is a number of grey levels, and a share of the brightness to add to it.
+FAINT = 0.25, 0.008  # An edge with this slope has half the weight of a strong one.
+MIN_CONTRAST = 0.4, 0.008  # A cell with less contrast shows nothing.
 SHARP = 0.4  # A crisp edge has a sharpness of about 0.9, and a smooth slope one of 0.25.
 STRAIGHT = 0.98  # The slopes along a line agree fully, and those of small print by 0.95 at most.
 CHEQUER = np.array([1, -2, 1]) / 6**0.5  # Applied each way, it passes noise and little else.
@@ -60,7 +61,7 @@ class Thumbnail:
 
     @property
     def sharpness(self) -> Array:
-        """For each cell. Dimming a picture leaves this as it is, and blurring lowers it."""
+        """Each cell's fine detail over its coarse detail. Blur lowers it, and dimming does not."""
         fine, coarse = self._bands
         return np.asarray(fine / (coarse + 0.01))
 

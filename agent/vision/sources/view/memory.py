@@ -8,7 +8,7 @@ from agent.protocol.views import KnownViews
 
 @dataclass
 class ViewMemory:
-    """The supervisor hands these over at the start, and stores what `on_change` is told."""
+    """The worker's copy of the stored views. `on_change` has the supervisor save a change."""
 
     known: dict[str, KnownViews]  # by source
     on_change: Callable[[str, KnownViews], None]

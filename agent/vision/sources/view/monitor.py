@@ -16,14 +16,14 @@ from agent.vision.sources.view.edges import Thumbnail
 from backends.contract import Array
 
 PIXELS = 160 * 120  # of a thumbnail
-LOOKS = 20  # A fault is looked at so often before it is reported, if there is time.
+LOOKS = 20  # the looks that confirm a fault, if `after` leaves time for them
 # The seconds between looks. A look costs far more when the view is not plainly there.
 SHORTEST_PAUSE, USUAL_PAUSE, LONGEST_PAUSE = 0.25, 2.0, 6.0
-MISSES = 3, 10  # A suspicion ends if so many of the last so many looks find no fault.
-MEAN_LOOKS = 12  # The mean of the edges forgets over about so many looks.
-SEARCH_LOOKS = 8, 64  # The looks between searches for a move double from the one to the other.
+MISSES = 3, 10  # A suspicion ends when 3 of the last 10 looks find no fault.
+MEAN_LOOKS = 12  # The running mean of the edges spans about this many looks.
+SEARCH_LOOKS = 8, 64  # The looks between two searches for a move double from 8 up to 64.
 LEARN_PICTURES, LEARN_PAUSE = 9, 1.9  # for one view, and the seconds between them
-LEARN_EVERY = 300  # seconds, at the least
+LEARN_EVERY = 300  # the fewest seconds between learning one view and the next
 LEARN_SHARPNESS = 0.75  # A lens that fogs up slowly must not become the usual view.
 MAX_VIEWS = 4
 
@@ -40,15 +40,15 @@ class ViewMonitor:
         self.problem: ViewFault | None = None
         self.onset: float | None = None
         self.move = STILL  # where a moved view has gone, if the latest fault showed that
-        self._guess = STILL  # This outlasts whatever hides a moved view for a while.
+        self._guess = STILL  # the last move found, which is tried first at the next look
         self._faults: deque[ViewFault] = deque(maxlen=LOOKS)
         self._lasted, self._pause = 0.0, USUAL_PAUSE
         self._misses: deque[bool] = deque(maxlen=MISSES[1])
         self._mean_edges: Array | None = None  # of the latest looks that each found a fault
         self._mean_of = 0
         self._looked = self._learn_at = -math.inf
-        self._previous: Thumbnail | None = None  # while there is no view
-        self._lesson: list[Array] = []
+        self._previous: Thumbnail | None = None  # the last picture, kept while there is no view
+        self._lesson: list[Array] = []  # the pictures from which the next view is learnt
         self._turn = self._searches = self._until_search = 0
 
     @property
