@@ -119,6 +119,13 @@ def test_an_infrared_lamp_does_not_drown_faint_edges(tmp_path):
     assert not camera.show((faint * lamp).astype(np.uint8), 12)
 
 
+def test_a_slight_sag_of_a_wide_picture_is_no_move(tmp_path, kit):
+    photo = cv2.imread(str(kit / "coco/images/000000000785.jpg"))
+    camera, scene = Camera(tmp_path), cv2.resize(photo, (768, 432))[108:324]
+    assert not camera.show(scene, 24) and camera.writes
+    assert not camera.show(tampering.warp(scene, tampering.move(scene.shape, (0, 0.01))), 12)
+
+
 def test_a_screen_is_not_also_frozen_and_a_black_picture_not_also_blocked(camera):
     camera.configure(health={"after": 30})
     camera.exact = True

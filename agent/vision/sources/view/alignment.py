@@ -62,7 +62,8 @@ STILL = Move()
 def refine(before: Array, now: Array, move: Move) -> Move:
     """Nudge a move that is within a few pixels for as long as that improves the fit."""
     best, radius = move.fit(before, now), max(before.shape) / 2
-    for length in (1.5, 0.5):
+    # Short steps come first, since a long one can overshoot a slight sag and stay there.
+    for length in (0.5, 1.5, 0.5):
         for _ in range(MAX_STEPS):
             start = move
             for step in (length, -length, length * 1j, -length * 1j):
