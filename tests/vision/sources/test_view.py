@@ -126,6 +126,14 @@ def test_a_slight_sag_of_a_wide_picture_is_no_move(tmp_path, kit):
     assert not camera.show(tampering.warp(scene, tampering.move(scene.shape, (0, 0.01))), 12)
 
 
+def test_a_scene_that_still_shows_in_dim_light_is_not_blocked(tmp_path):
+    camera, faint = Camera(tmp_path), tampering.gain(ROOM, 0.25, 100)
+    assert not camera.show(faint, 24) and camera.writes
+    _, dim = cv2.imencode(".jpg", tampering.gain(faint, 0.09, 8), [cv2.IMWRITE_JPEG_QUALITY, 50])
+    assert not camera.show(cv2.imdecode(dim, cv2.IMREAD_COLOR), 12)
+    assert camera.show(tampering.gain(faint, 0.003, 12), 12) == {"source_blocked"}
+
+
 def test_a_screen_is_not_also_frozen_and_a_black_picture_not_also_blocked(camera):
     camera.configure(health={"after": 30})
     camera.exact = True

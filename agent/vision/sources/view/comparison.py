@@ -81,6 +81,8 @@ def compare(view: View, now: Thumbnail, edges: Array, guess: Move, is_faulty: bo
     found, sharpness = float(same[in_sight].mean()), _sharpness(view, before, now)
     shows_something = now.detailed & (now.contrast > MIN_OBJECT)
     is_hidden = (~same & ~shows_something)[in_sight].mean() * margin > HIDDEN
+    if is_hidden and now.is_dark and found >= LOST * margin:
+        is_hidden = not now.has_layout_of(before)  # The lights may only have been dimmed.
     is_soft = is_hidden or sharpness < BLURRED * margin
 
     fault: ViewFault | None = None
