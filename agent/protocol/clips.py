@@ -83,5 +83,5 @@ class Tally:
 
 def counting_settings(source: "Source") -> dict[str, Any]:
     """Return what it takes to draw a source's lines on a clip, and to count that clip again."""
-    keys = {*COUNTING_KEYS, "rotate", "flip"}
+    keys = {*COUNTING_KEYS, "rotate", "flip", "timezone"}
     return source.model_dump(mode="json", include=keys, exclude_defaults=True)

@@ -136,7 +136,7 @@ def as_a_recording(source: Source) -> Source:
 def loaded_for(settings: Settings, sources: Sequence[Source]) -> Iterator[dict[str, Model]]:
     """Load all the models that these sources use, and yield them by name."""
     names = dict.fromkeys(name for source in sources for name in source.models())
-    if DEFAULT_MODEL not in names:
+    if settings.model and DEFAULT_MODEL not in names:
         log.warning(f"{settings.model} is not run, since the settings name other models")
     with contextlib.ExitStack() as stack:
         models = {}
