@@ -4,7 +4,7 @@ import json
 import math
 import ssl
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from backends.library import MAX_CAUSE_LENGTH, Library, how_to_install
 GRPC = Library("Triton's gRPC client", ("tritonclient.grpc",), how_to_install("triton"))
 HEADER_LENGTH = "Inference-Header-Content-Length"
 MAX_REPLY_BYTES = 256_000_000
+ALIGNMENT = 16  # bytes. The numbers after a reply's JSON are placed at a multiple of this.
 DTYPES = {
     **{f"FP{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{
@@ -60,7 +61,7 @@ class HttpClient:
             )
         except httpx.InvalidURL as error:
             raise BackendError(f"{address} is not a host and port") from error
-        self._address = address
+        self._address, self._buffer = address, memoryview(bytearray())
         weakref.finalize(self, self._server.close)
 
     def config(self) -> Any:
@@ -74,8 +75,10 @@ class HttpClient:
             "parameters": {"binary_data_size": batch.nbytes},
         }
         header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}})
-        body = b"".join([header.encode(), batch.data.cast("B")])
-        reply, data = self._ask("POST", "infer", body, {HEADER_LENGTH: str(len(header))})
+        # A joined copy of the tensor would live on with the request, until garbage is collected.
+        body, size = [header.encode(), batch.data.cast("B")], len(header) + batch.nbytes
+        lengths = {HEADER_LENGTH: str(len(header)), "Content-Length": str(size)}
+        reply, data = self._ask("POST", "infer", body, lengths)
         arrays, offset = {}, 0
         try:
             for output in reply["outputs"]:
@@ -88,21 +91,16 @@ class HttpClient:
             raise BackendError(f"{self._address} sent outputs that cannot be read") from None
 
     def _ask(
-        self, method: str, action: str, body: bytes, headers: dict[str, str], again: bool = True
-    ) -> tuple[Any, bytes]:
+        self, method: str, action: str, body: Any, headers: dict[str, str], again: bool = True
+    ) -> tuple[Any, memoryview]:
         """Return the reply's JSON, and the binary data that follows it."""
         import httpx
 
         try:
             with self._server.stream(method, action, content=body, headers=headers) as response:
-                whole = bytearray()
-                for chunk in response.iter_raw():
-                    whole += chunk
-                    if len(whole) > MAX_REPLY_BYTES:
-                        raise ValueError("the reply is too large")
-            split = int(response.headers.get(HEADER_LENGTH, len(whole)))
-            reply = json.loads(whole[:split])
-            data = bytes(memoryview(whole)[split:])  # The copy aligns its numbers.
+                split = int(response.headers.get(HEADER_LENGTH, MAX_REPLY_BYTES))
+                whole = self._receive(response.iter_raw(), start=-split % ALIGNMENT)
+            reply, data = json.loads(bytes(whole[:split])), whole[split:]
         except (httpx.HTTPError, ValueError) as error:
             if again and isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError):
                 return self._ask(method, action, body, headers, False)  # Idle links get dropped.
@@ -112,3 +110,15 @@ class HttpClient:
             said = reply.get("error") if isinstance(reply, dict) else response.reason_phrase
             raise BackendError(f"Triton refused: {str(said)[:MAX_CAUSE_LENGTH]!r}")
         return reply, data
+
+    def _receive(self, chunks: Iterable[bytes], start: int) -> memoryview:
+        """Gather a reply in the buffer that every frame reuses, from that offset on."""
+        end = start
+        for chunk in chunks:
+            at, end = end, end + len(chunk)
+            if end > MAX_REPLY_BYTES:
+                raise ValueError("the reply is too large")
+            if end > len(self._buffer):
+                self._buffer = memoryview(bytearray(self._buffer).ljust(2 * end))
+            self._buffer[at:end] = chunk
+        return self._buffer[start:end]
