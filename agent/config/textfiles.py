@@ -32,6 +32,8 @@ def read_text(file: Path) -> str:
         raise TextFileError(f"{file}: {error.strerror}") from error
     if len(content) > MAX_TEXT_BYTES:
         raise TextFileError(f"{file} is over the limit of {MAX_TEXT_BYTES:,} bytes")
+    if not content:  # Beautiful Soup 4.13, which Debian 13 has, would read this as "b''".
+        return ""
     text = _decoder()(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text or "\ufffd" in text:
         raise TextFileError(f"{file} is not text in a known encoding; save it as UTF-8")
