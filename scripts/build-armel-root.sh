@@ -12,7 +12,7 @@ set -eu
 PACKAGES="ca-certificates python3-venv python3-pip python3-aiohttp python3-av python3-cryptography
     python3-bs4 python3-numpy python3-opencv python3-paho-mqtt python3-prometheus-client python3-psutil
     python3-pydantic python3-pydantic-settings python3-rich python3-structlog python3-typer
-    python3-httpx python3-typing-extensions python3-yaml"
+    python3-httpx python3-packaging python3-typing-extensions python3-yaml"
 VENV=/opt/edge-agent
 
 fail() {
