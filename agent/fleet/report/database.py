@@ -191,7 +191,10 @@ class Database:
     def _open(self) -> Iterator[sqlite3.Connection]:
         address = f"{self.file.absolute().as_uri()}?mode={self._mode}"
         try:
-            with contextlib.closing(sqlite3.connect(address, BUSY_SECONDS, uri=True)) as db, db:
+            with (
+                contextlib.closing(sqlite3.connect(address, timeout=BUSY_SECONDS, uri=True)) as db,
+                db,
+            ):
                 yield db
         except sqlite3.Error as error:
             raise DatabaseError(f"cannot use {self.file}: {error}") from None
