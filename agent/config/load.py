@@ -93,13 +93,13 @@ class LocalSettings:
 
 
 def _without_unsafe_pictures(settings: Settings, overlay: Overlay, kept: Overlay) -> Settings:
-    """What was left out of a source may have turned its pictures off, or placed its masks."""
+    """Turn off a source's pictures if settings about them, or about its masks, were left out."""
     picture_keys = {"privacy", "snapshots", "snapshots_full", "audit"}
     sources = dict(settings.sources)
     for name, source in settings.sources.items():
         sent, applied = (overlays.look_up(each, ["sources", name]) for each in (overlay, kept))
         if sent != applied and picture_keys.intersection(sent or ()):
-            sources[name] = source.model_copy(update={"snapshots": "never", "audit": False})
+            sources[name] = source.without_pictures()
     return settings.model_copy(update={"sources": sources})
 
 

@@ -339,6 +339,10 @@ class Source(Section):
         analysis = set(self.keys_with(Trait.ANALYSIS))
         return self.model_dump(exclude=analysis) == other.model_dump(exclude=analysis)
 
+    def without_pictures(self) -> "Source":
+        """Return a copy that lets no snapshot, sample or clip leave the device."""
+        return self.model_copy(update={"snapshots": "never", "audit": False})
+
     def address(self) -> Url:
         """Return the URL of a stream, with its password. Raises ValueError."""
         url, password = Url.parse(self.url), self.password and self.password.get_secret_value()

@@ -110,7 +110,7 @@ class LiveSettings:
     def _as_allowed(self, settings: Settings) -> Settings:
         """Return the settings less any pictures that are withheld, and warn if there are some."""
         withheld = {
-            name: source.model_copy(update={"snapshots": "never", "audit": False})
+            name: source.without_pictures()
             for name, source in settings.sources.items()
             if self._withholds_pictures and (source.snapshots != "never" or source.audit)
         }
