@@ -118,7 +118,7 @@ class HttpClient:
             at, end = end, end + len(chunk)
             if end > MAX_REPLY_BYTES:
                 raise ValueError("the reply is too large")
-            if end > len(self._buffer):
+            if end > len(self._buffer):  # Earlier outputs may still use it, so it cannot grow.
                 self._buffer = memoryview(bytearray(self._buffer).ljust(2 * end))
             self._buffer[at:end] = chunk
         return self._buffer[start:end]

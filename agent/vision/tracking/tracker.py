@@ -46,16 +46,16 @@ PARKED_SECONDS = 2.0  # of standing still
 MAX_UNSEEN_PARKED = 60.0  # and at most four times as long as it has stood
 PERSON = "person"  # A person is never parked: someone who is hidden walks on.
 
-# Models often see a thing in someone's legs or clothes, but are seldom sure of it.
-WITHIN = 0.8  # of a box, when it is taken to lie within a person's
-DOUBT = 0.7  # is taken off the score of such a box, as evidence that it is an object of its own
+# Models often mistake someone's legs or clothes for a thing, but seldom with a high score.
+WITHIN = 0.8  # A thing lies within a person if this share of its box does.
+MIN_SCORE_WITHIN = 0.7  # If it scores less there on average, it is taken for a part of the person.
 
 STATE = np.dtype(
     [
         ("id", "i8"),
         ("class_id", "i8"),
         ("lead", "f8"),  # the sum of the scores for that label, less those for others
-        ("evidence", "f8"),  # the sum of the evidence that it is no part of a person
+        ("evidence", "f8"),  # the sum of its scores, less MIN_SCORE_WITHIN for each in a person
         ("box", "f8", 4),  # as last seen
         ("steady", "f8", 4),
         ("score", "f8"),
@@ -155,7 +155,8 @@ class Tracker:
         matched = _corrected(state[rows], Measurements(*(c[columns] for c in found)), time, step)
         state["unseen"] += min(step, MAX_STEP)
         state[rows] = matched
-        evidence = found.scores - DOUBT * _is_within(found.boxes, ~self._is_thing[found.class_ids])
+        is_within = _is_within(found.boxes, ~self._is_thing[found.class_ids])
+        evidence = found.scores - MIN_SCORE_WITHIN * is_within
         state["evidence"][rows] += evidence[columns]
         if len(guessed := rows[costs[rows, columns] > GUESS / 2]):
             _restart_motion(state, guessed)

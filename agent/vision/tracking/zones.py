@@ -35,7 +35,8 @@ class Region:
         return cv2.pointPolygonTest(self._corners, (point.real, point.imag), True)
 
     def holds(self, label: str, box: Sequence[float]) -> bool:
-        return label in (self.rule.classes or [label]) and self.depth(box) >= 0
+        applies = not self.rule.classes or label in self.rule.classes
+        return applies and self.depth(box) >= 0
 
 
 @dataclass
